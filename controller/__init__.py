@@ -1,0 +1,1 @@
+"""Pools, specialization, the function-service cache and the executor API."""

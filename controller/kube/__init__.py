@@ -1,0 +1,1 @@
+"""Talking to the API server: requests, watched caches and work queues."""

@@ -1,0 +1,97 @@
+"""Runs a server until SIGTERM, and turns bad requests into plain-text answers."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import uvloop
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from shared import logs
+from shared.errors import Refusal, UserError
+from shared.settings import ServerSettings
+from shared.wire import Malformed
+
+log = logs.Log(__name__)
+
+BODY_TIMEOUT = 30
+
+
+def run(settings: ServerSettings, serve: Callable[[asyncio.Event], Awaitable[None]]) -> int:
+    """Calls `serve` with an event that is set on SIGTERM or SIGINT."""
+
+    async def main() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await serve(stop)
+        log.info("stopped")
+
+    logs.configure(settings.log_level)
+    uvloop.run(main())
+    return 0
+
+
+@contextlib.asynccontextmanager
+async def listen(
+    app: web.Application, host: str, port: int, *, tls: ssl.SSLContext | None = None, drain: float = 5
+) -> AsyncIterator[None]:
+    """Serves `app`. A handler is cancelled when its caller leaves, and gets `drain` seconds at the end."""
+    runner = web.AppRunner(
+        app, access_log=None, handler_cancellation=True, shutdown_timeout=drain, auto_decompress=False
+    )
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host or None, port, ssl_context=tls, backlog=1024).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+            raise UserError(f"cannot listen on {host_port(host, port)}: {cause}") from error
+        log.info("listening", address=host_port(host, port))
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def host_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def refusal_response(error: Refusal | Malformed) -> web.Response:
+    refusal = error if isinstance(error, Refusal) else Refusal(400, str(error))
+    headers = {"X-Content-Type-Options": "nosniff"}
+    if refusal.retry_after:
+        headers["Retry-After"] = str(refusal.retry_after)
+    return web.Response(status=refusal.status, text=f"{refusal}\n", headers=headers)
+
+
+@web.middleware
+async def refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (Refusal, Malformed) as error:
+        return refusal_response(error)
+
+
+async def read_body(request: web.Request) -> bytes:
+    """The body, within the application's `client_max_size`. A declared excess is refused unread."""
+    limit = request.client_max_size
+    try:
+        if (request.content_length or 0) <= limit:
+            if request.content.is_eof():  # all here already: spare the timer
+                return await request.read()
+            async with asyncio.timeout(BODY_TIMEOUT):
+                return await request.read()
+    except TimeoutError:
+        raise Refusal(408, f"the body did not arrive within {BODY_TIMEOUT} s") from None
+    except web.HTTPRequestEntityTooLarge:
+        pass
+    raise Refusal(413, f"the body is larger than the limit of {limit} bytes")
+
+
+async def ok(request: web.Request) -> web.Response:
+    return web.Response()

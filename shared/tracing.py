@@ -1,0 +1,84 @@
+"""OpenTelemetry by its standard variables. Without an endpoint, none of it is even imported."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from shared import logs
+from shared.errors import UserError
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace.export import SpanExporter
+    from opentelemetry.trace import Tracer
+
+_tracer: "Tracer | None" = None
+_NOTHING = contextlib.nullcontext()
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(
+        f"OTEL_EXPORTER_OTLP_{name}", ""
+    )
+
+
+def configure(service: str) -> None:
+    global _tracer
+    disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
+    if disabled or os.environ.get("OTEL_TRACES_EXPORTER") == "none" or not _variable("ENDPOINT"):
+        return
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    name = os.environ.get("OTEL_SERVICE_NAME") or service
+    provider = TracerProvider(resource=Resource.create({"service.name": name}))  # flushes at exit
+    provider.add_span_processor(BatchSpanProcessor(_exporter(_variable("PROTOCOL") or "grpc")))
+    _tracer = provider.get_tracer("warmpool")
+
+
+def _exporter(protocol: str) -> "SpanExporter":
+    if protocol == "grpc":
+        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
+
+        return grpc.OTLPSpanExporter()
+    if protocol == "http/protobuf":
+        from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
+
+        return http.OTLPSpanExporter()
+    raise UserError(f"OTEL_EXPORTER_OTLP_PROTOCOL: {protocol!r} is not grpc or http/protobuf")
+
+
+def span(name: str, parent: Mapping[str, str] | None = None) -> AbstractContextManager[None]:
+    """A span under the current one, or under the one that the headers `parent` name."""
+    return _NOTHING if _tracer is None else _span(_tracer, name, parent)
+
+
+@contextlib.contextmanager
+def _span(tracer: "Tracer", name: str, parent: Mapping[str, str] | None) -> Iterator[None]:
+    from opentelemetry import propagate
+
+    with tracer.start_as_current_span(name, None if parent is None else propagate.extract(parent)) as current:
+        token = logs.trace_id.set(f"{current.get_span_context().trace_id:032x}")
+        try:
+            yield
+        finally:
+            logs.trace_id.reset(token)
+
+
+def event(name: str, attributes: Mapping[str, str] | None = None) -> None:
+    if _tracer is not None:
+        from opentelemetry import trace
+
+        trace.get_current_span().add_event(name, attributes)
+
+
+def headers() -> dict[str, str]:
+    """What carries the current span to the next service."""
+    carrier: dict[str, str] = {}
+    if _tracer is not None:
+        from opentelemetry import propagate
+
+        propagate.inject(carrier)
+    return carrier

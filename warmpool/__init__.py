@@ -1,0 +1,3 @@
+"""The `warmpool` command."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,58 @@
+"""Picks a subcommand and imports only that one, so that each program pays only for itself."""
+
+import importlib
+import os
+import sys
+
+from shared.errors import UserError, printable
+from warmpool import __version__
+
+# Each module has `main(argv) -> int`.
+COMMANDS = {
+    "controller": ("controller.main", "Run the pools and serve Fission's executor API"),
+    "webhook": ("webhook.main", "Apply pod-spec patches and Istio settings at admission"),
+    "fetcher": ("controller.fetcher.main", "Load a function into this pod (the sidecar)"),
+    "status": ("controller.commands.status", "Show each pool and function"),
+    "explain": ("controller.commands.explain", "Say why a function is slow or failing"),
+    "invoke": ("controller.commands.invoke", "Call a function without a router"),
+    "preview": ("warmpool.preview", "Show the pod that an Environment gets, offline"),
+    "doctor": ("controller.commands.doctor", "Check an installation"),
+    "cleanup": ("controller.commands.cleanup", "Remove everything that the controller made"),
+}
+
+
+def usage() -> str:
+    commands = "\n".join(f"  {name:<12}{summary}" for name, (_, summary) in COMMANDS.items())
+    return (
+        "usage: warmpool [--version] COMMAND [--help] ...\n\n"
+        f"A pool manager for Fission.\n\ncommands:\n{commands}"
+    )
+
+
+def main() -> int:
+    name, *argv = sys.argv[1:] or [""]
+    if name in ("-h", "--help", "help"):
+        print(usage())
+        return 0
+    if name == "--version":
+        print(f"warmpool {__version__}")
+        return 0
+    if name not in COMMANDS:
+        print(f"warmpool: unknown command {name!r}; see --help" if name else usage(), file=sys.stderr)
+        return 2
+    try:
+        status: int = importlib.import_module(COMMANDS[name][0]).main(argv)
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"warmpool {name}: {printable(str(error))}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # `| head` has seen enough; keep the flush at exit quiet too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
