@@ -33,7 +33,9 @@ class Settings(AdmissionSettings):
     """Runs the pools and serves Fission's executor API."""
 
     port: int = setting(integer(1, 65535), "8888", "Port of the executor API")
-    metrics_port: int = setting(_port_of, "0", "A port that serves /metrics alone; 0 for none", "METRICS_ADDR")
+    metrics_port: int = setting(
+        _port_of, "0", "A port that serves /metrics alone; 0 for none", "METRICS_ADDR"
+    )
     kubeconfig: str = setting(str, "", "Kubeconfig file; empty for the pod's own account", "KUBECONFIG")
 
     # Where to work
@@ -44,7 +46,10 @@ class Settings(AdmissionSettings):
         namespace_name, "", "A namespace to watch; `default` if none is named", "FISSION_DEFAULT_NAMESPACE"
     )
     namespaces: tuple[str, ...] = setting(
-        list_of(namespace_name), "", "More namespaces to watch, comma-separated", "FISSION_RESOURCE_NAMESPACES"
+        list_of(namespace_name),
+        "",
+        "More namespaces to watch, comma-separated",
+        "FISSION_RESOURCE_NAMESPACES",
     )
     all_namespaces: bool = setting(boolean, "false", "Watch every namespace")
     function_namespace: str = setting(
@@ -74,7 +79,9 @@ class Settings(AdmissionSettings):
         _pull_policy, "IfNotPresent", "Pull policy of the runtime", "RUNTIME_IMAGE_PULL_POLICY"
     )
     fetcher_cpu_request: str = setting(_quantity, "10m", "CPU request of the sidecar", "FETCHER_MINCPU")
-    fetcher_memory_request: str = setting(_quantity, "48Mi", "Memory request of the sidecar", "FETCHER_MINMEM")
+    fetcher_memory_request: str = setting(
+        _quantity, "48Mi", "Memory request of the sidecar", "FETCHER_MINMEM"
+    )
     fetcher_cpu_limit: str = setting(_quantity, "", "CPU limit of the sidecar", "FETCHER_MAXCPU")
     fetcher_memory_limit: str = setting(_quantity, "", "Memory limit of the sidecar", "FETCHER_MAXMEM")
     fetcher_service_account: str = setting(
@@ -101,11 +108,16 @@ class Settings(AdmissionSettings):
     )
     pod_ready_timeout: float = setting(duration, "5m", "Longest wait for a pod", "POD_READY_TIMEOUT")
     specialization_timeout: float = setting(duration, "2m", "Least time that a load is given")
-    drain_timeout: float = setting(duration, "10m", "Longest wait for a retiring pod's websockets and streams")
+    drain_timeout: float = setting(
+        duration, "10m", "Longest wait for a retiring pod's websockets and streams"
+    )
     refresh_rate: int = setting(
         integer(1), "5", "Pods retired per second for a changed Package, Secret, ConfigMap or Environment"
     )
     metrics_interval: float = setting(duration, "30s", "How often to read CPU use from the metrics API")
+    watch_timeout: float = setting(
+        duration, "1m", "Life of one watch, which bounds how long it can be silent"
+    )
     max_loads: int = setting(
         integer(0),
         "64",
@@ -147,7 +159,9 @@ class Settings(AdmissionSettings):
     )
 
     # The webhook's certificate
-    webhook_secret: str = setting(object_name, "", "Secret to keep the webhook's certificate in; empty for none")
+    webhook_secret: str = setting(
+        object_name, "", "Secret to keep the webhook's certificate in; empty for none"
+    )
     webhook_service: str = setting(object_name, "warmpool-webhook", "Service that the certificate names")
     webhook_configuration: str = setting(
         object_name, "", "MutatingWebhookConfiguration whose caBundle to keep right; empty for none"

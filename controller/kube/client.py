@@ -1,0 +1,209 @@
+"""Requests to the API server as raw JSON, each with a deadline.
+
+kubernetes-asyncio supplies configuration, credentials and the HTTP session. Its models are too slow to
+decode with, and its raw responses neither time out nor raise, so that part is here.
+"""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping
+
+import aiohttp
+import orjson
+import yaml
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+
+from shared.errors import UserError
+from shared.wire import Json
+
+TIMEOUT = 10.0
+PAGE_SIZE = 200  # about 10 ms of decoding for pods, so a list never holds up the event loop
+MAX_EVENT_BYTES = 32 << 20  # etcd stores 1.5 MiB at most, but JSON escapes can make that many times larger
+
+Query = Mapping[str, str]
+
+
+class ApiError(Exception):
+    """A failed request. With status 0 there was no answer, and a write may or may not have landed."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class NotFound(ApiError):
+    pass
+
+
+class Conflict(ApiError):
+    pass
+
+
+def _failure(status: int, body: bytes) -> ApiError:
+    try:
+        message = str(orjson.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        message = f"the API server answered {status}: {body[:200].decode(errors='replace').strip()}"
+    return {404: NotFound, 409: Conflict}.get(status, ApiError)(status, message)
+
+
+async def _configure(kubeconfig: str, context: str) -> Configuration:
+    configuration = Configuration()
+    try:
+        if not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
+            config.load_incluster_config(client_configuration=configuration)
+        else:
+            await config.load_kube_config(
+                kubeconfig or None, context or None, configuration, persist_config=False
+            )
+    except yaml.YAMLError:  # its message would quote the file, credentials and all
+        raise UserError(f"the kubeconfig {kubeconfig} is not valid YAML") from None
+    except (config.ConfigException, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"cannot use the kubeconfig {kubeconfig or '(none was named)'}: {error}") from error
+    return configuration
+
+
+@contextlib.asynccontextmanager
+async def connect(kubeconfig: str = "", context: str = "") -> AsyncIterator["Client"]:
+    configuration = await _configure(kubeconfig, context)
+    try:
+        # No limit on connections: every caller bounds its own, and a write must never queue behind a watch.
+        transport = RESTClientObject(configuration, maxsize=0)
+    except OSError as error:
+        raise UserError(f"cannot use the kubeconfig's certificates: {error}") from error
+    try:
+        yield Client(configuration, transport, kubeconfig, context)
+    finally:
+        await transport.close()
+
+
+class Client:
+    def __init__(
+        self, configuration: Configuration, transport: RESTClientObject, kubeconfig: str, context: str
+    ) -> None:
+        self._configuration = configuration
+        self._transport = transport
+        self._source = kubeconfig, context
+
+    async def get(self, path: str, query: Query | None = None) -> Json:
+        return await self.request("GET", path, query=query)
+
+    async def find(self, path: str) -> Json | None:
+        try:
+            return await self.get(path)
+        except NotFound:
+            return None
+
+    async def create(self, path: str, body: Json) -> Json:
+        return await self.request("POST", path, body)
+
+    async def replace(self, path: str, body: Json) -> Json:
+        return await self.request("PUT", path, body)
+
+    async def patch(self, path: str, patch: Json | list[Json]) -> Json:
+        """A list is a JSON patch; an object is a merge patch."""
+        kind = "json" if isinstance(patch, list) else "merge"
+        return await self.request("PATCH", path, patch, content_type=f"application/{kind}-patch+json")
+
+    async def delete(self, path: str, *, uid: str = "", grace: int | None = None) -> None:
+        """Succeeds too if the object is already gone, or is no longer the one with this `uid`."""
+        options = {"preconditions": {"uid": uid} if uid else None, "gracePeriodSeconds": grace}
+        with contextlib.suppress(NotFound, Conflict):
+            await self.request("DELETE", path, options)
+
+    async def pages(self, path: str, query: Query | None = None) -> AsyncIterator[Json]:
+        paging = {"limit": str(PAGE_SIZE)}
+        while True:
+            page = await self.request("GET", path, query={**(query or {}), **paging}, timeout=3 * TIMEOUT)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            paging["continue"] = token
+
+    async def items(self, path: str, query: Query | None = None) -> list[Json]:
+        return [item async for page in self.pages(path, query) for item in page["items"] or ()]
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Query | None = None,
+        content_type: str = "application/json",
+        timeout: float = TIMEOUT,
+    ) -> Json:
+        async with self.open(method, path, body, query, content_type, timeout) as response:
+            return _decode(await response.read())
+
+    @contextlib.asynccontextmanager
+    async def watch(self, path: str, query: Query, seconds: int) -> AsyncIterator[AsyncIterator[Json]]:
+        """Events until the server ends the watch. One that outlives `seconds` has gone silent, and fails."""
+        query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        async with self.open("GET", path, query=query, timeout=seconds + 5) as response:
+            yield _events(response.content)
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Query | None = None,
+        content_type: str = "application/json",
+        timeout: float = TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response, still unread."""
+        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "warmpool"}
+        for credential in (await self._configuration.auth_settings()).values():
+            if credential["value"]:
+                headers[credential["key"]] = credential["value"]
+        try:
+            async with self._transport.pool_manager.request(
+                method,
+                self._configuration.host + path,
+                params=query,
+                data=None if body is None else orjson.dumps(body),
+                headers=headers,
+                proxy=self._transport.proxy,
+                server_hostname=self._transport.server_hostname,
+                timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=5),
+                read_bufsize=1 << 18,
+            ) as response:
+                if response.status == 401:
+                    await self._renew_credentials()
+                if response.status >= 300:
+                    raise _failure(response.status, await response.read())
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or f"no answer within {timeout:g} s"
+            raise ApiError(0, f"cannot reach the API server: {cause}") from error
+
+    async def _renew_credentials(self) -> None:
+        """Reads the token again, or runs the exec plugin again, for the caller's next try."""
+        with contextlib.suppress(UserError):
+            self._configuration = await _configure(*self._source)
+
+
+def _decode(body: bytes | bytearray) -> Json:
+    try:
+        document: Json = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise ApiError(0, f"the API server's answer is not JSON: {error}") from None
+    return document
+
+
+async def _events(stream: aiohttp.StreamReader) -> AsyncIterator[Json]:
+    pending = bytearray()
+    async for chunk in stream.iter_any():
+        pending += chunk
+        if b"\n" in chunk:
+            *lines, pending = pending.split(b"\n")
+            for event in map(_decode, filter(None, lines)):
+                if event["type"] == "ERROR":
+                    raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
+                yield event
+        elif len(pending) > MAX_EVENT_BYTES:
+            raise ApiError(0, f"a watch event is larger than {MAX_EVENT_BYTES} bytes")

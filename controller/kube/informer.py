@@ -1,0 +1,195 @@
+"""A cache of slim records, kept current by listing and then watching."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from controller.kube.client import ApiError, Client
+from controller.kube.resources import Resource
+from shared import logs
+from shared.wire import Json
+
+log = logs.Log(__name__)
+
+T = TypeVar("T")
+Key = tuple[str, str]  # namespace, name
+Listener = Callable[[T | None, T | None], None]  # old, new
+
+MIN_BACKOFF, MAX_BACKOFF = 0.2, 5.0
+
+
+@dataclass
+class _Stream:
+    """The watch of one namespace."""
+
+    version: int = 0  # the cache is whole up to here
+    listed: bool = False
+    healthy: bool = False
+    ahead: set[Key] = field(default_factory=set)  # put there by our own reads and writes during a list
+    listing: bool = False
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+def _key(raw: Json) -> Key:
+    return raw["metadata"].get("namespace", ""), raw["metadata"]["name"]
+
+
+def _version(raw: Json) -> int:
+    return int(raw["metadata"]["resourceVersion"])
+
+
+class Informer(Generic[T]):
+    """The namespace "" stands for all namespaces, or for a kind that has none."""
+
+    def __init__(
+        self,
+        api: Client,
+        resource: Resource,
+        namespaces: Iterable[str],
+        parse: Callable[[Json], T],
+        *,
+        labels: str = "",
+        fields: str = "",
+        watch_seconds: float = 60,
+    ) -> None:
+        self.resource = resource
+        self.items: dict[Key, T] = {}
+        self.restarts = 0
+        self._api = api
+        self._parse = parse
+        self._query = {"labelSelector": labels, "fieldSelector": fields}
+        self._watch_seconds = watch_seconds
+        self._streams = {namespace: _Stream() for namespace in namespaces}
+        self._versions: dict[Key, int] = {}
+        self._listeners: list[Listener[T]] = []
+        self._listed = asyncio.Event()
+
+    @property
+    def healthy(self) -> bool:
+        return all(stream.healthy for stream in self._streams.values())
+
+    def covers(self, namespace: str) -> bool:
+        return namespace in self._streams or "" in self._streams
+
+    async def synced(self) -> None:
+        """Waits for every namespace, except those that we may not read: they must not stall the others."""
+        await self._listed.wait()
+        for stream in self._streams.values():
+            await stream.settled.wait()
+
+    @contextlib.contextmanager
+    def listening(self, listener: Listener[T]) -> Iterator[None]:
+        """Reports each change as (old, new). An object made again under its name is one change."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
+
+    async def read(self, key: Key) -> T | None:
+        """Asks the API server itself, and lets the cache profit."""
+        raw = await self._api.find(self.resource.path(*key))
+        return None if raw is None else self.put(raw)
+
+    def put(self, raw: Json) -> T:
+        """Takes in the answer to a read or write, unless the watch has already passed that point."""
+        key, record = _key(raw), self._parse(raw)
+        stream = self._streams.get(key[0]) or self._streams.get("")
+        if stream and _version(raw) > max(stream.version, self._versions.get(key, 0)):
+            if stream.listing:
+                stream.ahead.add(key)
+            self._set(key, _version(raw), record)
+        return record
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for namespace, stream in self._streams.items():
+                tasks.create_task(self._follow(namespace, stream))
+
+    async def _follow(self, namespace: str, stream: _Stream) -> None:
+        backoff = MIN_BACKOFF
+        while True:
+            began = time.monotonic()
+            try:
+                if not stream.listed:
+                    await self._list(namespace, stream)
+                await self._watch(namespace, stream)
+            except ApiError as error:
+                stream.healthy = False
+                self.restarts += 1
+                if error.status == 410 or "Too large resource version" in str(error):
+                    stream.listed = False
+                if error.status == 403:
+                    stream.settled.set()
+                log.warning("watch failed", resource=self.resource.plural, namespace=namespace, error=error)
+            if time.monotonic() - began > 1:
+                backoff = MIN_BACKOFF
+            if not stream.healthy or time.monotonic() - began < 1:
+                await asyncio.sleep(backoff * random.uniform(0.5, 1))
+                backoff = min(2 * backoff, MAX_BACKOFF)
+
+    async def _list(self, namespace: str, stream: _Stream) -> None:
+        """Replaces the namespace's part of the cache, which is how deletions during a gap are noticed."""
+        seen: set[Key] = set()
+        stream.listing = True
+        try:
+            async for page in self._api.pages(self.resource.path(namespace), self._query):
+                version = _version(page)
+                for raw in page["items"] or ():
+                    seen.add(key := _key(raw))
+                    known = self._versions.get(key, 0)
+                    # Unequal, not newer: an etcd restored from backup takes versions backwards.
+                    if _version(raw) != known and not (key in stream.ahead and known > version):
+                        self._take(raw)
+            for key in [key for key in self.items if namespace in ("", key[0]) and key not in seen]:
+                if not (key in stream.ahead and self._versions[key] > version):
+                    self._set(key, 0, None)
+        finally:
+            stream.listing = False
+            stream.ahead.clear()
+        stream.version, stream.listed = version, True
+        stream.settled.set()
+        self._listed.set()
+
+    async def _watch(self, namespace: str, stream: _Stream) -> None:
+        query = {**self._query, "resourceVersion": str(stream.version)}
+        seconds = max(1, round(self._watch_seconds * random.uniform(0.75, 1)))
+        async with self._api.watch(self.resource.path(namespace), query, seconds) as events:
+            stream.healthy = True
+            count = 0
+            async for event in events:
+                raw = event["object"]
+                stream.version = _version(raw)
+                if event["type"] == "BOOKMARK":
+                    continue
+                known = self._versions.get(_key(raw), 0)
+                if event["type"] == "DELETED" and stream.version >= known:
+                    self._set(_key(raw), 0, None)
+                elif stream.version > known:
+                    self._take(raw)
+                if (count := count + 1) % 50 == 0:
+                    await asyncio.sleep(0)  # a backlog must not starve callers
+
+    def _take(self, raw: Json) -> None:
+        try:
+            record = self._parse(raw)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            log.exception("unreadable object", resource=self.resource.plural, name="/".join(_key(raw)))
+            return
+        self._set(_key(raw), _version(raw), record)
+
+    def _set(self, key: Key, version: int, new: T | None) -> None:
+        old = self.items.get(key)
+        if new is None:
+            self.items.pop(key, None)
+            self._versions.pop(key, None)
+        else:
+            self._versions[key] = version
+            self.items[key] = old if old is not None and old == new else new
+        if old != new:
+            for listener in self._listeners:
+                listener(old, new)
