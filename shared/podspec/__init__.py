@@ -1,0 +1,1 @@
+"""PodSpecs as raw JSON: their types, their merge, and what an Environment may put into one."""

@@ -1,0 +1,99 @@
+"""Kubernetes' strategic merge, in stable order and without deletion. docs/admission.md has the rules.
+
+Inputs are never changed; a result shares the untouched parts of `base`. Merging an overlay twice gives
+what merging it once does.
+"""
+
+from typing import Any
+
+from shared.podspec import schema
+from shared.wire import Json, Malformed
+
+# What identifies an entry of a merged list, with the default of each optional part. Other lists are replaced.
+_NAME: dict[str, str | None] = {"name": None}
+_KEYS: dict[str, dict[str, str | None]] = {
+    "Container": _NAME,
+    "EphemeralContainer": _NAME,
+    "Volume": _NAME,
+    "EnvVar": _NAME,
+    "LocalObjectReference": _NAME,
+    "PodResourceClaim": _NAME,
+    "PodSchedulingGate": _NAME,
+    "ContainerPort": {"containerPort": None, "protocol": "TCP"},
+    "VolumeMount": {"mountPath": None},
+    "VolumeDevice": {"devicePath": None},
+    "HostAlias": {"ip": None},
+    "TopologySpreadConstraint": {"topologyKey": None, "whenUnsatisfiable": ""},
+    "Toleration": {"key": "", "operator": "Equal", "value": "", "effect": ""},
+}
+
+# Structures that hold one of several fields, with the fields that stand beside the choice.
+_BESIDE_CHOICE = {
+    "Volume": {"name"},
+    "EnvVar": {"name"},
+    "EnvVarSource": set(),
+    "PodResourceClaim": {"name"},
+    "LifecycleHandler": set(),
+    "Probe": {
+        "failureThreshold",
+        "initialDelaySeconds",
+        "periodSeconds",
+        "successThreshold",
+        "terminationGracePeriodSeconds",
+        "timeoutSeconds",
+    },
+}
+
+# Structures whose fields make sense only together.
+_ATOMIC = {"Toleration", "SeccompProfile", "AppArmorProfile"}
+
+
+def merge(base: Json, overlay: Json, path: str = "podspec") -> Json:
+    """Two PodSpecs as one. Raises Malformed, with a field's name under `path`, for a bad overlay."""
+    return _structure(base, schema.read(overlay, "PodSpec", path), "PodSpec", path)
+
+
+def merge_container(base: Json, overlay: Json, path: str = "container") -> Json:
+    return _structure(base, schema.read(overlay, "Container", path), "Container", path)
+
+
+def _structure(base: Json, overlay: Json, kind: str, path: str) -> Json:
+    if kind in _ATOMIC and overlay:
+        return overlay
+    result = dict(base)
+    beside = _BESIDE_CHOICE.get(kind)
+    if beside is not None and overlay.keys() - beside:
+        result = {key: value for key, value in base.items() if key in beside or key in overlay}
+    fields = schema.types().get(kind, {})
+    for key, value in overlay.items():
+        result[key] = _value(base.get(key), value, fields.get(key, "any"), f"{path}.{key}".lstrip("."))
+    if kind == "HostAlias" and "hostnames" in overlay:
+        result["hostnames"] = list(dict.fromkeys([*(base.get("hostnames") or ()), *overlay["hostnames"]]))
+    return result
+
+
+def _value(base: Any, overlay: Any, kind: str, path: str) -> Any:
+    if isinstance(overlay, dict):
+        return _structure(base if isinstance(base, dict) else {}, overlay, kind, path)
+    if isinstance(overlay, list) and kind[2:] in _KEYS:
+        return _entries(base or [], overlay, kind[2:], path)
+    return overlay
+
+
+def _entries(base: list[Json], overlay: list[Json], kind: str, path: str) -> list[Json]:
+    def identity(entry: Json) -> tuple[object, ...]:
+        return tuple(entry.get(key) or default for key, default in _KEYS[kind].items())
+
+    result = list(base)
+    places = {identity(entry): place for place, entry in enumerate(base)}
+    for index, entry in enumerate(overlay):
+        if not any(entry.values()):  # Go's zero value
+            continue
+        key = identity(entry)
+        if key[0] is None:
+            raise Malformed(f"{path}[{index}].{next(iter(_KEYS[kind]))} is required")
+        place = places.setdefault(key, len(result))
+        if place == len(result):
+            result.append({})
+        result[place] = _structure(result[place], entry, kind, f"{path}[{index}]")
+    return result
