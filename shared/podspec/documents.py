@@ -29,8 +29,8 @@ class _Loader(yaml.SafeLoader):
 
 
 # Kubernetes has no dates, and reads a lone = as text.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
-_Loader.add_constructor("tag:yaml.org,2002:value", _Loader.construct_yaml_str)
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def load(path: str) -> list[object]:

@@ -1,0 +1,1 @@
+"""The sidecar that puts a function into its pod and has the runtime load it."""

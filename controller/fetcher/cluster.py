@@ -1,0 +1,95 @@
+"""The few calls that the fetcher makes to the API server, with the pod's own account."""
+
+import base64
+import functools
+import ssl
+from collections.abc import Sequence
+
+import aiohttp
+import orjson
+
+from controller.fetcher import retry
+from controller.fetcher.order import Archive, Reference
+from controller.fetcher.settings import Settings
+from shared import serving, wire
+from shared.errors import Refusal
+from shared.podspec.safety import KEYS_SECRET
+from shared.wire import Fields, Json
+
+ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+TIMEOUT = aiohttp.ClientTimeout(total=10, connect=3)
+
+
+class Cluster:
+    def __init__(self, settings: Settings, session: aiohttp.ClientSession) -> None:
+        self._settings = settings
+        self._session = session
+        self._account = settings.path(ACCOUNT)
+
+    async def archive(self, package: Reference) -> Archive:
+        fields = await self._read("apis/fission.io/v1", "Package", package)
+        build = fields.child("status").get("buildstatus", "")
+        if build in ("pending", "running"):
+            raise Refusal(502, f"Package {package} is still being built")
+        if build not in ("", "none", "succeeded"):
+            raise Refusal(422, f"the build of Package {package} has status {build}")
+        return Archive.parse(fields.child("spec").child("deployment"))
+
+    async def secret(self, reference: Reference) -> dict[str, bytes]:
+        if reference.name == KEYS_SECRET:
+            raise Refusal(403, f"Secret {reference} holds the fetcher's keys, and is not for functions")
+        return _decoded((await self._read("api/v1", "Secret", reference)).child("data"))
+
+    async def config_map(self, reference: Reference) -> dict[str, bytes]:
+        fields = await self._read("api/v1", "ConfigMap", reference)
+        text = {key: value.encode() for key, value in fields.child("data").raw.items()}
+        return text | _decoded(fields.child("binaryData"))
+
+    async def create_event(self, event: Json, pauses: Sequence[float]) -> None:
+        path = f"api/v1/namespaces/{self._settings.pod_namespace}/events"
+        call = functools.partial(self._call, "POST", path, orjson.dumps(event))
+        status, _ = await retry.patiently("write the Event", call, pauses)
+        if status >= 300 and status != 409:  # 409: an earlier try did land
+            raise Refusal(500, f"cannot write the Event: the API server answered {status}")
+
+    async def _read(self, group: str, kind: str, reference: Reference) -> Fields:
+        path = f"{group}/namespaces/{reference.namespace}/{kind.lower()}s/{reference.name}"
+        status, body = await retry.patiently(f"read {kind} {reference}", lambda: self._call("GET", path))
+        if status == 404:
+            raise Refusal(404, f"{kind} {reference} does not exist")
+        if status == 403:
+            raise Refusal(403, f"the pod's service account may not read {kind} {reference}")
+        if status != 200:
+            raise Refusal(502, f"cannot read {kind} {reference}: status {status}")
+        return Fields(wire.decode(body))
+
+    async def _call(self, method: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
+        if not self._settings.api_host:
+            raise Refusal(502, "cannot reach the API server: KUBERNETES_SERVICE_HOST is not set")
+        try:
+            token, tls = (self._account / "token").read_text().strip(), self._tls  # the kubelet rotates it
+        except OSError as error:
+            raise Refusal(502, f"cannot read the service account in {self._account}: {error}") from None
+        async with self._session.request(
+            method,
+            f"https://{serving.host_port(self._settings.api_host, self._settings.api_port)}/{path}",
+            data=body,
+            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+            ssl=tls,
+            timeout=TIMEOUT,
+            allow_redirects=False,
+        ) as response:
+            if response.status == 401:
+                raise retry.Passing("the API server does not accept the pod's token")
+            retry.check(response.status)
+            return response.status, await response.read()
+
+    @functools.cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(self._account / "ca.crt")
+        return context
+
+
+def _decoded(data: Fields) -> dict[str, bytes]:
+    return {key: base64.b64decode(value or "") for key, value in data.raw.items()}

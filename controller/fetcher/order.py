@@ -1,0 +1,97 @@
+"""The body of /specialize as typed records, with every name safe to use in a path."""
+
+import base64
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+from shared import wire
+from shared.wire import Fields, Json, Malformed
+
+DEPLOYMENT = 1  # the only fetchType that a pool manager sends
+
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+_FILENAME = re.compile(r"[-\w][-.\w]{0,199}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Reference:
+    namespace: str
+    name: str
+
+    @classmethod
+    def parse(cls, fields: Fields, default_namespace: str) -> Self:
+        parts = {
+            "namespace": fields.get("namespace", "") or default_namespace,
+            "name": fields.get("name", ""),
+        }
+        for key, value in parts.items():
+            if not _NAME.fullmatch(value):
+                raise Malformed(f"{fields.path}.{key} is not a Kubernetes name: {value[:80]!r}")
+        return cls(**parts)
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Archive:
+    literal: bytes = field(repr=False)
+    url: str = field(repr=False)
+    sha256: str
+
+    @classmethod
+    def parse(cls, fields: Fields) -> Self:
+        """From a Package's `spec.deployment`. As in Fission, its `type` is not consulted."""
+        if fields.child("oci").raw:
+            raise Malformed(f"{fields.path}.oci: the built-in fetcher does not pull OCI packages")
+        try:
+            literal = base64.b64decode("".join(fields.get("literal", "").split()), validate=True)
+        except Malformed:
+            raise
+        except ValueError:
+            raise Malformed(f"{fields.path}.literal is not base64") from None
+        url, checksum = fields.get("url", ""), fields.child("checksum")
+        if not literal and not url:
+            raise Malformed(f"{fields.path} has neither a literal nor a url")
+        if not literal and checksum.get("sum", "") and checksum.get("type", "") not in ("", "sha256"):
+            raise Malformed(f"{checksum.path}.type must be sha256")
+        return cls(literal, url, checksum.get("sum", "").strip().lower())
+
+
+@dataclass(frozen=True)
+class Order:
+    source: Archive | Reference  # the archive itself, or the Package that names it
+    filename: str
+    keep_archive: bool
+    secrets: tuple[Reference, ...]
+    config_maps: tuple[Reference, ...]
+    version: int
+    load: Json  # for the runtime, less `filepath`
+    pod_uid: str | None  # None in Fission's own body
+
+    @classmethod
+    def parse(cls, body: bytes, namespace: str) -> Self:
+        fields = Fields(wire.decode(body))
+        fetch, load, ours = fields.child("FetchReq"), fields.child("LoadReq"), fields.child("Warmpool")
+        filename, archive = fetch.get("filename", ""), ours.child("archive")
+        if not _FILENAME.fullmatch(filename):
+            raise Malformed(f"FetchReq.filename is not a plain file name: {filename[:80]!r}")
+        if fetch.get("fetchType", 0) != DEPLOYMENT:
+            raise Malformed(f"FetchReq.fetchType must be {DEPLOYMENT}, a Package's deployment archive")
+
+        def references(key: str) -> tuple[Reference, ...]:
+            return tuple(dict.fromkeys(Reference.parse(item, namespace) for item in fetch.children(key)))
+
+        return cls(
+            source=Archive.parse(archive)
+            if archive.raw
+            else Reference.parse(fetch.child("package"), namespace),
+            filename=filename,
+            keep_archive=fetch.get("keeparchive", False),
+            secrets=references("secretList"),
+            config_maps=references("configMapList"),
+            version=load.get("envVersion", 0),
+            load={key: value for key, value in load.raw.items() if key.lower() != "filepath"},
+            pod_uid=ours.get("podUID", "") if ours.raw else None,
+        )

@@ -1,0 +1,57 @@
+"""The fetcher's flags and variables."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from shared import labels
+from shared.settings import ServerSettings, boolean, duration, integer, namespace_name, setting
+
+_port = integer(1, 65535)
+_size = integer(1, 2**59)
+
+
+def _key(text: str) -> bytes:
+    if not re.fullmatch(r"([0-9a-fA-F]{2})*", text.strip()):
+        raise ValueError("is not hexadecimal")
+    return bytes.fromhex(text)
+
+
+@dataclass(frozen=True)
+class Settings(ServerSettings):
+    """Loads a function into this pod."""
+
+    port: int = setting(_port, str(labels.FETCHER_PORT), "Port to listen on")
+    runtime_host: str = setting(str, "127.0.0.1", "Address of the runtime")
+    runtime_port: int = setting(_port, str(labels.RUNTIME_PORT), "Port of the runtime")
+    root: str = setting(str, "/", "Folder under which the pod's volumes are mounted")
+    multiple_functions: bool = setting(boolean, "false", "Load any number of functions (`infinite`)")
+
+    pod_name: str = setting(str, "", "This pod's name", "POD_NAME")
+    pod_namespace: str = setting(namespace_name, "default", "This pod's namespace", "POD_NAMESPACE")
+    pod_uid: str = setting(str, "", "This pod's UID", "POD_UID")
+    api_host: str = setting(str, "", "Address of the API server", "KUBERNETES_SERVICE_HOST")
+    api_port: int = setting(_port, "443", "Port of the API server", "KUBERNETES_SERVICE_PORT")
+
+    fetcher_key: bytes = setting(
+        _key,
+        "",
+        "Key that callers sign with, in hex; empty for no signing",
+        "FISSION_FETCHER_KEY",
+        secret=True,
+    )
+    fetcher_key_old: bytes = setting(_key, "", "The key before it", "FISSION_FETCHER_KEY_OLD", secret=True)
+    storage_key: bytes = setting(
+        _key, "", "Key to sign downloads from Fission's storage with", "FISSION_STORAGE_KEY", secret=True
+    )
+    storage_namespace: str = setting(namespace_name, "", "Namespace for which that key was derived, if any")
+
+    max_archive_bytes: int = setting(_size, str(2**30), "Largest archive")
+    max_unpacked_bytes: int = setting(_size, str(2**31), "Most that a zip may unpack to")
+    max_archive_entries: int = setting(integer(1), "200000", "Most files and folders in a zip")
+    runtime_timeout: float = setting(duration, "10s", "Longest wait for the runtime's port")
+    load_timeout: float = setting(duration, "30m", "Longest load, if the caller waits that long")
+
+    def path(self, absolute: str) -> Path:
+        """Where a path of the pod is, under the root."""
+        return Path(self.root, absolute.lstrip("/")).absolute()

@@ -1,0 +1,156 @@
+"""A real fetcher process, beside a server that plays the runtime and the storage service."""
+
+import asyncio
+import base64
+import contextlib
+import io
+import json
+import socket
+import sys
+import time
+import zipfile
+
+import aiohttp
+from aiohttp import web
+
+from shared import signing
+
+UID = "9e2d64b1-03fa-4c87-b5d9-7a18c0e4f36d"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+async def eventually(check, timeout=60):
+    deadline = time.monotonic() + timeout
+    while True:
+        with contextlib.suppress(aiohttp.ClientConnectionError):
+            if result := await check():
+                return result
+        assert time.monotonic() < deadline, "the condition never held"
+        await asyncio.sleep(0.02)
+
+
+def zipped(*entries, method=zipfile.ZIP_DEFLATED):
+    """Each entry is (name, content) or (name, content, mode)."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content, *mode in entries:
+            info = zipfile.ZipInfo(name)
+            info.external_attr = (mode[0] if mode else 0o100600) << 16
+            archive.writestr(info, content, method)
+    return buffer.getvalue()
+
+
+def literal(content):
+    return {"type": "literal", "literal": base64.b64encode(content).decode()}
+
+
+def order(archive, *, uid=UID, version=3, **fetch):
+    filename = fetch.setdefault("filename", "deployarchive")
+    body = {
+        "FetchReq": {"fetchType": 1, "package": {"name": "pkg", "namespace": "default"}, **fetch},
+        "LoadReq": {"filepath": f"/userfunc/{filename}", "functionName": "hello.main", "envVersion": version},
+    }
+    return body if archive is None else {**body, "Warmpool": {"podUID": uid, "archive": archive}}
+
+
+class Rig:
+    def __init__(self, root):
+        self.root = root
+        self.port, self.peer_port = free_port(), free_port()
+        self.url, self.peer = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{self.peer_port}"
+        self.loads, self.downloads = [], []
+        self.replies = []  # of the storage service, in turn: bytes, a status, or a handler
+        self.runtime_reply = (200, "")
+        self.gate = asyncio.Event()  # the runtime answers while this is set
+        self.gate.set()
+        self.process = None
+
+    async def __aenter__(self):
+        self.session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=60))
+        app = web.Application()
+        app.router.add_post("/{path:.*}", self._load)
+        app.router.add_get("/{path:.*}", self._download)
+        self._runner = web.AppRunner(app, shutdown_timeout=1)
+        await self._runner.setup()
+        return self
+
+    async def __aexit__(self, *_):
+        self.gate.set()
+        await self.session.close()
+        await self.stop()
+        await self._runner.cleanup()
+
+    async def start_peer(self):
+        if not self._runner.sites:
+            await web.TCPSite(self._runner, "127.0.0.1", self.peer_port).start()
+
+    async def start(self, *, peer=True, **variables):
+        if peer:
+            await self.start_peer()
+        env = {
+            "WARMPOOL_HOST": "127.0.0.1",
+            "WARMPOOL_LISTEN_PORT": self.port,
+            "WARMPOOL_RUNTIME_PORT": self.peer_port,
+            "WARMPOOL_ROOT": self.root,
+            "POD_NAME": "pool-x2k9q",
+            "POD_UID": UID,
+            **variables,
+        }
+        with (self.root / "log").open("ab") as log:
+            self.process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-m", "warmpool", "fetcher"),
+                env={key: str(value) for key, value in env.items()},
+                stderr=log,
+            )
+
+        async def alive():
+            assert self.process.returncode is None, self.log
+            return await self.get("/healthz") == 200
+
+        await eventually(alive)
+
+    async def stop(self):
+        if self.process and self.process.returncode is None:
+            self.process.terminate()
+            assert await self.process.wait() == 0
+            assert "Traceback" not in self.log
+
+    @property
+    def log(self):
+        return (self.root / "log").read_text()
+
+    @property
+    def code(self):
+        return self.root / "userfunc/deployarchive"
+
+    async def get(self, path):
+        async with self.session.get(self.url + path) as response:
+            return response.status
+
+    async def specialize(self, body, key=None, skew=0):
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        headers = signing.sign(key, "POST", "/specialize", data, time.time() + skew) if key else {}
+        async with self.session.post(
+            self.url + "/specialize", data=io.BytesIO(data), headers=headers
+        ) as reply:
+            return reply.status, await reply.text()
+
+    async def _load(self, request):
+        self.loads.append((request.path, request.headers, await request.read()))
+        await self.gate.wait()
+        status, text = self.runtime_reply
+        if not status:
+            request.transport.abort()
+        return web.Response(status=status or 200, text=text)
+
+    async def _download(self, request):
+        self.downloads.append((request.raw_path, request.headers))
+        reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
+        if callable(reply):
+            return await reply(request)
+        return web.Response(status=reply) if isinstance(reply, int) else web.Response(body=reply)

@@ -1,0 +1,33 @@
+import asyncio
+
+from controller.fetcher import websockets
+from controller.fetcher.settings import Settings
+
+
+class SlowCluster:
+    def __init__(self):
+        self.back = asyncio.Event()
+        self.written = asyncio.Queue()
+
+    async def create_event(self, event, pauses):
+        if event["reason"] == "WsConnectionStarted":
+            await self.back.wait()
+        self.written.put_nowait(event["reason"])
+
+
+async def test_reports_outlast_their_callers_and_keep_their_order(monkeypatch):
+    monkeypatch.setattr(websockets, "CALLER_WAIT", 0.01)
+    cluster = SlowCluster()
+    reporter = websockets.Reporter(Settings(), cluster)
+    await reporter.report("start")
+    await reporter.report("end")
+    assert cluster.written.empty()
+    cluster.back.set()
+    assert [await cluster.written.get() for _ in range(2)] == ["WsConnectionStarted", "NoActiveConnections"]
+    await reporter.close()
+
+
+def test_the_event_is_named_for_its_pod_and_moment():
+    event = websockets.event(Settings(pod_name="pool.a", pod_uid="u"), "end", 0x174E1628125BB4C9)
+    assert event["metadata"]["name"] == "pool.a.174e1628125bb4c9"
+    assert event["firstTimestamp"] == "2023-03-20T09:21:12Z"

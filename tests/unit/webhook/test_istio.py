@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from tests.unit.webhook.pods import admit, applied, pool_pod, respond
+
+CONFIG, INJECT, HOLD = "proxy.istio.io/config", "sidecar.istio.io/inject", "holdApplicationUntilProxyStarts"
+REQUESTED = {"enable_istio": True, "istio_inject": True, "istio_revision": "canary"}
+
+
+def test_without_istio_nothing_of_it_appears():
+    assert "istio" not in json.dumps(admit(pool_pod(external=True), istio_inject=True))
+
+
+def test_by_default_the_namespace_decides_and_the_application_waits_for_the_proxy():
+    metadata = admit(pool_pod(), enable_istio=True)["metadata"]
+    assert metadata["labels"] == {"warmpool/pool": "pool"}
+    assert json.loads(metadata["annotations"][CONFIG]) == {HOLD: True}
+
+
+def test_injection_can_be_requested_by_revision_and_a_users_revision_stays():
+    labels = admit(pool_pod(), **REQUESTED)["metadata"]["labels"]
+    assert (labels[INJECT], labels["istio.io/rev"]) == ("true", "canary")
+    labels = admit(pool_pod(labels={"istio.io/rev": "mine"}), **REQUESTED)["metadata"]["labels"]
+    assert labels["istio.io/rev"] == "mine"
+
+
+def test_external_access_opts_out_of_sidecar_and_ambient_modes():
+    metadata = admit(pool_pod(external=True, labels={INJECT: "true"}), **REQUESTED)["metadata"]
+    assert metadata["labels"] == {"warmpool/pool": "pool", INJECT: "false", "istio.io/dataplane-mode": "none"}
+    assert CONFIG not in metadata["annotations"]
+
+
+@pytest.mark.parametrize("place", ["labels", "annotations"])
+def test_a_users_own_opt_out_stays(place):
+    assert (
+        admit(pool_pod(**{place: {INJECT: "false"}}), **REQUESTED)["metadata"]["labels"].get(INJECT) != "true"
+    )
+
+
+@pytest.mark.parametrize(
+    ("written", "merged"),
+    [
+        ('{"concurrency": 2}', {"concurrency": 2, HOLD: True}),
+        ("proxyMetadata:\n  A: b\n", {"proxyMetadata": {"A": "b"}, HOLD: True}),
+        (json.dumps({HOLD: False}), {HOLD: False}),
+    ],
+)
+def test_a_users_proxy_settings_are_merged(written, merged):
+    pod = admit(pool_pod(annotations={CONFIG: written}), enable_istio=True)
+    assert json.loads(pod["metadata"]["annotations"][CONFIG]) == merged
+
+
+@pytest.mark.parametrize("written", ["a: [", "- a", "a: &a [*a]", "a: " + "b" * 20_000, "[" * 5000], ids=len)
+def test_proxy_settings_that_cannot_be_merged_stay_with_a_warning(written):
+    pod = pool_pod(annotations={CONFIG: written})
+    response = respond(pod, enable_istio=True)
+    assert CONFIG in response["warnings"][0]
+    assert applied(pod, response)["metadata"]["annotations"][CONFIG] == written
+
+
+def test_after_the_injector_containers_are_found_by_name_with_a_warning():
+    pod = pool_pod(
+        {"terminationGracePeriodSeconds": 9}, grace=0, annotations={"sidecar.istio.io/status": "{}"}
+    )
+    pod["spec"]["containers"].insert(0, {"name": "istio-proxy", "image": "proxy"})
+    response = respond(pod, {"containers": [{"name": "$runtime", "tty": True}]}, enable_istio=True)
+    assert "injector ran before" in response["warnings"][0]
+    proxy, runtime, _ = applied(pod, response)["spec"]["containers"]
+    assert (proxy, runtime["tty"]) == ({"name": "istio-proxy", "image": "proxy"}, True)

@@ -1,0 +1,42 @@
+"""`warmpool webhook`. It starts only with a valid patch and certificate, so a bad roll-out just stalls."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from shared import logs, serving, settings
+from shared.podspec import patch_file
+from webhook.certificate import Certificate
+from webhook.mutation import Mutation
+from webhook.review import Reviewer
+from webhook.server import Server
+from webhook.settings import Settings
+
+log = logs.Log(__name__)
+
+# The API server does not retry a call on a kept connection that closes under it. For this long, each
+# reply tells it to close, so that a busy one has moved to another replica before we go.
+HANDOVER = 0.5
+
+
+def main(argv: Sequence[str]) -> int:
+    config = settings.load(Settings, "webhook", argv)
+    mutation = Mutation(config, patch_file.load(config.pod_spec_patch))
+
+    async def serve(stop: asyncio.Event) -> None:
+        certificate = Certificate(config.tls_cert, config.tls_key)
+        server = Server(Reviewer(mutation), lambda: certificate.expiry)
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(
+                serving.listen(server.admission_app(), config.host, config.port, tls=certificate.context)
+            )
+            if config.metrics_port:
+                await stack.enter_async_context(
+                    serving.listen(server.metrics_app(), config.host, config.metrics_port)
+                )
+            log.info("admitting", stamp=mutation.stamp, istio=config.enable_istio)
+            await certificate.follow(stop)
+            server.stopping = True
+            await asyncio.sleep(HANDOVER)
+
+    return serving.run(config, serve)

@@ -1,0 +1,83 @@
+"""Answers an AdmissionReview. Only the creation of a pool pod is ever changed or denied."""
+
+import base64
+import functools
+from typing import NamedTuple
+
+import orjson
+
+from shared import labels, logs, wire
+from shared.wire import Json, Malformed
+from webhook import diff
+from webhook.mutation import Mutation
+
+log = logs.Log(__name__)
+
+API_VERSION = "admission.k8s.io/v1"
+
+# The pods of a ReplicaSet arrive alike, so verdicts are remembered: about 4 MB of pods at the most.
+REMEMBERED, LARGEST_REMEMBERED = 256, 16 * 1024
+
+
+class Verdict(NamedTuple):
+    result: str  # patched, unchanged, denied or ignored
+    response: Json
+
+
+_IGNORED = Verdict("ignored", {"allowed": True})
+
+
+class Reviewer:
+    def __init__(self, mutation: Mutation) -> None:
+        self._mutation = mutation
+        self._remembered = functools.lru_cache(REMEMBERED)(self._decide)
+
+    def answer(self, body: bytes) -> tuple[str, bytes]:
+        """The result's name and the reply. Raises Malformed if `body` is not a review."""
+        review = wire.Fields(wire.decode(body))
+        request = review.child("request")
+        uid = request.get("uid", "")
+        if not uid:
+            raise Malformed("request.uid is missing: the body is not an AdmissionReview")
+        result, response = self._verdict(request)
+        version = review.get("apiVersion", API_VERSION)
+        reply = {"apiVersion": version, "kind": "AdmissionReview", "response": {"uid": uid, **response}}
+        return result, orjson.dumps(reply)
+
+    def _verdict(self, request: wire.Fields) -> Verdict:
+        if request.get("operation", "") != "CREATE" or request.child("kind").get("kind", "Pod") != "Pod":
+            return _IGNORED
+        pod = request.child("object")
+        metadata = pod.child("metadata").raw
+        pod_labels = metadata.get("labels")
+        if (
+            not isinstance(pod_labels, dict)
+            or labels.POOL not in pod_labels
+            or request.raw.get("subResource")
+        ):
+            return _IGNORED
+        read = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
+        try:
+            key = orjson.dumps({"metadata": read, "spec": pod.raw.get("spec")})
+        except orjson.JSONEncodeError:
+            raise Malformed("request.object is nested too deeply") from None
+        return self._remembered(key) if len(key) <= LARGEST_REMEMBERED else self._decide(key)
+
+    def _decide(self, encoded: bytes) -> Verdict:
+        pod = orjson.loads(encoded)
+        pool = pod["metadata"]["labels"][labels.POOL]
+        try:
+            if pod["spec"] is None:
+                raise Malformed("spec is missing")
+            admitted = self._mutation.admit(pod)
+        except Malformed as error:
+            log.warning("denied a pod", pool=pool, cause=str(error))
+            status = {"code": 403, "reason": "Forbidden", "message": str(error)}
+            return Verdict("denied", {"allowed": False, "status": status})
+        response: Json = {"allowed": True}
+        if admitted.warnings:
+            log.warning("admitted a pod with warnings", pool=pool, warnings=admitted.warnings)
+            response["warnings"] = admitted.warnings
+        if patch := diff.json_patch(pod, admitted.pod):
+            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps(patch)).decode()}
+        return Verdict("patched" if patch else "unchanged", response)

@@ -1,0 +1,72 @@
+"""The webhook's routes and metrics."""
+
+import time
+from collections.abc import Callable
+
+import prometheus_client as prometheus
+from aiohttp import web
+
+from shared import serving
+from shared.errors import Refusal
+from shared.wire import Malformed
+from webhook.review import Reviewer
+
+MAX_BODY = 7 * 1024 * 1024  # the API server takes 3 MiB an object, and a review can hold two
+
+RESULTS = ("patched", "unchanged", "denied", "ignored", "invalid")
+BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1)
+
+
+class Server:
+    def __init__(self, reviewer: Reviewer, expiry: Callable[[], float]) -> None:
+        self.stopping = False
+        self._reviewer = reviewer
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+        admissions = prometheus.Counter(
+            "warmpool_admissions_total", "Admission reviews answered", ["result"], registry=registry
+        )
+        self._admissions = {result: admissions.labels(result) for result in RESULTS}
+        self._duration = prometheus.Histogram(
+            "warmpool_admission_duration_seconds",
+            "Time to answer a review",
+            buckets=BUCKETS,
+            registry=registry,
+        )
+        prometheus.Gauge(
+            "warmpool_webhook_certificate_expiry_timestamp_seconds",
+            "When the certificate in use expires",
+            registry=registry,
+        ).set_function(expiry)
+
+    def admission_app(self) -> web.Application:
+        app = self.metrics_app()
+        app.router.add_post("/mutate", self._mutate)
+        return app
+
+    def metrics_app(self) -> web.Application:
+        app = web.Application(client_max_size=MAX_BODY)
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/healthz", serving.ok)
+        app.router.add_get("/readyz", self._ready)
+        return app
+
+    async def _mutate(self, request: web.Request) -> web.Response:
+        started = time.perf_counter()
+        try:
+            result, reply = self._reviewer.answer(await serving.read_body(request))
+            response = web.Response(body=reply, content_type="application/json")
+        except (Refusal, Malformed) as error:
+            result, response = "invalid", serving.refusal_response(error)
+        self._admissions[result].inc()
+        self._duration.observe(time.perf_counter() - started)
+        if self.stopping:
+            response.force_close()
+        return response
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        return web.Response(status=503 if self.stopping else 200)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=prometheus.generate_latest(self._registry), headers=headers)

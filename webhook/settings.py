@@ -1,0 +1,22 @@
+"""The webhook's flags and variables."""
+
+from dataclasses import dataclass
+
+from shared.admission import AdmissionSettings
+from shared.settings import BadSetting, integer, port_number, setting
+
+
+@dataclass(frozen=True)
+class Settings(AdmissionSettings):
+    """Applies pod-spec patches and Istio settings to pool pods at admission."""
+
+    port: int = setting(integer(1, 65535), "8443", "Port of the webhook, over TLS")
+    metrics_port: int = setting(
+        port_number, "0", "A port for /metrics and the probes, without TLS; 0 for none"
+    )
+    tls_cert: str = setting(str, "", "PEM file with the certificate, reloaded when it changes")
+    tls_key: str = setting(str, "", "PEM file with its key")
+
+    def __post_init__(self) -> None:
+        if not (self.tls_cert and self.tls_key):
+            raise BadSetting("--tls-cert and --tls-key are required")
