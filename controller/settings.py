@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from controller.records.fission import MAX_POOL_SIZE
 from shared.admission import AdmissionSettings
 from shared.settings import (
     BadSetting,
@@ -16,8 +17,6 @@ from shared.settings import (
     port_number,
     setting,
 )
-
-MAX_POOL_SIZE = 10_000
 
 _quantity = matching(r"([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?", "a quantity")
 _pull_policy = one_of("IfNotPresent", "Always", "Never")

@@ -1,0 +1,111 @@
+"""Works out what a Function needs, so that a hopeless call is refused before it costs a pod."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from controller.records import Environment, Function, Key, Package, Source
+from controller.settings import Settings
+from shared import labels
+from shared.errors import Refusal
+
+
+class Blocked(Refusal):
+    """A refusal with a `cause` that `warmpool explain` has advice for."""
+
+    def __init__(self, status: int, cause: str, message: str, *, retry_after: int | None = None) -> None:
+        super().__init__(status, message, retry_after=retry_after)
+        self.cause = cause
+
+
+class Missing(Blocked):
+    def __init__(self, kind: str, key: Key) -> None:
+        super().__init__(404, f"missing-{kind.lower()}", f"{kind} {key} does not exist")
+        self.kind = kind
+        self.key = key
+
+
+class NotOurs(Blocked):
+    """Fission's own executor may be able to serve it."""
+
+    def __init__(self, key: Key, why: str) -> None:
+        super().__init__(400, "not-served", f"warmpool does not serve Function {key}: {why}")
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    function: Function
+    package: Package
+
+    revision: str
+    """Changes when loaded code or files no longer match. It is stored on pods, so keep its inputs."""
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The stored objects, as far as they are known."""
+
+    settings: Settings
+    environments: Mapping[tuple[str, str], Environment]
+    packages: Mapping[tuple[str, str], Package]
+    secrets: Mapping[tuple[str, str], Source]
+    config_maps: Mapping[tuple[str, str], Source]
+
+    def check_ours(self, function: Function) -> None:
+        settings, key = self.settings, function.key
+        if function.executor != labels.POOLMGR:
+            raise NotOurs(key, f"its executor type is {function.executor}")
+        if function.serve is False:
+            raise NotOurs(key, f"its annotation {labels.SERVE} is false")
+        if not (function.serve or settings.serve == "all" or key.namespace in settings.serve_namespaces):
+            raise NotOurs(key, f"neither its namespace nor an annotation {labels.SERVE} selects it")
+        if function.deleting:
+            raise Missing("Function", key)
+
+    def recipe(self, function: Function) -> Recipe:
+        self.check_ours(function)
+        if function.error:
+            raise Blocked(422, "invalid-function", f"Function {function.key} is invalid: {function.error}")
+        self._check_references(function)
+        if function.environment not in self.environments:
+            raise Missing("Environment", function.environment)
+        package = self._package(function)
+        secrets = [_digest("Secret", self.secrets, key) for key in function.secrets]
+        config_maps = [_digest("ConfigMap", self.config_maps, key) for key in function.config_maps]
+        return Recipe(
+            function, package, labels.digest([function.generation, package.digest, secrets, config_maps])
+        )
+
+    def _check_references(self, function: Function) -> None:
+        watched = self.settings.watched
+        for key in (function.environment, function.package, *function.secrets, *function.config_maps):
+            if key.namespace == function.key.namespace:
+                continue
+            if not self.settings.allow_cross_namespace:
+                message = f"Function {function.key} refers to {key} in another namespace"
+                raise Blocked(403, "cross-namespace", f"{message}, which --allow-cross-namespace would allow")
+            if "" not in watched and key.namespace not in watched:
+                raise NotOurs(function.key, f"it refers to {key} in a namespace that is not watched")
+
+    def _package(self, function: Function) -> Package:
+        package = self.packages.get(function.package)
+        if package is None:
+            raise Missing("Package", function.package)
+        name = f"Package {package.key}"
+        if package.error:
+            raise Blocked(422, "invalid-package", f"{name} is invalid: {package.error}")
+        if package.build == "failed":
+            raise Blocked(422, "failed-build", f"the build of {name} failed")
+        unbuilt = package.has_source and not package.archive and not package.build
+        if unbuilt or package.build in ("pending", "running"):
+            raise Blocked(503, "building", f"{name} is still being built", retry_after=2)
+        if not package.archive:
+            raise Blocked(422, "invalid-package", f"{name} has no deployment archive")
+        if package.oci and self.settings.fetcher == "builtin":
+            raise NotOurs(function.key, f"{name} is an OCI image, which the built-in fetcher cannot pull")
+        return package
+
+
+def _digest(kind: str, sources: Mapping[tuple[str, str], Source], key: Key) -> str:
+    if key not in sources:
+        raise Missing(kind, key)
+    return sources[key].digest

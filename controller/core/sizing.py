@@ -1,0 +1,53 @@
+"""How many idle pods a self-sizing pool should keep.
+
+A pool is a stock with a lead time: each claim is made good one refill time later. So it must cover the
+claims of one refill time, with a margin for chance, plus the callers who already wait.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+FAST, SLOW = 4.0, 20.0  # seconds over which the two claim rates are averaged
+MARGIN = 3.0  # standard deviations of a Poisson count
+NEGLIGIBLE = 0.002  # claims per refill time
+SHRINK_EVERY, SHRINK_TO = 5.0, 0.75
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """Claims per second, as of `at`. The fast average sees a rise, and the slow one bridges a lull."""
+
+    fast: float = 0
+    slow: float = 0
+    at: float = 0
+
+    def aged(self, now: float) -> "Demand":
+        age = max(0, now - self.at)
+        return Demand(self.fast * math.exp(-age / FAST), self.slow * math.exp(-age / SLOW), now)
+
+    def claimed(self, now: float) -> "Demand":
+        aged = self.aged(now)
+        return Demand(aged.fast + 1 / FAST, aged.slow + 1 / SLOW, now)
+
+    def rate(self, now: float) -> float:
+        aged = self.aged(now)
+        return max(aged.fast, aged.slow)
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    pods: int
+    since: float  # when that many were last needed, or the pool last shrank
+
+
+def resize(size: Size, low: int, high: int, demand: Demand, waiting: int, refill: float, now: float) -> Size:
+    """Grows at once and shrinks in steps. Even a pool bounded at zero starts pods for waiting callers."""
+    expected = demand.rate(now) * refill
+    stock = math.ceil(expected + MARGIN * math.sqrt(expected)) if expected > NEGLIGIBLE else 0
+    ceiling = high or waiting
+    target = min(max(stock + waiting, low), ceiling)
+    if target >= size.pods:
+        return Size(target, now)
+    if now - size.since >= SHRINK_EVERY:
+        size = Size(max(target, math.floor(size.pods * SHRINK_TO)), now)
+    return replace(size, pods=min(size.pods, ceiling))

@@ -1,0 +1,259 @@
+"""An Environment's Deployment, and the base pod that admission starts from."""
+
+from collections.abc import Mapping
+
+from controller.core.steps import SAFE_TO_EVICT
+from controller.records import Environment, Key
+from controller.settings import Settings
+from shared import labels, overlay
+from shared.podspec import merge, safety
+from shared.wire import Fields, Json, Malformed
+
+ACCOUNT = "warmpool-fetcher"
+KEYS_SECRET = "warmpool-fetcher-keys"
+KEY_VARIABLES = {
+    "FISSION_FETCHER_KEY": "fetcherKey",
+    "FISSION_FETCHER_KEY_OLD": "fetcherKeyOld",
+    "FISSION_STORAGE_KEY": "storageKey",
+}
+
+_SHARED_MOUNTS = {
+    "userfunc": "/userfunc",
+    "secrets": "/secrets",
+    "configmaps": "/configs",
+    "podinfo": "/etc/podinfo",
+}
+
+# An Environment's labels and annotations with these beginnings stay off its pods: a GitOps tool would take
+# the pods for its own and prune them, and the others steer controllers.
+_NOT_INHERITED = (
+    labels.PREFIX,
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "applyset.kubernetes.io/",
+    "argocd.argoproj.io/",
+    "config.k8s.io/",
+    "config.kubernetes.io/",
+    "configmanagement.gke.io/",
+    "configsync.gke.io/",
+    "controller.kubernetes.io/",
+    "helm.sh/",
+    "helm.toolkit.fluxcd.io/",
+    "kapp.k14s.io/",
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "kustomize.toolkit.fluxcd.io/",
+    "meta.helm.sh/",
+    "objectset.rio.cattle.io/",
+)
+_RESERVED = {
+    "managed",
+    "pod-template-hash",
+    labels.INSTANCE_ID,
+    labels.FUNCTION_NAME,
+    labels.FUNCTION_NAMESPACE,
+    labels.FUNCTION_UID,
+    labels.FUNCTION_GENERATION,
+    labels.SERVED,
+}
+
+
+def pool_name(environment: Key) -> str:
+    return labels.unique_name("warmpool", environment.name, environment.namespace)
+
+
+def selector(environment: Key) -> dict[str, str]:
+    return {labels.POOL: pool_name(environment), labels.STATE: labels.IDLE}
+
+
+def deployment(environment: Environment, settings: Settings, template: Json, replicas: int) -> Json:
+    key, namespace = environment.key, settings.pool_namespace(environment.key.namespace)
+    owner = {"apiVersion": "fission.io/v1", "kind": "Environment", "name": key.name, "uid": environment.uid}
+    owned = namespace == key.namespace and not settings.disable_owner_references
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {
+            "name": pool_name(key),
+            "namespace": namespace,
+            "labels": {labels.MANAGED_BY: labels.WARMPOOL, **_identity(environment)},
+            "annotations": {labels.ENVIRONMENT: str(key)},
+            "ownerReferences": [{**owner, "controller": True}] if owned else [],
+        },
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": selector(key)},
+            # The old pods that matter have left their ReplicaSet by the time it is scaled down.
+            "strategy": {
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxSurge": "100%", "maxUnavailable": "100%"},
+            },
+            "revisionHistoryLimit": 1,
+            "template": template,
+        },
+    }
+
+
+def pod_template(
+    environment: Environment,
+    settings: Settings,
+    *,
+    account: str = ACCOUNT,
+    key_id: str = "",
+    variables: Mapping[str, str] | None = None,
+) -> Json:
+    """Raises Malformed for an Environment that must be refused. `variables` are for the fetcher."""
+    if environment.error:
+        raise Malformed(environment.error)
+    safety.check_environment(environment.podspec, environment.container, settings.allow_unsafe)
+    containers = [_runtime(environment, settings), _fetcher(environment, settings, key_id, variables or {})]
+    pull_secrets = dict.fromkeys(
+        filter(None, (environment.pull_secret, *settings.fetcher_image_pull_secrets))
+    )
+    spec: Json = {
+        "containers": containers,
+        "volumes": _volumes(),
+        "serviceAccountName": account,
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": environment.grace,
+        "imagePullSecrets": [{"name": name} for name in pull_secrets],
+    }
+    merge.merge(spec, environment.podspec)  # a podspec that admission would trip over is refused here
+
+    tags = {**_inherited(environment.labels), labels.EXECUTOR_TYPE: labels.POOLMGR}
+    tags |= _identity(environment) | selector(environment.key)
+    if settings.enable_istio:
+        spec["enableServiceLinks"] = False  # or every pod would get variables for every other pod's Service
+        if environment.external_network:  # here too, in case Istio's injector is called before ours
+            tags |= {"sidecar.istio.io/inject": "false", "istio.io/dataplane-mode": "none"}
+    resources = {container["name"]: container.get("resources", {}) for container in containers}
+    notes = {
+        SAFE_TO_EVICT: "true",
+        "kubectl.kubernetes.io/default-container": containers[0]["name"],
+        **_inherited(environment.annotations),
+        labels.ENVIRONMENT: str(environment.key),
+        labels.OVERLAY: overlay.Overlay(
+            environment.podspec, resources, environment.external_network
+        ).encode(),
+        labels.RUNTIME: environment.runtime,
+        labels.CONTAINER: containers[0]["name"],
+        labels.FETCHER: settings.fetcher,
+        labels.KEY_ID: key_id,
+    }
+    template = {"metadata": {"labels": tags, "annotations": notes}, "spec": spec}
+    notes[labels.TEMPLATE] = labels.digest(template)
+    room = overlay.MAX_BYTES - 4096  # the rest is for what is recorded on a pod later
+    if sum(len(f"{name}{value}".encode()) for name, value in notes.items()) > room:
+        raise Malformed(f"spec.runtime.podspec and the annotations together exceed {room} bytes")
+    return template
+
+
+def _identity(environment: Environment) -> dict[str, str]:
+    return {
+        labels.POOL: pool_name(environment.key),
+        labels.ENVIRONMENT_NAME: labels.label_value(environment.key.name),
+        labels.ENVIRONMENT_NAMESPACE: environment.key.namespace,
+        labels.ENVIRONMENT_UID: environment.uid,
+    }
+
+
+def _inherited(items: dict[str, str]) -> dict[str, str]:
+    return {k: v for k, v in items.items() if k not in _RESERVED and not k.startswith(_NOT_INHERITED)}
+
+
+def _runtime(environment: Environment, settings: Settings) -> Json:
+    chosen = Fields(environment.container, "spec.runtime.container").get("name", "")
+    name = labels.dns_label(chosen or environment.key.name)
+    base = {
+        "image": environment.image,
+        "imagePullPolicy": settings.runtime_image_pull_policy,
+        "ports": [{"name": "http-env", "containerPort": labels.RUNTIME_PORT}],
+        "resources": environment.resources,
+        "volumeMounts": [{"name": volume, "mountPath": path} for volume, path in _SHARED_MOUNTS.items()],
+        **_prestop(environment, settings),
+    }
+    container = merge.merge_container(base, environment.container)
+    return {**container, "name": "runtime" if name == labels.FETCHER_CONTAINER else name}
+
+
+def _fetcher(environment: Environment, settings: Settings, key_id: str, variables: Mapping[str, str]) -> Json:
+    builtin = settings.fetcher == "builtin"
+    values = dict(variables)
+    if builtin and environment.shared:
+        values["WARMPOOL_MULTIPLE_FUNCTIONS"] = "true"
+    if builtin and key_id and settings.storage_key_scope == "namespace":
+        values["WARMPOOL_STORAGE_NAMESPACE"] = settings.pool_namespace(environment.key.namespace)
+    env: list[Json] = [{"name": name, "value": value} for name, value in sorted(values.items())]
+    for field in ("name", "namespace", "uid"):
+        env.append(
+            {"name": f"POD_{field.upper()}", "valueFrom": {"fieldRef": {"fieldPath": f"metadata.{field}"}}}
+        )
+    for name, key in KEY_VARIABLES.items() if key_id else ():
+        env.append({"name": name, "valueFrom": {"secretKeyRef": {"name": KEYS_SECRET, "key": key}}})
+
+    amounts = {
+        "requests": {"cpu": settings.fetcher_cpu_request, "memory": settings.fetcher_memory_request},
+        "limits": {"cpu": settings.fetcher_cpu_limit, "memory": settings.fetcher_memory_limit},
+    }
+    fission = ["/fetcher", "-secret-dir", "/secrets", "-cfgmap-dir", "/configs", "/userfunc"]
+    return {
+        "name": labels.FETCHER_CONTAINER,
+        "image": settings.fetcher_image,
+        "imagePullPolicy": settings.fetcher_image_pull_policy,
+        "command": ["warmpool", "fetcher"] if builtin else fission,
+        "env": env,
+        "ports": [{"name": "http-fetcher", "containerPort": labels.FETCHER_PORT}],
+        "resources": {kind: {k: v for k, v in amount.items() if v} for kind, amount in amounts.items()},
+        "volumeMounts": [
+            *({"name": volume, "mountPath": path} for volume, path in _SHARED_MOUNTS.items()),
+            {"name": "warmpool-state", "mountPath": "/var/run/warmpool"},
+            {
+                "name": "warmpool-token",
+                "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount",
+                "readOnly": True,
+            },
+        ],
+        "readinessProbe": _probe("/readiness-healthz", period=1, failures=30),
+        "livenessProbe": _probe("/healthz", period=10, failures=6),
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": builtin,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        }
+        | ({"runAsNonRoot": True} if builtin else {}),
+        **_prestop(environment, settings),
+    }
+
+
+def _probe(path: str, period: int, failures: int) -> Json:
+    return {
+        "httpGet": {"path": path, "port": labels.FETCHER_PORT},
+        "periodSeconds": period,
+        "timeoutSeconds": 3,
+        "failureThreshold": failures,
+    }
+
+
+def _prestop(environment: Environment, settings: Settings) -> Json:
+    """Holds off SIGTERM, for responses that are still being sent. It needs nothing of the runtime's image."""
+    if not environment.grace:
+        return {}
+    ask = {"httpGet": {"path": f"{labels.PRESTOP_PATH}/{environment.grace}", "port": labels.FETCHER_PORT}}
+    sleep = {"sleep": {"seconds": environment.grace}}
+    return {"lifecycle": {"preStop": ask if settings.fetcher == "builtin" else sleep}}
+
+
+def _volumes() -> list[Json]:
+    def fields(*names: str) -> Json:
+        return {"items": [{"path": name, "fieldRef": {"fieldPath": f"metadata.{name}"}} for name in names]}
+
+    token = [
+        {"serviceAccountToken": {"path": "token", "expirationSeconds": 3600}},
+        {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+        {"downwardAPI": fields("namespace")},
+    ]
+    return [
+        *({"name": name, "emptyDir": {}} for name in ("userfunc", "secrets", "configmaps", "warmpool-state")),
+        {"name": "podinfo", "downwardAPI": fields("name", "namespace")},
+        {"name": "warmpool-token", "projected": {"sources": token}},
+    ]

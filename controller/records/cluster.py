@@ -1,0 +1,125 @@
+"""The other Kubernetes objects that the controller watches."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from controller.records.meta import Key, Obstacle, unix_time
+from shared import labels
+from shared.wire import Json
+
+SERVICE_SUBJECT = "warmpool/for"  # annotation of a Service: namespace/name of its Function or pod
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    uid: str
+    environment: Key
+    replicas: int
+    template: str
+    shape: str  # digest of all that we write except `replicas`, to notice another's edit
+    observed: bool  # the Deployment controller has acted on this spec
+    obstacle: Obstacle | None
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+        notes = spec["template"]["metadata"].get("annotations", {})
+        owner = metadata.get("annotations", {}).get(labels.ENVIRONMENT) or notes.get(labels.ENVIRONMENT, "")
+        failures = [
+            f"pods are refused: {condition.get('message', '')}"
+            for condition in status.get("conditions", ())
+            if (condition["type"], condition["status"]) == ("ReplicaFailure", "True")
+        ]
+        quota = any(re.search(r"(exceeded|failed|insufficient) quota", text) for text in failures)
+        return cls(
+            uid=metadata["uid"],
+            environment=Key.parse(owner),
+            replicas=spec["replicas"],
+            template=notes.get(labels.TEMPLATE, ""),
+            shape=labels.digest({**spec, "replicas": None}),
+            observed=status.get("observedGeneration", 0) >= metadata["generation"],
+            obstacle=Obstacle("quota" if quota else "admission", failures[0]) if failures else None,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    key: Key
+    uid: str
+    kind: str
+    subject: Key
+    selector: dict[str, str]
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        metadata = raw["metadata"]
+        return cls(
+            Key(metadata["namespace"], metadata["name"]),
+            metadata["uid"],
+            metadata.get("labels", {}).get(labels.SERVICE, ""),
+            Key.parse(metadata.get("annotations", {}).get(SERVICE_SUBJECT, "")),
+            raw["spec"].get("selector", {}),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A Secret or ConfigMap, without its contents."""
+
+    key: Key
+    digest: str  # salted with the UID: it reaches pod annotations, where it must not help to guess a Secret
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        metadata = raw["metadata"]
+        content = [metadata["uid"], raw.get("data") or {}, raw.get("binaryData") or {}]
+        return cls(Key(metadata["namespace"], metadata["name"]), labels.digest(content))
+
+
+@dataclass(frozen=True, slots=True)
+class SocketEvent:
+    """What a fetcher reported about its runtime's websockets."""
+
+    pod: Key
+    pod_uid: str
+    reason: str
+    at: int  # Unix nanoseconds
+
+    OPENED = "WsConnectionStarted"
+    CLOSED = "NoActiveConnections"
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        metadata, subject = raw["metadata"], raw["involvedObject"]
+        second = int(unix_time(raw.get("lastTimestamp") or metadata["creationTimestamp"]))
+        # Timestamps count whole seconds. Fetchers end an Event's name with the nanosecond; failing that,
+        # the order of writing settles a tie.
+        suffix = re.search(r"\.([0-9a-f]{16})$", metadata["name"])
+        at = int(suffix[1], 16) if suffix else 0
+        if abs(at // 10**9 - second) > 1:
+            at = second * 10**9 + int(metadata["resourceVersion"]) % 10**9
+        pod = Key(metadata["namespace"], subject.get("name", ""))
+        return cls(pod, subject.get("uid", ""), raw.get("reason", ""), at)
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    version: str
+    holder: str
+    address: str
+    duration: float
+    acquired: str
+    transitions: int
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        metadata, spec = raw["metadata"], raw.get("spec", {})
+        return cls(
+            metadata["resourceVersion"],
+            spec.get("holderIdentity", ""),
+            metadata.get("annotations", {}).get(labels.ADDRESS, ""),
+            spec.get("leaseDurationSeconds", 0),
+            spec.get("acquireTime", ""),
+            spec.get("leaseTransitions", 0),
+        )

@@ -1,0 +1,160 @@
+"""A pool pod, as the API server last showed it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from sys import intern
+from typing import Self
+
+import orjson
+
+from controller.records.meta import Key, Obstacle, cores, unix_time, whole_number
+from shared import labels
+from shared.wire import Json
+
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+
+_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
+_START_FAILURES = {
+    "CrashLoopBackOff",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "RunContainerError",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    """One entry of the annotation that lets the next leader adopt a pod."""
+
+    function: Key
+    uid: str
+    generation: int
+    revision: str
+    address: str
+    restarts: int
+    shared: bool
+
+    @staticmethod
+    def encode(entries: Iterable["Loaded"]) -> str:
+        return orjson.dumps(list(entries), default=str).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> tuple[Self, ...]:
+        """An unreadable annotation lists nothing, so its pod counts as uncertain and is deleted."""
+        try:
+            return tuple(
+                cls(
+                    Key.parse(entry["function"]),
+                    intern(entry["uid"]),
+                    int(entry["generation"]),
+                    intern(entry["revision"]),
+                    str(entry["address"]),
+                    int(entry["restarts"]),
+                    bool(entry["shared"]),
+                )
+                for entry in orjson.loads(text or "[]")
+            )
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return ()
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    key: Key
+    uid: str
+    environment: Key
+    version: str = ""
+    created: float = 0
+
+    # From its template, and from admission
+    template: str = ""
+    runtime: str = ""
+    container: str = ""
+    key_id: str = ""
+    builtin_fetcher: bool = True
+    stamp: str = ""
+    cpu_limit: float = 0
+    tolerates_cordon: bool = False
+
+    # From its node
+    node: str = ""
+    ip: str = ""
+    ready: bool = False
+    restarts: int = 0  # of the runtime
+    finished: bool = False
+    terminating: bool = False
+    obstacle: Obstacle | None = None
+
+    # From leaders
+    term: str = ""
+    claimed: bool = False
+    function_uid: str = ""
+    loaded: tuple[Loaded, ...] = ()
+    served: bool = False
+    websocket: int = 0
+    cheap: bool = False  # its ReplicaSet will delete it first
+    foreign_id: bool = False  # Fission's executor has marked it as its own
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+        tags, notes = metadata.get("labels", {}), metadata.get("annotations", {})
+        container = notes.get(labels.CONTAINER, "")
+        runtime: Json = next((c for c in spec["containers"] if c["name"] == container), {})
+        statuses = status.get("containerStatuses", ())
+        conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+        ready = bool(
+            status.get("podIP")
+            and conditions.get("Ready", {}).get("status") == "True"
+            and len(statuses) >= len(spec["containers"])
+            and all(item["ready"] for item in statuses)
+        )
+        return cls(
+            key=Key(intern(metadata["namespace"]), metadata["name"]),
+            uid=metadata["uid"],
+            environment=Key.parse(notes.get(labels.ENVIRONMENT, "")),
+            version=metadata["resourceVersion"],
+            created=unix_time(metadata["creationTimestamp"]),
+            template=intern(notes.get(labels.TEMPLATE, "")),
+            runtime=intern(notes.get(labels.RUNTIME, "")),
+            container=intern(container),
+            key_id=intern(notes.get(labels.KEY_ID, "")),
+            builtin_fetcher=notes.get(labels.FETCHER) != "fission",
+            stamp=intern(notes.get(labels.STAMP, "")),
+            cpu_limit=cores(runtime.get("resources", {}).get("limits", {}).get("cpu", "0")),
+            tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),
+            node=intern(spec.get("nodeName", "")),
+            ip=status.get("podIP", ""),
+            ready=ready,
+            restarts=next((item["restartCount"] for item in statuses if item["name"] == container), 0),
+            finished=status.get("phase") in ("Failed", "Succeeded"),
+            terminating="deletionTimestamp" in metadata,
+            obstacle=None if ready else _obstacle(status, conditions.get("PodScheduled", {})),
+            term=intern(notes.get(labels.TERM, "")),
+            claimed=tags.get(labels.STATE) != labels.IDLE,
+            function_uid=intern(tags.get(labels.FUNCTION_UID, "")),
+            loaded=Loaded.decode(notes.get(labels.LOADED, "")),
+            served=tags.get(labels.SERVED) == "true",
+            websocket=whole_number(notes.get(labels.WEBSOCKET, "")) or 0,
+            cheap=notes.get(DELETION_COST, "").startswith("-"),
+            foreign_id=labels.INSTANCE_ID in notes,
+        )
+
+
+def _tolerates_cordon(toleration: Json) -> bool:
+    return toleration.get("key", "") in ("", "node.kubernetes.io/unschedulable") and (
+        toleration.get("effect", "") in ("", "NoSchedule")
+    )
+
+
+def _obstacle(status: Json, scheduled: Json) -> Obstacle | None:
+    if scheduled.get("status") == "False":
+        return Obstacle("scheduling", f"a pod cannot be scheduled: {scheduled.get('message', '')}")
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        waiting = container.get("state", {}).get("waiting", {})
+        detail = f"{waiting.get('reason')}: {waiting.get('message', '')}"
+        if waiting.get("reason") in _PULL_FAILURES:
+            return Obstacle("image-pull", f"image {container['image']} cannot be pulled: {detail}")
+        if waiting.get("reason") in _START_FAILURES:
+            return Obstacle("container", f"container {container['name']} does not start: {detail}")
+    return None
