@@ -1,16 +1,20 @@
 """The labels and annotations that Istio reads. What a user set stays, except that opting out always wins."""
 
+from collections.abc import Collection
+
 import orjson
 import yaml
 
 from shared.admission import AdmissionSettings
-from shared.wire import Json
+from shared.podspec import safety
+from shared.wire import Fields, Json, Malformed, decode
 
 INJECT = "sidecar.istio.io/inject"  # a label, and in older releases an annotation
 REVISION = "istio.io/rev"
 DATAPLANE_MODE = "istio.io/dataplane-mode"
 PROXY_CONFIG = "proxy.istio.io/config"
 STATUS = "sidecar.istio.io/status"
+USER_VOLUME, USER_MOUNT = "sidecar.istio.io/userVolume", "sidecar.istio.io/userVolumeMount"
 HOLD = "holdApplicationUntilProxyStarts"
 
 MAX_PROXY_CONFIG = 16 * 1024  # YAML is slow to parse, and every pool waits on this process
@@ -24,6 +28,28 @@ INJECTOR_RAN_FIRST = (
 
 def injected(pod: Json) -> bool:
     return STATUS in (pod["metadata"].get("annotations") or ())
+
+
+def check_volumes(annotations: Json, allowed: Collection[str]) -> None:
+    """The injector turns two annotations into volumes and mounts, so the safety rules cover them too."""
+    for key in annotations.keys() & {USER_VOLUME, USER_MOUNT}:
+        try:
+            document = decode(annotations[key].encode() or b"{}")
+            pairs = enumerate(document) if isinstance(document, list) else Fields(document).raw.items()
+            entries = [  # each is named by its key, or by a `name` inside
+                entry
+                for name, item in pairs
+                for entry in (
+                    {"name": str(name), **Fields(item).raw},
+                    {**Fields(item).raw, "name": str(name)},
+                )
+            ]
+            if key == USER_VOLUME:
+                safety.check_environment({"volumes": entries}, {}, allowed)
+            else:
+                safety.check_environment({}, {"volumeMounts": entries}, allowed)
+        except Malformed as error:
+            raise Malformed(f"annotation {key}: {error}") from None
 
 
 def configure(labels: Json, annotations: Json, settings: AdmissionSettings, *, opt_out: bool) -> list[str]:

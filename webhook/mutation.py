@@ -32,6 +32,7 @@ class Mutation:
         pod_labels, annotations = dict(metadata.get("labels") or {}), dict(metadata.get("annotations") or {})
         overlay = _overlay(annotations.get(labels.OVERLAY))
         safety.check_environment(overlay.podspec, {}, self._settings.allow_unsafe)
+        istio.check_volumes(annotations, self._settings.allow_unsafe)
         if annotations.get(labels.STAMP) == self.stamp:
             return Admitted(pod)  # called again: what other webhooks did since is theirs to decide
 

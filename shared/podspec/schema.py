@@ -94,6 +94,8 @@ def _text(value: object, kind: str, lenient: bool) -> object:
 
 
 def _scalar(value: object, kind: str, path: str) -> object:
+    if kind == "integer" and isinstance(value, float) and value.is_integer():
+        value = int(value)
     accepted, wanted = _SCALARS[kind]
     if type(value) not in accepted and not (value is None and kind == "any"):
         raise _wrong(path, wanted, value)

@@ -68,3 +68,20 @@ def test_after_the_injector_containers_are_found_by_name_with_a_warning():
     assert "injector ran before" in response["warnings"][0]
     proxy, runtime, _ = applied(pod, response)["spec"]["containers"]
     assert (proxy, runtime["tty"]) == ({"name": "istio-proxy", "image": "proxy"}, True)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "allowed"),
+    [
+        ("userVolume", {"certs": {"secret": {"secretName": "mine"}}}, True),
+        ("userVolumeMount", [{"name": "certs", "mountPath": "/certs"}], True),
+        ("userVolume", {"keys": {"secret": {"secretName": "warmpool-fetcher-keys"}}}, False),
+        ("userVolume", [{"name": "node", "hostPath": {"path": "/"}}], False),
+        ("userVolumeMount", {"warmpool-token": {"mountPath": "/t"}}, False),
+        ("userVolumeMount", [{"name": "warmpool-token", "mountPath": "/t"}], False),
+    ],
+)
+def test_volumes_for_the_proxy_obey_the_safety_rules(key, value, allowed):
+    response = respond(pool_pod(annotations={f"sidecar.istio.io/{key}": json.dumps(value)}))
+    assert response["allowed"] == allowed
+    assert allowed or key in response["status"]["message"]
