@@ -1,0 +1,139 @@
+"""The real fetcher against the real API server, with no more rights than it is documented to need."""
+
+import base64
+import json
+
+import pytest
+
+from hack.waiting import eventually
+from tests.unit.fetcher.rig import UID, Rig, literal, order
+
+RULES = [
+    {"apiGroups": [""], "resources": ["secrets", "configmaps"], "verbs": ["get"]},
+    {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
+    {"apiGroups": ["fission.io"], "resources": ["packages"], "verbs": ["get"]},
+]
+ACCOUNT = "var/run/secrets/kubernetes.io/serviceaccount"
+CODE = literal(b"code")
+
+
+@pytest.fixture
+async def proxy(space):
+    return await space.proxy()
+
+
+@pytest.fixture
+async def rig(space, proxy, tmp_path):
+    subject = {"kind": "ServiceAccount", "name": "default", "namespace": space.name}
+    await space.create("Role", "fetcher", rules=RULES)
+    await space.create(
+        "RoleBinding", "fetcher", subjects=[subject], roleRef={"kind": "Role", "name": "fetcher"}
+    )
+
+    async def allowed():
+        spec = {
+            "user": f"system:serviceaccount:{space.name}:default",
+            "resourceAttributes": {"namespace": space.name, "verb": "get", "resource": "secrets"},
+        }
+        reply = await space.api.request(
+            "POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec}
+        )
+        return reply["status"]["allowed"]
+
+    await eventually(allowed)
+    (tmp_path / ACCOUNT).mkdir(parents=True)
+    (tmp_path / ACCOUNT / "ca.crt").write_text(space.cluster.plane.ca)
+    (tmp_path / ACCOUNT / "token").write_text(await space.cluster.token(space.name, "default"))
+    async with Rig(tmp_path) as rig:
+        await rig.start(
+            KUBERNETES_SERVICE_HOST="127.0.0.1",
+            KUBERNETES_SERVICE_PORT=proxy.url.rpartition(":")[2],
+            POD_NAMESPACE=space.name,
+            WARMPOOL_MULTIPLE_FUNCTIONS="true",
+        )
+        yield rig
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+async def test_a_resolved_archive_needs_no_api_call(rig, proxy):
+    assert await rig.specialize(order(CODE)) == (200, "")
+    assert proxy.requests == []
+
+
+async def test_with_fissions_own_body_it_reads_the_package(space, rig):
+    body = order(None, package={"name": "pkg", "namespace": space.name})
+    assert await rig.specialize(body) == (404, f"Package {space.name}/pkg does not exist\n")
+    await space.package("pkg", code="print(1)")
+    assert await rig.specialize(body) == (200, "")
+    assert rig.code.read_text() == "print(1)"
+    for build, status in [("running", 502), ("failed", 422), ("succeeded", 200)]:
+        await space.patch("Package", "pkg", {"status": {"buildstatus": build}}, subresource="status")
+        assert (await rig.specialize(body))[0] == status
+
+
+async def test_secrets_and_config_maps_become_files_and_follow_a_later_load(space, rig):
+    binary = base64.b64encode(b"\xff\x00").decode()
+    await space.create("Secret", "login", stringData={"user": "é", ".empty": ""}, data={"key": binary})
+    await space.create("ConfigMap", "app", data={"a.ini": "[a]\n"}, binaryData={"logo": binary})
+    login = {"name": "login", "namespace": space.name}
+    body = order(CODE, secretList=[login, login], configMapList=[{"name": "app"}])
+    secret = rig.root / "secrets" / space.name / "login"
+
+    assert await rig.specialize(body) == (200, "")
+    assert files(secret) == {"user": "é".encode(), ".empty": b"", "key": b"\xff\x00"}
+    assert files(rig.root / "configs" / space.name / "app") == {"a.ini": b"[a]\n", "logo": b"\xff\x00"}
+
+    await space.patch("Secret", "login", {"data": {"user": binary, "key": None, ".empty": None}})
+    assert await rig.specialize(body) == (200, "")
+    assert files(secret) == {"user": b"\xff\x00"}
+
+
+async def test_a_missing_or_forbidden_secret_is_named_and_nothing_is_written(space, rig):
+    await space.create("Secret", "login", stringData={"user": "a"})
+    for other, status in [({"name": "absent"}, 404), ({"name": "absent", "namespace": "kube-system"}, 403)]:
+        found, text = await rig.specialize(order(CODE, secretList=[{"name": "login"}, other]))
+        assert (found, "/absent" in text) == (status, True)
+    assert not (rig.root / "secrets").exists()
+    assert not rig.loads
+
+
+async def test_a_brief_fault_of_the_api_server_is_ridden_out_and_a_long_one_is_502(space, rig, proxy):
+    await space.create("Secret", "login")
+    body = order(CODE, secretList=[{"name": "login"}])
+    proxy.inject(resource="secrets", status=500, times=2)
+    assert (await rig.specialize(body))[0] == 200
+    await proxy.refuse()
+    assert (await rig.specialize(body))[0] == 502
+
+
+async def test_the_token_is_read_afresh(space, rig):
+    await space.create("Secret", "login")
+    body, file = order(CODE, secretList=[{"name": "login"}]), rig.root / ACCOUNT / "token"
+    token = file.read_text()
+    file.write_text("expired")
+    assert (await rig.specialize(body))[0] == 502
+    file.write_text(token)
+    assert (await rig.specialize(body))[0] == 200
+
+
+async def test_websocket_reports_become_fissions_events_once_each(space, rig, proxy):
+    proxy.inject(resource="events", drop=True, after=True, times=1)
+    assert await rig.get("/wsevent/start") == 200
+    proxy.inject(resource="events", status=503, times=2)
+    assert await rig.get("/wsevent/end") == 200
+    await eventually(lambda: space.events("NoActiveConnections"))
+
+    start, end = await space.events()
+    assert (start["reason"], start["message"], end["message"]) == (
+        "WsConnectionStarted",
+        "Websocket connection has been formed on this pod",
+        "Connection has been inactive",
+    )
+    pod = {"kind": "Pod", "namespace": space.name, "name": "pool-x2k9q", "uid": UID, "apiVersion": "v1"}
+    for event in (start, end):
+        assert event["involvedObject"] == pod
+        assert (event["source"], event["type"], event["count"]) == ({"component": "fetcher"}, "Normal", 1)
+    assert [json.loads(line)["level"] for line in rig.log.splitlines()] == ["info"]
