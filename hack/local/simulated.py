@@ -1,0 +1,161 @@
+"""A pod served inside the node's own process, which records what it is asked.
+
+Its fetcher takes any number of loads, unlike a real one, so that a double load shows. It checks no
+signature and fetches nothing. Its runtime answers `{"pod", "function", "uid", "generation"}`, after
+`?sleep=SECONDS` if asked, or 500 while it holds no function.
+"""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import orjson
+from aiohttp import web
+
+from hack.local.faults import Faults
+from hack.local.listener import Listener, body_of, drop
+from hack.local.sandbox import CannotStart, Sandbox
+from shared import labels
+from shared.wire import Fields, Json
+
+
+@dataclass
+class Load:
+    """One request to /specialize."""
+
+    pod: str
+    namespace: str  # the function's
+    function: str
+    uid: str
+    generation: int
+    body: bytes = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    time: float = field(default_factory=time.monotonic, repr=False)
+    applied: bool = False  # the runtime got the function, whatever the caller was told
+
+
+@dataclass
+class History:
+    loads: list[Load] = field(default_factory=list)
+    calls: int = 0
+    running: int = 0  # calls under way now
+    most_running: int = 0
+    cut: int = 0  # calls that were under way when the runtime was stopped
+
+
+class Simulated(Sandbox):
+    instant = True
+
+    def __init__(self, pod: Json, ip: str, history: History, faults: Faults[Load]) -> None:
+        self._name: str = pod["metadata"]["name"]
+        self._ip = ip
+        self._history = history
+        self._faults = faults
+        self._multiple = any(
+            variable["name"].endswith("MULTIPLE_FUNCTIONS")
+            for container in pod["spec"]["containers"]
+            for variable in container.get("env", [])
+        )
+        self._functions: dict[str, Load] = {}
+        self._listeners = {
+            labels.FETCHER_PORT: Listener(self._fetcher),
+            labels.RUNTIME_PORT: Listener(self._runtime),
+        }
+        self._stopped = {port: asyncio.Event() for port in self._listeners}
+
+    async def start(self, container: Json) -> bool:
+        port = _port(container)
+        self._stopped[port].clear()
+        try:
+            await self._listen(port)
+        except OSError as error:
+            raise CannotStart("RunContainerError", str(error)) from error
+        return True
+
+    async def wait(self, container: Json) -> int:
+        await self._stopped[_port(container)].wait()
+        return 137
+
+    async def stop(self, container: Json, grace: float) -> None:
+        port = _port(container)
+        if port == labels.RUNTIME_PORT:
+            self._history.cut += self._history.running
+            self._functions.clear()
+        await self._listeners[port].close()
+        self._stopped[port].set()
+
+    async def _listen(self, port: int) -> None:
+        await self._listeners[port].open(self._ip, port)
+
+    async def _fetcher(self, request: web.BaseRequest) -> web.Response:
+        if request.path == "/specialize":
+            return await self._specialize(request)
+        if request.path.startswith(labels.PRESTOP_PATH) and self._history.loads:
+            await asyncio.sleep(float(request.path.rpartition("/")[2]))
+        return web.Response()
+
+    async def _specialize(self, request: web.BaseRequest) -> web.Response:
+        body = await body_of(request)
+        meta = Fields(orjson.loads(body)).child("LoadReq").child("FunctionMetadata")
+        namespace, name, uid = (meta.get(key, "") for key in ("namespace", "name", "uid"))
+        load = Load(self._name, namespace, name, uid, meta.get("generation", 0), body, request.headers)
+        self._history.loads.append(load)
+
+        if fault := self._faults.pick(load):
+            if fault.after:
+                self._apply(load)
+            await fault.strike(load)
+            if fault.drop:
+                return drop(request)
+            if fault.status:
+                return web.Response(
+                    status=fault.status, text=fault.text or "injected fault", headers=fault.headers
+                )
+        if not load.applied:
+            self._apply(load)
+        return web.Response()
+
+    def _apply(self, load: Load) -> None:
+        load.applied = True
+        self._functions[load.uid if self._multiple else ""] = load
+
+    async def _runtime(self, request: web.BaseRequest) -> web.Response:
+        load = self._functions.get(
+            request.headers.get("X-Fission-Function-Uid", "") if self._multiple else ""
+        )
+        if not load:
+            return web.Response(status=500, text="that function is not loaded")
+        history = self._history
+        history.calls += 1
+        history.running += 1
+        history.most_running = max(history.most_running, history.running)
+        try:
+            await asyncio.sleep(float(request.query.get("sleep", 0)))
+        finally:
+            history.running -= 1
+        return web.json_response(
+            {"pod": load.pod, "function": load.function, "uid": load.uid, "generation": load.generation}
+        )
+
+
+class Bare(Simulated):
+    """For tens of thousands of pods: no runtime, and a fetcher's socket only until the pod is loaded."""
+
+    def __init__(self, pod: Json, ip: str, history: History, faults: Faults[Load]) -> None:
+        super().__init__(pod, ip, history, faults)
+        self._born_loaded = labels.LOADED in pod["metadata"].get("annotations", {})
+
+    async def _listen(self, port: int) -> None:
+        if port == labels.FETCHER_PORT and not self._born_loaded:
+            await super()._listen(port)
+
+    async def _specialize(self, request: web.BaseRequest) -> web.Response:
+        response = await super()._specialize(request)
+        response.force_close()
+        self._listeners[labels.FETCHER_PORT].stop_accepting()
+        return response
+
+
+def _port(container: Json) -> int:
+    return labels.FETCHER_PORT if container["name"] == labels.FETCHER_CONTAINER else labels.RUNTIME_PORT
