@@ -34,10 +34,10 @@ async def proxied(space):
     await api.close()
 
 
-async def create_pod(space, name="pod", image=SIMULATED_IMAGE, runtime=None, **spec):
+async def create_pod(space, name="pod", image=SIMULATED_IMAGE, runtime=None, fetcher=None, **spec):
     containers = [{"name": "runtime", "image": image, **(runtime or {})}]
     if image != REAL_IMAGE:
-        containers.append({"name": "fetcher", "image": "warmpool"})
+        containers.append({"name": "fetcher", "image": "warmpool", **(fetcher or {})})
     return await space.create("Pod", name, spec={"containers": containers, **spec})
 
 
@@ -167,10 +167,10 @@ async def test_a_pod_waits_for_a_node_that_matches_and_is_not_cordoned(space):
 
 async def test_a_prestop_hook_keeps_the_pod_serving_until_its_grace_period_ends(space, http):
     hook = {"lifecycle": {"preStop": {"httpGet": {"port": 8000, "path": "/prestop/600"}}}}
-    used, unused = [
-        await run_pod(space, name, runtime=hook, terminationGracePeriodSeconds=600) for name in "ab"
+    used, unused, short = [
+        await run_pod(space, name, runtime=hook, fetcher=hook, terminationGracePeriodSeconds=grace)
+        for name, grace in (("a", 600), ("b", 600), ("c", 1))
     ]
-    short = await run_pod(space, "c", runtime=hook, terminationGracePeriodSeconds=1)
     await load(http, used)
     await load(http, short)
     for name in "abc":
