@@ -1,0 +1,102 @@
+{{- $component := list . "controller" -}}
+{{- $own := .Values.controller -}}
+{{- $fetcher := .Values.fetcher -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "warmpool.metadata" (list . "controller" "warmpool-controller") | nindent 2 }}
+spec:
+  {{- include "warmpool.rollout" $component | nindent 2 }}
+  template:
+    metadata:
+      {{- $labels := include "warmpool.labels" $component | fromYaml }}
+      {{- if or .Values.istio.inject .Values.istio.revision }}{{ $_ := set $labels "sidecar.istio.io/inject" "true" }}{{ end }}
+      {{- with .Values.istio.revision }}{{ $_ := set $labels "istio.io/rev" . }}{{ end }}
+      labels: {{- merge $labels $own.podLabels | toYaml | nindent 8 }}
+      {{- $annotations := include "warmpool.podAnnotations" $component | fromJson }}
+      {{- if .Values.istio.enabled }}
+      {{- $annotations = merge $annotations (dict "proxy.istio.io/config" "holdApplicationUntilProxyStarts: true") }}
+      {{- end }}
+      annotations: {{ toJson $annotations }}
+    spec:
+      serviceAccountName: warmpool-controller
+      {{- include "warmpool.podSpec" $component | nindent 6 }}
+      {{- include "warmpool.spread" $component | nindent 6 }}
+      containers:
+        - name: controller
+          {{- include "warmpool.container" . | nindent 10 }}
+          args:
+            - controller
+            {{- include "warmpool.admissionFlags" . | trim | nindent 12 }}
+            {{- include "warmpool.flags" (dict
+              "port" 8888
+              "metrics-port" 8080
+              "log-level" $own.logLevel
+              "namespaces" (ternary list .Values.namespaces .Values.allNamespaces)
+              "all-namespaces" .Values.allNamespaces
+              "function-namespace" .Values.functionNamespace
+              "allow-cross-namespace" .Values.allowCrossNamespace
+              "watch-nodes" $own.watchNodes
+              "lease-duration" $own.leaseDuration
+              "fetcher" $fetcher.kind
+              "fetcher-image" ($fetcher.image | default (include "warmpool.image" .))
+              "fetcher-image-pull-policy" ($fetcher.pullPolicy | default .Values.image.pullPolicy)
+              "fetcher-image-pull-secrets" $fetcher.pullSecrets
+              "fetcher-cpu-request" (dig "requests" "cpu" "" $fetcher.resources | toString)
+              "fetcher-memory-request" (dig "requests" "memory" "" $fetcher.resources)
+              "fetcher-cpu-limit" (dig "limits" "cpu" "" $fetcher.resources | toString)
+              "fetcher-memory-limit" (dig "limits" "memory" "" $fetcher.resources)
+              "fetcher-service-account" $fetcher.serviceAccount
+              "runtime-image-pull-policy" .Values.pools.pullPolicy
+              "disable-owner-references" (not .Values.pools.ownerReferences)
+              "min-size" .Values.pools.minSize
+              "max-size" .Values.pools.maxSize
+              "idle-timeout" $own.idleTimeout
+              "reaper-interval" $own.reaperInterval
+              "pod-ready-timeout" $own.podReadyTimeout
+              "specialization-timeout" $own.specializationTimeout
+              "drain-timeout" $own.drainTimeout
+              "refresh-rate" $own.refreshRate
+              "metrics-interval" $own.metricsInterval
+              "watch-timeout" $own.watchTimeout
+              "max-loads" $own.maxLoads
+              "max-waiting" $own.maxWaiting
+              "forward-url" .Values.fission.forwardUrl
+              "serve" .Values.fission.serve
+              "serve-namespaces" .Values.fission.serveNamespaces
+              "function-services" .Values.fission.functionServices
+              "webhook-secret" (include "warmpool.tlsSecret" .)
+              "webhook-service" "warmpool-webhook"
+              "webhook-configuration" (include "warmpool.webhookConfiguration" .)
+              "issue-certificate" (eq .Values.webhook.certificate.source "builtin")
+              "certificate-lifetime" .Values.webhook.certificate.lifetime
+            ) | trim | nindent 12 }}
+            {{- if .Values.signing.enabled }}
+            {{- include "warmpool.flags" (dict
+              "auth-secret-name" (include "warmpool.authSecret" .)
+              "auth-secret-namespace" .Values.signing.existingSecretNamespace
+              "generate-auth-secret" (not .Values.signing.existingSecret)
+              "storage-key-scope" .Values.signing.storageKeyScope
+            ) | trim | nindent 12 }}
+            {{- end }}
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            {{- range $name, $value := .Values.otel }}
+            - {name: {{ $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
+            {{- end }}
+            {{- range $own.env }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8888}
+            - {name: metrics, containerPort: 8080}
+          {{- include "warmpool.lifecycle" "http" | nindent 10 }}
+          resources: {{- toYaml $own.resources | nindent 12 }}
+          volumeMounts:
+            - {name: patch, mountPath: /etc/warmpool/patch, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        {{- include "warmpool.patchVolume" . | nindent 8 }}
+        - name: tmp # for /v2/debugInfo
+          emptyDir: {}

@@ -1,0 +1,21 @@
+apiVersion: v1
+kind: Service
+metadata: {{- include "warmpool.metadata" (list . "controller" "warmpool") | nindent 2 }}
+spec:
+  selector: {{- include "warmpool.selector" (list . "controller") | nindent 4 }}
+  ports:
+    - {name: http, port: 80, targetPort: http}
+    - {name: http-metrics, port: 8080, targetPort: metrics}
+{{- if .Values.istio.enabled }}
+---
+# A standby calls the leader's pod address, which sidecars know only through a headless Service.
+apiVersion: v1
+kind: Service
+metadata: {{- include "warmpool.metadata" (list . "peers" "warmpool-peers") | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {{- include "warmpool.selector" (list . "controller") | nindent 4 }}
+  ports:
+    - {name: http, port: 8888}
+{{- end }}

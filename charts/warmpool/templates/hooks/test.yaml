@@ -1,0 +1,40 @@
+{{- /* A dry run needs the right to create pods, so the account lasts only as long as the test. */ -}}
+{{- $hook := dict "helm.sh/hook" "test" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" -}}
+{{- $namespace := include "warmpool.poolNamespaces" . | fromJsonArray | first | default .Release.Namespace -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "warmpool.metadata" (list . "test" "warmpool-test") | nindent 2 }}
+  annotations: {{- toYaml $hook | nindent 4 }}
+{{- include "warmpool.grant" (dict
+  "root" .
+  "account" "warmpool-test"
+  "name" (print (include "warmpool.globalName" .) ":test")
+  "namespace" $namespace
+  "annotations" $hook
+  "rules" `- {apiGroups: [""], resources: [pods], verbs: [create]}`
+) }}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  {{- include "warmpool.metadata" (list . "test" "warmpool-test") | nindent 2 }}
+    {{- include "warmpool.outsideMesh" . | nindent 4 }}
+  annotations:
+    helm.sh/hook: test
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  restartPolicy: Never
+  serviceAccountName: warmpool-test
+  {{- include "warmpool.podSpec" (list . "controller") | nindent 2 }}
+  containers:
+    - name: test
+      {{- include "warmpool.container" . | nindent 6 }}
+      command:
+        - python3
+        - -c
+        - {{ .Files.Get "files/selftest.py" | quote }}
+        - {{ quote $namespace }}
+        # Strict mutual TLS would refuse this pod, which is outside the mesh.
+        - {{ ternary "" (printf "http://warmpool.%s/readyz" .Release.Namespace) .Values.istio.enabled | quote }}
+      resources: {{- toYaml .Values.controller.resources | nindent 8 }}

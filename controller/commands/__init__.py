@@ -1,0 +1,1 @@
+"""The operator's commands. They need only a kubeconfig."""

@@ -1,0 +1,164 @@
+"""`warmpool cleanup`: stops the controllers, then removes what they made. It is safe to run again.
+
+It deletes only what carries one of our labels, and leaves Environments, Functions, Packages and their CRDs.
+"""
+
+import argparse
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from controller.kube import client, resources
+from controller.kube.client import ApiError, Client, NotFound
+from controller.kube.resources import Resource
+from shared import labels, settings
+from shared.errors import UserError
+from shared.wire import Json
+
+MADE = f"{labels.MANAGED_BY}={labels.WARMPOOL}"
+CHART = "app.kubernetes.io/name=warmpool"
+NAMESPACES = Resource("v1", "namespaces")
+BATCH = 32  # deletions in flight
+POLL = 0.5
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Objects to remove. With a name, the right to list that one object is enough."""
+
+    resource: Resource
+    selector: str
+    name: str = ""
+
+    @property
+    def query(self) -> dict[str, str]:
+        return {"labelSelector": self.selector, "fieldSelector": self.name and f"metadata.name={self.name}"}
+
+
+CONTROLLERS = Kind(resources.PODS, f"{CHART},app.kubernetes.io/component=controller")
+PODS = Kind(resources.PODS, labels.POOL)
+POOLS = (Kind(resources.SERVICES, labels.SERVICE), Kind(resources.DEPLOYMENTS, labels.POOL))
+FETCHERS = (
+    Kind(resources.SECRETS, MADE, "warmpool-fetcher-keys"),
+    Kind(resources.ROLE_BINDINGS, MADE, "warmpool-fetcher"),
+    Kind(resources.ROLES, MADE, "warmpool-fetcher"),
+    Kind(resources.SERVICE_ACCOUNTS, MADE, "warmpool-fetcher"),
+)
+SIGNING_KEY = Kind(resources.SECRETS, MADE, "warmpool-auth")
+OWN = (Kind(resources.SECRETS, MADE, "warmpool-webhook-tls"), Kind(resources.LEASES, MADE, "warmpool"))
+
+
+def main(argv: Sequence[str]) -> int:
+    options = _parse(argv)
+    try:
+        asyncio.run(_run(options))
+    except ApiError as error:
+        raise UserError(str(error)) from error
+    return 0
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    def checked(parse: Callable[[str], object]) -> Callable[[str], object]:
+        def convert(text: str) -> object:
+            try:
+                if value := parse(text):
+                    return value
+            except ValueError as error:
+                raise argparse.ArgumentTypeError(f"{text!r} {error}") from None
+            raise argparse.ArgumentTypeError("is empty")  # which would stand for all namespaces
+
+        return convert
+
+    parser = argparse.ArgumentParser("warmpool cleanup", description=__doc__, allow_abbrev=False)
+    add, where = parser.add_argument, parser.add_mutually_exclusive_group(required=True).add_argument
+    name, names = checked(settings.namespace_name), checked(settings.list_of(settings.namespace_name))
+    add("-n", "--namespace", type=name, required=True, help="where warmpool is, or was, installed")
+    where("--pool-namespaces", type=names, metavar="A,B", help="where its pools are")
+    where("-A", "--all-namespaces", action="store_true", help="remove pools everywhere, of any release")
+    add("--keep-pods", action="store_true", help="leave pools and specialized pods, and what they need")
+    add("--grace-period", type=checked(settings.integer(1)), default=10, help="seconds for pods; default 10")
+    add("--timeout", type=checked(settings.duration), default=240, help="longest wait; default 4m")
+    add("--kubeconfig", default=os.environ.get("KUBECONFIG", ""), help="as for kubectl")
+    add("--context", default="", help="as for kubectl")
+    return parser.parse_args(argv)
+
+
+async def _run(options: argparse.Namespace) -> None:
+    async with client.connect(options.kubeconfig, options.context) as api:
+        cleaner = _Cleaner(api, options.namespace, options.grace_period)
+        try:
+            async with asyncio.timeout(options.timeout):
+                await cleaner.clean(options.pool_namespaces or ("",), keep_pods=options.keep_pods)
+        except TimeoutError:
+            raise UserError(f"gave up after {options.timeout:g} s, waiting for {cleaner.awaited}") from None
+
+
+class _Cleaner:
+    def __init__(self, api: Client, home: str, grace: int) -> None:
+        self.awaited = "the API server"
+        self._api = api
+        self._home = home
+        self._grace = grace
+        self._deleted: set[str] = set()
+
+    async def clean(self, namespaces: Sequence[str], *, keep_pods: bool) -> None:
+        await self._stop_controllers()
+        if not keep_pods:
+            for kind in POOLS:
+                await self._remove(kind, namespaces)
+            # Again and again, since a ReplicaSet replaces pods until it has heard of its own end.
+            await self._until_gone(lambda: self._remove(PODS, namespaces))
+            for kind in FETCHERS:
+                await self._remove(kind, namespaces)
+            await self._remove(SIGNING_KEY, [self._home])
+        configuration = Kind(resources.WEBHOOK_CONFIGURATIONS, CHART, f"fission-warmpool-{self._home}")
+        await self._remove(configuration, [""])
+        for kind in OWN:
+            await self._remove(kind, [self._home])
+        print("Done. The pods were kept." if keep_pods else "Done. Nothing that warmpool made is left.")
+
+    async def _stop_controllers(self) -> None:
+        scale = resources.DEPLOYMENTS.path(self._home, "warmpool-controller") + "/scale"
+        try:
+            await self._api.patch(scale, {"spec": {"replicas": 0}})
+            print("Stopping the controllers", flush=True)
+        except NotFound:
+            print(f"There is no Deployment {self._home}/warmpool-controller to stop", flush=True)
+
+        async def running() -> list[Json]:
+            pods = await self._list(CONTROLLERS, self._home)
+            return [pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed")]
+
+        await self._until_gone(running)
+
+    async def _until_gone(self, pods: Callable[[], Awaitable[list[Json]]]) -> None:
+        while left := await pods():
+            first = left[0]["metadata"]
+            self.awaited = f"{len(left)} pods to end, such as {first['namespace']}/{first['name']}"
+            await asyncio.sleep(POLL)
+        self.awaited = "the API server"
+
+    async def _remove(self, kind: Kind, namespaces: Sequence[str]) -> list[Json]:
+        """Gives what it found, whether or not that was on its way out already."""
+        found = [item for namespace in namespaces for item in await self._list(kind, namespace)]
+        new = [item["metadata"] for item in found if item["metadata"]["uid"] not in self._deleted]
+        for start in range(0, len(new), BATCH):
+            await asyncio.gather(*(self._delete(kind, metadata) for metadata in new[start : start + BATCH]))
+        if new:
+            print(f"Deleted {kind.resource.plural}: {len(new)}", flush=True)
+        return found
+
+    async def _delete(self, kind: Kind, metadata: Json) -> None:
+        path = kind.resource.path(metadata.get("namespace", ""), metadata["name"])
+        await self._api.delete(path, uid=metadata["uid"], grace=self._grace if kind is PODS else None)
+        self._deleted.add(metadata["uid"])
+
+    async def _list(self, kind: Kind, namespace: str) -> list[Json]:
+        try:
+            return await self._api.items(kind.resource.path(namespace), kind.query)
+        except ApiError as error:
+            # A namespace that is gone took our Role with it.
+            if error.status == 403 and namespace and not await self._api.find(NAMESPACES.path("", namespace)):
+                return []
+            raise
