@@ -1,0 +1,40 @@
+# Needs Linux, make and Python 3.11 or later. All else is installed under .venv/ and .tools/ on first use.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: help demo test lint e2e bench cluster cluster-down
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
+
+demo: $(INSTALLED) ## Serve a function from a warm pod on a throwaway local cluster
+	@$(BIN)/python -m hack.demo
+
+test: lint ## Lint, then run the unit and integration tests; ARGS go to pytest
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED) ## Check style, types and the import contracts
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+e2e: $(INSTALLED) ## Test the chart on a real node (needs root); ARGS go to pytest
+	$(BIN)/python -m hack.node once $(BIN)/pytest tests/e2e $(ARGS)
+
+bench: $(INSTALLED) ## Run the benchmarks; ARGS=--help lists them
+	$(BIN)/python -m hack.bench $(ARGS)
+
+cluster: $(INSTALLED) ## Leave a local cluster running, and write .cluster/env; ARGS go to the controller
+	@$(BIN)/python -m hack.local up $(ARGS)
+
+cluster-down: $(INSTALLED) ## Stop that cluster and remove its state
+	@$(BIN)/python -m hack.local down
+
+$(INSTALLED): requirements.txt requirements-dev.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed; name one with PYTHON=")'
+	@echo "Installing the pinned Python packages into .venv"
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --disable-pip-version-check --no-compile --no-deps -r requirements-dev.txt -e .
+	@touch $@
