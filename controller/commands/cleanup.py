@@ -50,7 +50,7 @@ OWN = (Kind(resources.SECRETS, MADE, "warmpool-webhook-tls"), Kind(resources.LEA
 
 
 def main(argv: Sequence[str]) -> int:
-    options = _parse(argv)
+    options = parse(argv)
     try:
         asyncio.run(_run(options))
     except ApiError as error:
@@ -58,11 +58,11 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    def checked(parse: Callable[[str], object]) -> Callable[[str], object]:
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    def checked(read: Callable[[str], object]) -> Callable[[str], object]:
         def convert(text: str) -> object:
             try:
-                if value := parse(text):
+                if value := read(text):
                     return value
             except ValueError as error:
                 raise argparse.ArgumentTypeError(f"{text!r} {error}") from None

@@ -149,12 +149,12 @@ class Node:
             self.load(Path(archive.name))
 
     def install(
-        self, values: Mapping[str, object] | None = None, *, namespace: str = "warmpool", timeout: int = 240
+        self, values: Mapping[str, object] | None = None, *, namespace: str = "warmpool", wait: bool = True
     ) -> str:
-        """Installs or upgrades the release `warmpool` with exactly these values, and waits for it."""
-        command = f"helm upgrade --install --create-namespace --reset-values --wait --timeout={timeout}s"
-        arguments = ["warmpool", str(CHART), f"--namespace={namespace}", "--values=-"]
-        return self.run(*command.split(), *arguments, stdin=json.dumps(values or {}), timeout=timeout + 60)
+        """Installs or upgrades the release `warmpool` with exactly these values."""
+        command = "helm upgrade --install --create-namespace --reset-values --timeout=240s --values=-"
+        arguments = ["warmpool", str(CHART), f"--namespace={namespace}", *(["--wait"] if wait else [])]
+        return self.run(*command.split(), *arguments, stdin=json.dumps(values or {}))
 
     def _entering(self, command: Sequence[str | Path]) -> list[str | Path]:
         if os.environ.get(VARIABLE) == str(self.folder):
