@@ -2,9 +2,10 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Protocol
 
-from controller.core.lender import Lender
+from controller.core.lender import Lender, Ticket
 from controller.core.pool import Pool
 from controller.core.recipes import Blocked, Recipe
 from controller.core.slot import Instance, Phase, Slot, State
@@ -21,8 +22,8 @@ class Effects(Protocol):
 
     def may_claim(self) -> bool: ...
 
-    def load(self, instance: Instance, recipe: Recipe, environment: Environment, waited: float) -> None:
-        """Ends in `calls.loaded` or `calls.load_failed`."""
+    def load(self, instance: Instance, recipe: Recipe, environment: Environment, ticket: Ticket) -> None:
+        """For the sake of `ticket`. Ends in `calls.loaded` or `calls.load_failed`."""
 
     def pod_changed(self, slot: Slot, delay: float = 0) -> None:
         """`steps.next_step` may have something new to say."""
@@ -98,9 +99,9 @@ class Fleet:
             slot.pod.restarts,
             slot.shared,
         )
-        waited = now - next(iter(lender.waiters)).since
+        ticket = next(islice(lender.waiters, len(lender.loading) * function.requests_per_pod, None))
         instance = self.install(slot, lender, record, now)
-        self.effects.load(instance, lender.recipe, pool.environment, waited)
+        self.effects.load(instance, lender.recipe, pool.environment, ticket)
         self.effects.pod_changed(slot, CLAIM_DELAY)
 
     def install(self, slot: Slot, lender: Lender, record: Loaded, now: float) -> Instance:

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from controller.core.recipes import Blocked, Recipe
@@ -25,6 +25,7 @@ class Ticket:
     answer: Callable[[str | Blocked], None]
     since: float
     fresh: bool = False  # only a newly loaded pod will do
+    trace: Mapping[str, str] = field(default_factory=dict)  # the headers that continue its trace
 
 
 @dataclass(eq=False, slots=True)

@@ -27,12 +27,17 @@ class Pool:
 
     obstacle: Obstacle | None = None
     refusal: Blocked | None = None  # set while waiting would be pointless
+    empty_since: float | None = None  # for no known reason
     replace_at: float = 0  # of pods with a stale stamp
     replace_backoff: float = 0
 
     @property
     def wanted(self) -> int:
         return self.size.pods if self.size else 0
+
+    @property
+    def waiting(self) -> int:
+        return sum(len(lender.waiters) for lender in list(self.queue))
 
     @property
     def shared(self) -> bool:

@@ -25,7 +25,7 @@ def sweep_function(fleet: Fleet, lender: Lender, now: float) -> None:
             fleet.forget(instance)
     idle = [item for item in lender.serving if (due := reap_at(fleet, item)) is not None and now >= due]
     surplus = len(lender.serving) - lender.function.retain_pods
-    if idle and surplus > 0:
+    if idle and surplus > 0 and fleet.effects.may_claim():  # else no pod could take their place
         fleet.retire(sorted(idle, key=lambda item: item.last_used)[:surplus], "idle", now)
 
 
@@ -46,6 +46,6 @@ def sweep_pod(fleet: Fleet, slot: Slot, now: float) -> None:
 
 
 def refresh_one(fleet: Fleet, now: float) -> None:
-    if fleet.outdated:
+    if fleet.outdated and fleet.effects.may_claim():
         instance, reason = fleet.outdated.popitem(last=False)
         fleet.retire([instance], reason, now)

@@ -13,6 +13,8 @@ from controller.records import Obstacle
 from controller.records.fission import MAX_POOL_SIZE
 
 DEFAULT_MAX_SIZE = 100  # where only a least size is given
+STRAY_AGE = 30.0  # by when an old pod that still had a ReplicaSet would have been deleted
+STALL = 10.0
 MIN_REPLACE_BACKOFF, MAX_REPLACE_BACKOFF = 0.5, 60.0
 
 
@@ -86,7 +88,9 @@ def finish(fleet: Fleet, pool: Pool, now: float) -> None:
     """The Deployment is as wanted. Spares go as the new pods take their place."""
     spares = [slot for slot in pool.ready if slot.spare and slot.idle]
     surplus = spares[: max(0, len(pool.ready) - pool.wanted)]
-    for slot in (*surplus, *withdrawn(pool)):
+    old = [slot for slot in pool.members if slot.idle and slot.pod.template != pool.template]
+    strays = [slot for slot in old if slot.phase is Phase.NEW and now - slot.seen > STRAY_AGE]
+    for slot in (*surplus, *strays, *withdrawn(pool)):
         fleet.drain(slot, "surplus", now)
     if pool.frozen:
         pool.frozen = False
@@ -122,6 +126,20 @@ def replace_stale(fleet: Fleet, pool: Pool, stamp: str, now: float) -> bool:
         for slot in [slot for slot in stale if slot not in pool.ready] + usable[: max(1, pool.wanted // 4)]:
             fleet.drain(slot, "stale-admission", now)
     return True
+
+
+def stalled(fleet: Fleet, pool: Pool, now: float) -> bool:
+    """Whether the ReplicaSet has stopped making pods without saying why. It does so for five minutes if a
+    pod came and went while its watch was down. Then it owns no pod, and is safe to replace."""
+    if not pool.wanted or pool.obstacle or any(not slot.pod.claimed for slot in pool.members):
+        pool.empty_since = None
+    elif pool.empty_since is None:
+        pool.empty_since = now
+    elif now - pool.empty_since >= STALL:
+        pool.empty_since = now
+        live = (slot.pod for slot in fleet.slots.values() if slot.phase is not Phase.GONE)
+        return not any(pod.owned and pod.environment == pool.key for pod in live)
+    return False
 
 
 def diagnose(fleet: Fleet, pool: Pool, refused: Obstacle | None) -> None:

@@ -163,7 +163,7 @@ class Client:
         try:
             async with self._transport.pool_manager.request(
                 method,
-                self._configuration.host + path,
+                f"{self._configuration.host}{path}",
                 params=query,
                 data=None if body is None else orjson.dumps(body),
                 headers=headers,

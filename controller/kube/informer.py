@@ -19,7 +19,8 @@ T = TypeVar("T")
 Key = tuple[str, str]  # namespace, name
 Listener = Callable[[T | None, T | None], None]  # old, new
 
-MIN_BACKOFF, MAX_BACKOFF = 0.2, 5.0
+MIN_BACKOFF, MAX_BACKOFF = 0.2, 3.0
+MAX_READS = 16  # at once, so that calls for unknown functions cannot flood the API server
 
 
 @dataclass
@@ -67,6 +68,7 @@ class Informer(Generic[T]):
         self._versions: dict[Key, int] = {}
         self._listeners: list[Listener[T]] = []
         self._listed = asyncio.Event()
+        self._reads = asyncio.Semaphore(MAX_READS)
 
     @property
     def healthy(self) -> bool:
@@ -92,13 +94,22 @@ class Informer(Generic[T]):
 
     async def read(self, key: Key) -> T | None:
         """Asks the API server itself, and lets the cache profit."""
-        raw = await self._api.find(self.resource.path(*key))
-        return None if raw is None else self.put(raw)
+        stream = self._stream(key)
+        async with self._reads:
+            before = stream and stream.version
+            raw = await self._api.find(self.resource.path(*key))
+        if raw is None:
+            return None
+        if stream and stream.version == before and key not in self.items:
+            if stream.listing:
+                stream.ahead.add(key)
+            self._take(raw)  # however old it is, no event can have overtaken this answer
+        return self.put(raw)
 
     def put(self, raw: Json) -> T:
         """Takes in the answer to a read or write, unless the watch has already passed that point."""
         key, record = _key(raw), self._parse(raw)
-        stream = self._streams.get(key[0]) or self._streams.get("")
+        stream = self._stream(key)
         if stream and _version(raw) > max(stream.version, self._versions.get(key, 0)):
             if stream.listing:
                 stream.ahead.add(key)
@@ -109,6 +120,9 @@ class Informer(Generic[T]):
         async with asyncio.TaskGroup() as tasks:
             for namespace, stream in self._streams.items():
                 tasks.create_task(self._follow(namespace, stream))
+
+    def _stream(self, key: Key) -> _Stream | None:
+        return self._streams.get(key[0]) or self._streams.get("")
 
     async def _follow(self, namespace: str, stream: _Stream) -> None:
         backoff = MIN_BACKOFF

@@ -11,14 +11,23 @@ from shared import logs
 log = logs.Log(__name__)
 
 K = TypeVar("K", bound=Hashable)
+Gate = Callable[[], Awaitable[None]]
 
 MIN_BACKOFF, MAX_BACKOFF = 0.05, 5.0
 
 
 class WorkQueue(Generic[K]):
-    """A reconciler gets a key, never an event, and works from current state."""
+    """A reconciler gets a key, never an event, and works from current state. Each run awaits `gate` first."""
 
-    def __init__(self, name: str, reconcile: Callable[[K], Awaitable[None]], *, workers: int = 1) -> None:
+    def __init__(
+        self,
+        name: str,
+        reconcile: Callable[[K], Awaitable[None]],
+        *,
+        workers: int = 1,
+        gate: Gate | None = None,
+    ) -> None:
+        self._gate = gate
         self._name = name
         self._reconcile = reconcile
         self._workers = workers
@@ -27,6 +36,10 @@ class WorkQueue(Generic[K]):
         self._running: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._backoffs: dict[K, float] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._wanted or self._running or self._backoffs)
 
     def add(self, key: K) -> None:
         if timer := self._timers.pop(key, None):
@@ -57,6 +70,8 @@ class WorkQueue(Generic[K]):
     async def _work(self) -> None:
         while True:
             key = await self._queue.get()
+            if self._gate:
+                await self._gate()
             self._wanted.discard(key)
             self._running.add(key)
             try:
@@ -73,6 +88,7 @@ class WorkQueue(Generic[K]):
             self._running.discard(key)
             if key in self._wanted:
                 self._queue.put_nowait(key)
+            await asyncio.sleep(0)  # a long queue of keys that need no I/O must not starve callers
 
     def _retry(self, key: K) -> None:
         backoff = self._backoffs[key] = min(2 * self._backoffs.get(key, MIN_BACKOFF / 2), MAX_BACKOFF)

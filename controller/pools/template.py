@@ -10,7 +10,6 @@ from shared.podspec import merge, safety
 from shared.wire import Fields, Json, Malformed
 
 ACCOUNT = "warmpool-fetcher"
-KEYS_SECRET = "warmpool-fetcher-keys"
 KEY_VARIABLES = {
     "FISSION_FETCHER_KEY": "fetcherKey",
     "FISSION_FETCHER_KEY_OLD": "fetcherKeyOld",
@@ -188,7 +187,7 @@ def _fetcher(environment: Environment, settings: Settings, key_id: str, variable
             {"name": f"POD_{field.upper()}", "valueFrom": {"fieldRef": {"fieldPath": f"metadata.{field}"}}}
         )
     for name, key in KEY_VARIABLES.items() if key_id else ():
-        env.append({"name": name, "valueFrom": {"secretKeyRef": {"name": KEYS_SECRET, "key": key}}})
+        env.append({"name": name, "valueFrom": {"secretKeyRef": {"name": safety.KEYS_SECRET, "key": key}}})
 
     amounts = {
         "requests": {"cpu": settings.fetcher_cpu_request, "memory": settings.fetcher_memory_request},
@@ -205,9 +204,9 @@ def _fetcher(environment: Environment, settings: Settings, key_id: str, variable
         "resources": {kind: {k: v for k, v in amount.items() if v} for kind, amount in amounts.items()},
         "volumeMounts": [
             *({"name": volume, "mountPath": path} for volume, path in _SHARED_MOUNTS.items()),
-            {"name": "warmpool-state", "mountPath": "/var/run/warmpool"},
+            {"name": safety.STATE_VOLUME, "mountPath": "/var/run/warmpool"},
             {
-                "name": "warmpool-token",
+                "name": safety.TOKEN_VOLUME,
                 "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount",
                 "readOnly": True,
             },
@@ -253,7 +252,10 @@ def _volumes() -> list[Json]:
         {"downwardAPI": fields("namespace")},
     ]
     return [
-        *({"name": name, "emptyDir": {}} for name in ("userfunc", "secrets", "configmaps", "warmpool-state")),
+        *(
+            {"name": name, "emptyDir": {}}
+            for name in ("userfunc", "secrets", "configmaps", safety.STATE_VOLUME)
+        ),
         {"name": "podinfo", "downwardAPI": fields("name", "namespace")},
-        {"name": "warmpool-token", "projected": {"sources": token}},
+        {"name": safety.TOKEN_VOLUME, "projected": {"sources": token}},
     ]

@@ -13,12 +13,14 @@ SERVICE_SUBJECT = "warmpool/for"  # annotation of a Service: namespace/name of i
 
 @dataclass(frozen=True, slots=True)
 class Deployment:
+    key: Key
     uid: str
+    generation: int
     environment: Key
     replicas: int
     template: str
     shape: str  # digest of all that we write except `replicas`, to notice another's edit
-    observed: bool  # the Deployment controller has acted on this spec
+    observed: bool  # Kubernetes has acted on this spec, and has no more pods to remove
     obstacle: Obstacle | None
 
     @classmethod
@@ -33,12 +35,15 @@ class Deployment:
         ]
         quota = any(re.search(r"(exceeded|failed|insufficient) quota", text) for text in failures)
         return cls(
+            key=Key(metadata["namespace"], metadata["name"]),
             uid=metadata["uid"],
+            generation=metadata["generation"],
             environment=Key.parse(owner),
             replicas=spec["replicas"],
             template=notes.get(labels.TEMPLATE, ""),
             shape=labels.digest({**spec, "replicas": None}),
-            observed=status.get("observedGeneration", 0) >= metadata["generation"],
+            observed=status.get("observedGeneration", 0) >= metadata["generation"]
+            and status.get("replicas", 0) <= spec["replicas"],
             obstacle=Obstacle("quota" if quota else "admission", failures[0]) if failures else None,
         )
 

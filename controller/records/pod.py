@@ -65,6 +65,7 @@ class Pod:
     environment: Key
     version: str = ""
     created: float = 0
+    owned: bool = False  # its ReplicaSet has not let go of it yet
 
     # From its template, and from admission
     template: str = ""
@@ -115,6 +116,7 @@ class Pod:
             environment=Key.parse(notes.get(labels.ENVIRONMENT, "")),
             version=metadata["resourceVersion"],
             created=unix_time(metadata["creationTimestamp"]),
+            owned=bool(metadata.get("ownerReferences")),
             template=intern(notes.get(labels.TEMPLATE, "")),
             runtime=intern(notes.get(labels.RUNTIME, "")),
             container=intern(container),

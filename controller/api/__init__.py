@@ -1,0 +1,1 @@
+"""Fission's executor API: `server` guards the routes, `executor` answers them, `relay` passes calls on."""

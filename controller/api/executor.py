@@ -1,0 +1,114 @@
+"""The answers to each route, for a request that has passed the server's checks."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import orjson
+from aiohttp import web
+
+from controller.api import bodies
+from controller.api.relay import Relay
+from controller.core.recipes import NotOurs
+from controller.leader.term import Term
+from controller.telemetry.status import Status
+from shared import logs, wire
+from shared.errors import Refusal
+from shared.wire import Fields
+
+log = logs.Log(__name__)
+
+_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
+
+
+class Executor:
+    def __init__(self, relay: Relay, status: Status) -> None:
+        self._relay = relay
+        self._status = status
+        self._dump: Path | None = None
+
+    async def get_service(self, request: web.Request, body: bytes) -> web.Response:
+        return await self._address(request, body, Fields(wire.decode(body)), fresh=False)
+
+    async def ensure_capacity(self, request: web.Request, body: bytes) -> web.Response:
+        """The router finds every pod busy with calls that we know nothing of, so only a new one will do."""
+        return await self._address(request, body, Fields(wire.decode(body)).child("function"), fresh=True)
+
+    async def _address(
+        self, request: web.Request, body: bytes, function: Fields, fresh: bool
+    ) -> web.Response:
+        call = bodies.call(function)
+        call.fresh = fresh
+
+        async def answer(term: Term) -> web.Response:
+            return web.Response(body=(await term.broker.acquire(call)).encode(), headers=_TEXT)
+
+        try:
+            if why := bodies.foreign(function):
+                raise NotOurs(call.key, why)
+            return await self._relay.at_leader(request, body, answer)
+        except NotOurs:
+            if not self._relay.forwards:
+                raise
+        return await self._relay.to_fission(request, body)
+
+    async def untap(self, request: web.Request, body: bytes) -> web.Response:
+        """Never fails once it is understood: the router would repeat it, and end another caller's lease."""
+        lease = bodies.lease(Fields(wire.decode(body)))
+        if lease is None:
+            raise Refusal(400, "FnExecutorType must be poolmgr: no other type has leases")
+
+        async def answer(term: Term) -> web.Response:
+            if not term.broker.release(*lease) and self._relay.forwards:
+                await self._relay.to_fission(request, body)
+            return web.Response()
+
+        try:
+            return await self._relay.at_leader(request, body, answer)
+        except Refusal as refusal:
+            if refusal.status not in (502, 503):
+                raise
+        return web.Response()
+
+    async def tap(self, request: web.Request, body: bytes) -> web.Response:
+        records = [(record.raw, bodies.lease(record)) for record in wire.array(wire.decode(body))]
+
+        async def answer(term: Term) -> web.Response:
+            others = [raw for raw, lease in records if not (lease and term.broker.tap(*lease))]
+            if not others:
+                return web.Response()
+            if self._relay.forwards:
+                return await self._relay.to_fission(request, orjson.dumps(others), changed=True)
+            raise Refusal(404, f"{len(others)} of {len(records)} addresses are unknown")
+
+        return await self._relay.at_leader(request, body, answer)
+
+    async def ignore(self, request: web.Request, body: bytes) -> web.Response:
+        return web.Response()
+
+    async def status(self, request: web.Request, body: bytes) -> web.Response:
+        async def answer(term: Term) -> web.Response:
+            namespace, name = request.query.get("namespace", ""), request.query.get("function", "")
+            report = await self._status.report(term.fleet, namespace, name)
+            return web.Response(body=orjson.dumps(report), content_type="application/json")
+
+        return await self._relay.at_leader(request, body, answer)
+
+    async def debug_info(self, request: web.Request, body: bytes) -> web.Response:
+        """As in Fission, the dump goes to a file of the leader's. Only the latest is kept."""
+
+        async def answer(term: Term) -> web.Response:
+            dump = orjson.dumps(await self._status.report(term.fleet), option=orjson.OPT_INDENT_2)
+            prefix = f"fission-dump-{time.time():.0f}-"
+            try:
+                with tempfile.NamedTemporaryFile(prefix=prefix, suffix=".txt", delete=False) as file:
+                    file.write(dump)
+            except OSError as error:
+                raise Refusal(500, f"cannot write the dump: {error.strerror}") from None
+            if self._dump:
+                self._dump.unlink(missing_ok=True)
+            self._dump = Path(file.name)
+            log.info("dumped the cache", file=file.name)
+            return web.Response()
+
+        return await self._relay.at_leader(request, body, answer)

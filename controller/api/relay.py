@@ -1,0 +1,115 @@
+"""Passes requests on: from a standby to the leader, and from either to Fission's own executor."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from controller.keyring import Keyring
+from controller.leader.broker import Deposed
+from controller.leader.leadership import Leadership
+from controller.leader.term import Term
+from controller.settings import Settings
+from shared import signing
+from shared.errors import Refusal
+
+RELAYED, FORWARDED = "X-Warmpool-Relayed", "X-Warmpool-Forwarded"
+NOT_LEADER = 421  # to a standby that was mistaken
+RETRY_EVERY = 0.1
+PATIENCE_WHEN_STOPPING = 2.0
+
+_TIMEOUT = aiohttp.ClientTimeout(total=3600, connect=3)  # the caller's leaving ends it sooner
+_HOP_BY_HOP = {
+    "host",
+    "connection",
+    "keep-alive",
+    "content-length",
+    "transfer-encoding",
+    "te",
+    "upgrade",
+    "expect",
+}
+
+Answer = Callable[[Term], Awaitable[web.Response]]
+
+
+class Relay:
+    def __init__(
+        self,
+        settings: Settings,
+        leadership: Leadership,
+        keyring: Keyring,
+        session: aiohttp.ClientSession,
+        stop: asyncio.Event,
+    ) -> None:
+        self.forwards = bool(settings.forward_url)
+        self._settings = settings
+        self._leadership = leadership
+        self._keyring = keyring
+        self._session = session
+        self._stop = stop
+        self._waiting = 0
+
+    async def at_leader(self, request: web.Request, body: bytes, answer: Answer) -> web.Response:
+        """Has whichever controller leads `answer` it. Waiting out a failover beats a router's retries."""
+        if term := self._leadership.term:
+            with contextlib.suppress(Deposed):
+                return await answer(term)
+        self._waiting += 1
+        try:
+            if self._waiting > self._settings.max_waiting:
+                raise Refusal(429, f"{self._settings.max_waiting} calls are waiting already", retry_after=1)
+            return await self._seek_leader(request, body, answer)
+        finally:
+            self._waiting -= 1
+
+    async def _seek_leader(self, request: web.Request, body: bytes, answer: Answer) -> web.Response:
+        leadership, waited = self._leadership, 0.0
+        while waited < (PATIENCE_WHEN_STOPPING if self._stop.is_set() else self._settings.lease_duration + 5):
+            if (term := leadership.term) and not term.broker.closing:
+                with contextlib.suppress(Deposed):
+                    return await answer(term)
+            if RELAYED in request.headers and not leadership.election.term:
+                raise Refusal(NOT_LEADER, "this controller does not lead")
+            async with leadership.until_change():  # a frozen leader would never answer
+                if (address := leadership.leader_address) and not leadership.election.term:
+                    with contextlib.suppress(aiohttp.ClientError):
+                        response = await self._send(f"http://{address}", request, body, {RELAYED: "1"})
+                        if response.status != NOT_LEADER:
+                            return response
+                waited += 0 if term else RETRY_EVERY  # our own handing over has its own bounds
+                await asyncio.sleep(RETRY_EVERY)
+        raise Refusal(503, "no controller leads just now", retry_after=1)
+
+    async def to_fission(self, request: web.Request, body: bytes, *, changed: bool = False) -> web.Response:
+        """An unchanged body keeps its signature."""
+        if FORWARDED in request.headers:
+            raise Refusal(508, "--forward-url leads back to warmpool")
+        headers = {FORWARDED: "1"}
+        if changed and self._keyring.executor_keys:
+            key = self._keyring.executor_keys[0]
+            headers |= signing.sign(key, request.method, request.raw_path, body, time.time())
+        try:
+            return await self._send(self._settings.forward_url.rstrip("/"), request, body, headers)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Refusal(502, f"Fission's executor does not answer: {error}") from None
+
+    async def _send(
+        self, base: str, request: web.Request, body: bytes, extra: Mapping[str, str]
+    ) -> web.Response:
+        headers = request.headers.copy()
+        for name in _HOP_BY_HOP:
+            headers.popall(name, None)
+        headers.update(extra)
+        url = URL(base + request.rel_url.raw_path_qs, encoded=True)
+        async with self._session.request(
+            request.method, url, data=body or None, headers=headers, timeout=_TIMEOUT, allow_redirects=False
+        ) as reply:
+            kept = {
+                name: reply.headers[name] for name in ("Content-Type", "Retry-After") if name in reply.headers
+            }
+            return web.Response(status=reply.status, body=await reply.read(), headers=kept)

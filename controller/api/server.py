@@ -1,0 +1,90 @@
+"""The routes, and what every request passes through: readiness, size, signature, trace and metrics."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from controller.api.executor import Executor
+from controller.keyring import Keyring
+from controller.telemetry.metrics import Metrics
+from controller.telemetry.traffic import Route, Traffic
+from shared import serving, signing, tracing
+from shared.errors import Refusal
+from shared.wire import Malformed
+
+MAX_BODY = 4 * 1024 * 1024  # the API server takes 3 MiB an object; this is also about 15,000 taps
+CALLER_LEFT = 499
+
+Action = Callable[[web.Request, bytes], Awaitable[web.Response]]
+
+
+class Server:
+    def __init__(self, executor: Executor, keyring: Keyring, metrics: Metrics) -> None:
+        self.synced = False
+        self.stopping = False
+        self._executor = executor
+        self._keyring = keyring
+        self._metrics = metrics
+        self._traffic = Traffic()
+        metrics.registry.register(self._traffic)
+
+    def app(self) -> web.Application:
+        app, executor = self.metrics_app(), self._executor
+        for method, path, action in (
+            ("POST", "/v2/getServiceForFunction", executor.get_service),
+            ("POST", "/v2/ensureCapacity", executor.ensure_capacity),
+            ("POST", "/v2/unTapService", executor.untap),
+            ("POST", "/v2/tapServices", executor.tap),
+            ("POST", "/v2/tapService", executor.ignore),
+            ("GET", "/v2/debugInfo", executor.debug_info),
+            ("GET", "/v2/status", executor.status),
+        ):
+            route = self._traffic.routes[path, method] = Route()
+            app.router.add_route(method, path, self._guarded(action, route, signed=path != "/v2/status"))
+        app.router.add_get("/readyz", self._ready)
+        return app
+
+    def metrics_app(self) -> web.Application:
+        app = web.Application(client_max_size=MAX_BODY)
+        app.router.add_get("/metrics", self._metrics.scrape)
+        app.router.add_get("/healthz", serving.ok)  # if a task dies, so does the process
+        return app
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        if self.synced and not self.stopping:
+            return web.Response()
+        return web.Response(status=503, text="stopping\n" if self.stopping else "the caches are not synced\n")
+
+    def _guarded(self, action: Action, route: Route, *, signed: bool) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            began, status = time.perf_counter(), CALLER_LEFT
+            route.in_flight += 1
+            try:
+                try:
+                    if not self.synced:
+                        raise Refusal(503, "the caches are not synced", retry_after=1)
+                    body = await serving.read_body(request)
+                    if signed and not self._authentic(request, body):
+                        response = web.Response(status=401)
+                    else:
+                        with tracing.span(request.path, request.headers):
+                            response = await action(request, body)
+                except (Refusal, Malformed) as error:
+                    response = serving.refusal_response(error)
+                if self.stopping:
+                    response.force_close()  # so that the router's next call finds another replica
+                status = response.status
+                return response
+            finally:
+                route.in_flight -= 1
+                route.answered(status, time.perf_counter() - began)
+
+        return handle
+
+    def _authentic(self, request: web.Request, body: bytes) -> bool:
+        keys = self._keyring.executor_keys
+        return not keys or signing.verify(
+            keys, request.method, request.raw_path, body, request.headers, time.time()
+        )

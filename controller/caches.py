@@ -1,0 +1,117 @@
+"""Everything that a controller watches. A standby keeps these warm too, so it can lead at once."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from controller import records
+from controller.core.recipes import Catalog, Missing, Recipe
+from controller.kube import resources
+from controller.kube.client import Client
+from controller.kube.informer import Informer
+from controller.records import Function, Key
+from controller.settings import Settings
+from shared import labels
+from shared.wire import Json
+
+T = TypeVar("T")
+
+
+class Caches:
+    def __init__(self, api: Client, settings: Settings) -> None:
+        self.api = api
+        self.settings = settings
+        self.all: list[Informer[Any]] = []
+        own, pools = settings.watched, settings.pool_namespaces
+
+        self.environments = self._watch(resources.ENVIRONMENTS, own, records.Environment.parse)
+        self.functions = self._watch(resources.FUNCTIONS, own, Function.parse)
+        self.packages = self._watch(resources.PACKAGES, own, records.Package.parse)
+        self.config_maps = self._watch(resources.CONFIG_MAPS, own, records.Source.parse)
+        self.secrets = self._watch(
+            resources.SECRETS, {*own, *pools}, records.Source.parse, fields="type!=helm.sh/release.v1"
+        )
+        self.pods = self._watch(resources.PODS, pools, records.Pod.parse, labels=labels.POOL)
+        self.deployments = self._watch(
+            resources.DEPLOYMENTS, pools, records.Deployment.parse, labels=labels.POOL
+        )
+        self.services = self._watch(resources.SERVICES, pools, records.Service.parse, labels=labels.SERVICE)
+        self.socket_events = self._watch(
+            resources.EVENTS,
+            pools,
+            records.SocketEvent.parse,
+            fields="source=fetcher,involvedObject.kind=Pod",
+        )
+        self.lease = self._watch(
+            resources.LEASES,
+            [settings.namespace],
+            records.Lease.parse,
+            fields=f"metadata.name={settings.lease_name}",
+        )
+        self._required = list(self.all)
+        self.cordoned = self._watch(
+            resources.NODES, [""] if settings.watch_nodes else [], _name, fields="spec.unschedulable=true"
+        )
+
+        self.catalog = Catalog(
+            settings, self.environments.items, self.packages.items, self.secrets.items, self.config_maps.items
+        )
+        self._by_kind: dict[str, Informer[Any]] = {
+            "Function": self.functions,
+            "Environment": self.environments,
+            "Package": self.packages,
+            "Secret": self.secrets,
+            "ConfigMap": self.config_maps,
+        }
+
+    def _watch(
+        self,
+        resource: resources.Resource,
+        namespaces: Iterable[str],
+        parse: Callable[[Json], T],
+        **selectors: str,
+    ) -> Informer[T]:
+        informer = Informer(
+            self.api, resource, namespaces, parse, watch_seconds=self.settings.watch_timeout, **selectors
+        )
+        self.all.append(informer)
+        return informer
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self.all:
+                tasks.create_task(informer.run(), name=f"watch {informer.resource.plural}")
+
+    async def synced(self) -> None:
+        for informer in self._required:
+            await informer.synced()
+
+    def function(self, key: Key, uid: str) -> Function | None:
+        """An empty `uid` stands for whichever Function has that name."""
+        function = self.functions.items.get(key)
+        return function if function and uid in ("", function.uid) else None
+
+    async def confirmed_function(self, key: Key, uid: str = "") -> Function | None:
+        """None only on the API server's own word, or if the namespace is not ours."""
+        if not self.function(key, uid) and self.functions.covers(key.namespace):
+            await self.functions.read(key)
+        return self.function(key, uid)
+
+    async def recipe(self, key: Key, uid: str) -> Recipe:
+        """As of the moment it returns. What the caches lack gets one direct read before it is Missing."""
+        asked: set[tuple[str, Key]] = set()
+        while True:
+            try:
+                if function := self.function(key, uid):
+                    return self.catalog.recipe(function)
+                raise Missing("Function", key)
+            except Missing as missing:
+                informer = self._by_kind[missing.kind]
+                if (missing.kind, missing.key) in asked or not informer.covers(missing.key.namespace):
+                    raise
+                asked.add((missing.kind, missing.key))
+                await informer.read(missing.key)
+
+
+def _name(raw: Json) -> str:
+    return str(raw["metadata"]["name"])

@@ -1,0 +1,148 @@
+"""Turns a call into an address with a lease on it, and ends or extends such leases."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from controller.caches import Caches
+from controller.core import calls
+from controller.core.fleet import Fleet
+from controller.core.lender import Ticket
+from controller.core.recipes import Blocked, NotOurs, Recipe
+from controller.kube.client import ApiError
+from controller.leader.functions import Functions
+from controller.leader.loader import load_time
+from controller.records import Function, Key
+from controller.telemetry.journal import Journal
+from shared import tracing
+
+
+@dataclass(slots=True)
+class Call:
+    """Which Function a caller means. What is loaded comes from the stored Function alone."""
+
+    key: Key
+    uid: str
+    generation: int = 0
+    fresh: bool = False
+
+
+class Deposed(Blocked):
+    def __init__(self) -> None:
+        super().__init__(503, "no-leader", "the leader is handing over", retry_after=1)
+
+
+class Broker:
+    def __init__(self, fleet: Fleet, caches: Caches, functions: Functions, journal: Journal) -> None:
+        self.closing = False
+        self._fleet = fleet
+        self._caches = caches
+        self._functions = functions
+        self._journal = journal
+        self._waiting = 0
+
+    async def acquire(self, call: Call) -> str:
+        function = self._caches.function(call.key, call.uid)
+        if function and function.generation >= call.generation and not call.fresh:
+            self._caches.catalog.check_ours(function)
+            tracing.event("GetFuncSvcFromCache")
+            if address := calls.lend(self._fleet, function, time.monotonic()):
+                return address
+        self._waiting += 1
+        try:
+            if self._waiting > (limit := self._fleet.settings.max_waiting):
+                raise Blocked(429, "overload", f"{limit} calls are waiting already", retry_after=1)
+            return await self._cold_start(call)
+        except Blocked as refusal:
+            if not isinstance(refusal, NotOurs | Deposed):
+                self._journal.refused(call.key, refusal)
+            raise
+        finally:
+            self._waiting -= 1
+
+    async def _cold_start(self, call: Call) -> str:
+        began = time.monotonic()
+        if not self._caches.functions.covers(call.key.namespace):
+            raise NotOurs(call.key, "its namespace is not watched")
+        tracing.event("createServiceForFunction", {"function-name": call.key.name})
+        tracing.event("GetFuncSvc", {"function-namespace": call.key.namespace})
+        try:
+            recipe = await self._functions.recipe(call.key, call.uid, call.generation)
+        except ApiError as error:
+            raise Blocked(503, "api-server", f"cannot look up Function {call.key}: {error}") from None
+        if self.closing:
+            raise Deposed
+        environment = recipe.function.environment
+        tracing.event("getFunctionEnv", {"environment-name": environment.name})
+        tracing.event("getPool", {"environment-namespace": environment.namespace})
+        tracing.event("waitForPod")
+        address = await self._wait(recipe, call.fresh, began)
+        tracing.event("getFuncSvcComplete", {"address": address})
+        return address
+
+    async def _wait(self, recipe: Recipe, fresh: bool, began: float) -> str:
+        fleet, function = self._fleet, recipe.function
+        answers: list[str | Blocked] = []
+        answered = asyncio.Event()
+
+        def answer(outcome: str | Blocked) -> None:
+            answers.append(outcome)
+            answered.set()
+
+        ticket = Ticket(answer, began, fresh, tracing.headers())
+        calls.wait(fleet, recipe, ticket, time.monotonic())
+        loop = asyncio.get_running_loop()
+        timers = [loop.call_later(fleet.settings.pod_ready_timeout, lambda: expire(patient=True))]
+
+        def expire(patient: bool) -> None:
+            if patient and (lender := fleet.lenders.get(function.uid)) and lender.loading:
+                timers.append(loop.call_later(load_time(function, fleet.settings), expire, False))
+            elif not answers:
+                calls.cancel(fleet, function, ticket)
+                answer(self._timed_out(function))
+
+        try:
+            await answered.wait()
+        except asyncio.CancelledError:  # the caller has left, perhaps just as it was given a lease
+            calls.cancel(fleet, function, ticket)
+            if answers and isinstance(answers[0], str):
+                calls.release(fleet, function.uid, answers[0], time.monotonic())
+            raise
+        finally:
+            for timer in timers:
+                timer.cancel()
+        if isinstance(answers[0], Blocked):
+            raise answers[0].with_traceback(None)
+        return answers[0]
+
+    def _timed_out(self, function: Function) -> Blocked:
+        fleet = self._fleet
+        late = f"Function {function.key} got no pod within {fleet.settings.pod_ready_timeout:g} s"
+        if (lender := fleet.lenders.get(function.uid)) and not fleet.room(lender):
+            limit = f"it is at its concurrency limit of {function.concurrency}"
+            return Blocked(429, "concurrency", f"{late}: {limit}", retry_after=1)
+        if (pool := fleet.pools.get(function.environment)) and pool.obstacle:
+            return Blocked(504, pool.obstacle.cause, f"{late}: {pool.obstacle.message}")
+        return Blocked(
+            504, "empty-pool", f"{late}: no pod of Environment {function.environment} became ready"
+        )
+
+    def release(self, call: Call, address: str) -> bool:
+        """False if the address is not ours, here and in `tap`."""
+        tracing.event("UnTapService")
+        return calls.release(self._fleet, self._uid(call), address, time.monotonic())
+
+    def tap(self, call: Call, address: str) -> bool:
+        tracing.event("TapService")
+        return calls.tap(self._fleet, self._uid(call), address, time.monotonic())
+
+    def _uid(self, call: Call) -> str:
+        function = None if call.uid else self._caches.function(call.key, "")
+        return function.uid if function else call.uid
+
+    def close(self) -> None:
+        """Sends the calls that still wait to the next leader."""
+        self.closing = True
+        for lender in self._fleet.lenders.values():
+            if lender.waiters:
+                self._fleet.refuse(lender, Deposed())

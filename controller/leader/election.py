@@ -1,0 +1,150 @@
+"""One leader among the controllers, by a Lease. Only this process's own clock is ever compared."""
+
+import asyncio
+import contextlib
+import math
+import secrets
+import socket
+import time
+from datetime import UTC, datetime
+
+from controller.caches import Caches
+from controller.kube.client import ApiError, Conflict, NotFound
+from controller.kube.resources import LEASES
+from controller.records import Key, Lease
+from shared import labels, logs, serving
+
+log = logs.Log(__name__)
+
+# Shares of the Lease's duration
+RENEW_EVERY = 0.2
+RETRY_EVERY = 0.05
+TRUSTED = 0.8  # the rest is for clocks that run unevenly, and for requests already on their way
+
+
+class Election:
+    def __init__(self, caches: Caches) -> None:
+        settings = caches.settings
+        self.name = settings.pod_name or socket.gethostname()
+        self.address = serving.host_port(settings.advertise_host, settings.port)
+        self.term = ""  # while the Lease is ours, as far as we know
+        self._api = caches.api
+        self._leases = caches.lease
+        self._key = Key(settings.namespace, settings.lease_name)
+        self._duration = settings.lease_duration
+        self._valid_until = 0.0
+        self._renewed = asyncio.Event()
+
+    @property
+    def lease(self) -> Lease | None:
+        return self._leases.items.get(self._key)
+
+    def valid(self) -> bool:
+        """Whether nobody else can be leading yet."""
+        return time.monotonic() < self._valid_until
+
+    async def until_valid(self) -> None:
+        while not self.valid():
+            self._renewed.clear()
+            await self._renewed.wait()
+
+    async def campaign(self) -> None:
+        """Returns once the Lease is ours, under a new term."""
+        term = f"{self.name}_{secrets.token_hex(4)}"
+        seen, expiry = self.lease, 0.0
+        # We listen on that address now, so a holder with our name and address is a process that has died.
+        if seen and (seen.holder.rpartition("_")[0], seen.address) != (self.name, self.address):
+            expiry = _expiry(seen)
+        while True:
+            lease = self.lease
+            if lease and lease != seen:  # a deleted Lease does not stop its holder before its time
+                seen, expiry = lease, 0 if lease.holder == term else _expiry(lease)
+            if time.monotonic() < expiry:
+                await self._pause(expiry - time.monotonic())
+                continue
+            try:
+                await self._write(term, lease)
+                return
+            except ApiError as error:
+                await self._recover(error, "cannot take the Lease")
+                if lease and self.lease == lease and error.status not in (404, 409):
+                    expiry = _expiry(lease)  # the holder was cut off too, and gets its chance to renew
+                await self._pause(RETRY_EVERY * self._duration, since=lease)
+
+    async def hold(self) -> None:
+        """Renews, through any outage, until the Lease shows that somebody else has had it."""
+        due = time.monotonic() + RENEW_EVERY * self._duration
+        while (lease := self.lease) is None or lease.holder == self.term:
+            if lease and time.monotonic() < due:
+                await self._pause(due - time.monotonic())
+                continue
+            try:
+                due = time.monotonic() + RENEW_EVERY * self._duration
+                await self._write(self.term, lease)
+            except ApiError as error:
+                await self._recover(error, "cannot renew the Lease")
+                await self._pause(RETRY_EVERY * self._duration, since=lease)
+                due = 0
+        self.term, self._valid_until = "", 0
+
+    async def release(self) -> None:
+        """Lets a standby take over at once. If that fails, the Lease runs out by itself."""
+        term, self.term, self._valid_until = self.term, "", 0
+        for _ in range(2):  # an interrupted renewal may have landed
+            if (lease := self.lease) and lease.holder == term:
+                try:
+                    await self._write("", lease)
+                except ApiError as error:
+                    await self._recover(error, "cannot release the Lease")
+
+    async def _write(self, holder: str, lease: Lease | None) -> None:
+        began, stamp = time.monotonic(), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        same = lease is not None and lease.holder == holder
+        body = {
+            "metadata": {
+                "name": self._key.name,
+                "resourceVersion": lease and lease.version,
+                "labels": {labels.MANAGED_BY: labels.WARMPOOL},
+                "annotations": {labels.ADDRESS: self.address if holder else ""},
+            },
+            "spec": {
+                "holderIdentity": holder,
+                "leaseDurationSeconds": math.ceil(self._duration),
+                "acquireTime": lease.acquired if lease and same else stamp,
+                "renewTime": stamp,
+                "leaseTransitions": lease.transitions + (bool(holder) and not same) if lease else 0,
+            },
+        }
+        method, path = (
+            ("PUT", LEASES.path(*self._key)) if lease else ("POST", LEASES.path(self._key.namespace))
+        )
+        raw = await self._api.request(method, path, body, timeout=self._timeout)
+        if holder:
+            self.term, self._valid_until = holder, began + TRUSTED * self._duration
+            self._renewed.set()
+        self._leases.put(raw)
+
+    @property
+    def _timeout(self) -> float:
+        return max(1.0, 0.3 * self._duration)
+
+    async def _recover(self, error: ApiError, message: str) -> None:
+        if isinstance(error, Conflict | NotFound):  # the watch is behind, and may be stalled
+            with contextlib.suppress(ApiError, TimeoutError):
+                async with asyncio.timeout(self._timeout):
+                    await self._leases.read(self._key)
+        if not isinstance(error, Conflict):
+            log.warning(message, lease=str(self._key), error=error)
+
+    async def _pause(self, seconds: float, since: Lease | None = None) -> None:
+        """Ends early if the Lease changes, or has changed `since`."""
+        if since and since != self.lease:
+            return
+        changed = asyncio.Event()
+        with self._leases.listening(lambda old, new: changed.set()), contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await changed.wait()
+
+
+def _expiry(lease: Lease) -> float:
+    return time.monotonic() + lease.duration if lease.holder else 0

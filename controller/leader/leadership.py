@@ -1,0 +1,87 @@
+"""Stands by, leads while the Lease is ours, and stands by again."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from controller.caches import Caches
+from controller.keyring import Keyring
+from controller.leader.election import Election
+from controller.leader.term import Term
+from controller.telemetry.journal import Journal
+from shared import logs
+
+log = logs.Log(__name__)
+
+
+class Leadership:
+    def __init__(self, caches: Caches, keyring: Keyring, journal: Journal) -> None:
+        self.election = Election(caches)
+        self.term: Term | None = None  # set while it can take calls
+        self._caches = caches
+        self._keyring = keyring
+        self._journal = journal
+        self._interested: set[asyncio.Timeout] = set()
+
+    @property
+    def leader_address(self) -> str:
+        """Of another controller that leads, if one does."""
+        lease = self.election.lease
+        return lease.address if lease and lease.holder and lease.address != self.election.address else ""
+
+    @contextlib.asynccontextmanager
+    async def until_change(self) -> AsyncIterator[None]:
+        """Breaks off its block, without an error, when the leader changes."""
+        try:
+            async with asyncio.timeout(None) as scope:
+                self._interested.add(scope)
+                try:
+                    yield
+                finally:
+                    self._interested.discard(scope)
+        except TimeoutError:
+            if not scope.expired():
+                raise
+
+    def _changed(self) -> None:
+        while self._interested:
+            self._interested.pop().reschedule(0)
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Returns after `stop`, with the Lease handed over."""
+        with self._caches.lease.listening(
+            lambda old, new: None if old and new and old.holder == new.holder else self._changed()
+        ):
+            while not stop.is_set():
+                async with asyncio.TaskGroup() as tasks:
+                    campaign = tasks.create_task(self.election.campaign())
+                    await _first(campaign, tasks.create_task(stop.wait()))
+                if self.election.term and not stop.is_set():
+                    await self._lead(stop)
+            await self.election.release()
+
+    async def _lead(self, stop: asyncio.Event) -> None:
+        term = Term(self._caches, self._keyring, self._journal, self.election)
+
+        async def serve() -> None:
+            async with term.running():
+                self.term = term
+                self._changed()
+                log.info("leading", term=term.fleet.term, pods=len(term.fleet.slots))
+                await stop.wait()
+                await term.hand_over()
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                await _first(tasks.create_task(serve()), tasks.create_task(self.election.hold()))
+        finally:
+            self.term = None
+            term.broker.close()
+            self._changed()
+        log.info("no longer leading", term=term.fleet.term)
+
+
+async def _first(*tasks: asyncio.Task[object]) -> None:
+    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in tasks:
+        task.cancel()

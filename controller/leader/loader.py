@@ -1,0 +1,157 @@
+"""Asks a pod's fetcher to load a function. Each load has its own task, which outlives its caller."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import aiohttp
+import orjson
+
+from controller.core import calls
+from controller.core.fleet import Fleet
+from controller.core.lender import Ticket
+from controller.core.recipes import Blocked, Recipe
+from controller.core.slot import Instance, State
+from controller.keyring import Keyring
+from controller.records import Environment, Function, Key, Pod
+from controller.settings import Settings
+from controller.telemetry.journal import Journal
+from shared import labels, serving, signing, tracing
+from shared.wire import Json
+
+CONNECT_TIMEOUT = 3.0
+MAX_ERROR_BYTES = 1000
+POD_FAULTS = {401, 409, 429, 502, 503, 504}  # statuses that say nothing about the function
+
+
+def load_time(function: Function, settings: Settings) -> float:
+    return max(function.specialization_timeout, settings.specialization_timeout)
+
+
+class Loader:
+    def __init__(
+        self,
+        fleet: Fleet,
+        keyring: Keyring,
+        journal: Journal,
+        session: aiohttp.ClientSession,
+        served: Callable[[Function], None],
+    ) -> None:
+        self._fleet = fleet
+        self._keyring = keyring
+        self._journal = journal
+        self._session = session
+        self._served = served
+        self._loads: set[asyncio.Task[None]] = set()
+        self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def run(self) -> None:
+        """Owns the loads: it fails if one crashes, and ends them when it is cancelled."""
+        try:
+            await self._crash
+        finally:
+            for load in self._loads:
+                load.cancel()
+
+    async def finish(self, timeout: float) -> None:
+        if self._loads:
+            await asyncio.wait(self._loads, timeout=timeout)
+
+    def start(self, instance: Instance, recipe: Recipe, environment: Environment, ticket: Ticket) -> None:
+        load = asyncio.create_task(self._load(instance, recipe, environment, ticket))
+        self._loads.add(load)
+        load.add_done_callback(self._ended)
+
+    def _ended(self, load: asyncio.Task[None]) -> None:
+        self._loads.discard(load)
+        if not load.cancelled() and (error := load.exception()) and not self._crash.done():
+            self._crash.set_exception(error)
+
+    async def _load(
+        self, instance: Instance, recipe: Recipe, environment: Environment, ticket: Ticket
+    ) -> None:
+        pod = instance.slot.pod
+        with tracing.span("coldstart/specialize", ticket.trace):
+            tracing.event("foundPod", {"pod-name": pod.key.name, "pod-namespace": pod.key.namespace})
+            tracing.event("podRelabel", {"pod-ip": pod.ip})
+            try:
+                await self._specialize(instance, orjson.dumps(order(recipe, environment, pod)))
+            except Blocked as refusal:
+                tracing.event("MarkSpecializationFailure")
+                if instance.state is State.LOADING:
+                    self._journal.load_failed(instance, refusal)
+                calls.load_failed(self._fleet, instance, refusal, time.monotonic())
+                return
+            now = time.monotonic()
+            calls.loaded(self._fleet, instance, now)
+            await asyncio.sleep(0)  # the caller is answered first
+            tracing.event("specializedPod")
+            tracing.event("addFunctionLabel")
+            self._journal.cold_start(instance, instance.began - ticket.since, now - instance.began)
+            self._served(instance.function)
+
+    async def _specialize(self, instance: Instance, body: bytes) -> None:
+        pod, limit = instance.slot.pod, load_time(instance.function, self._fleet.settings)
+        url = f"http://{serving.host_port(instance.slot.host, labels.FETCHER_PORT)}/specialize"
+        failed = f"Function {instance.function.key} did not load in pod {pod.key.name}"
+        timeout = aiohttp.ClientTimeout(total=limit, connect=min(CONNECT_TIMEOUT, limit / 2))
+        try:
+            for key in self._keyring.fetcher_keys(pod.key.namespace, pod.key_id) or [b""]:
+                headers = {"Content-Type": "application/json", **tracing.headers()}
+                if key:
+                    headers |= signing.sign(key, "POST", "/specialize", body, time.time())
+                async with self._session.post(
+                    url, data=body, headers=headers, timeout=timeout, allow_redirects=False
+                ) as response:
+                    if response.status == 200:
+                        return
+                    cause = (await response.content.read(MAX_ERROR_BYTES)).decode(errors="replace").strip()
+                if response.status != 401:  # the one failure that is known to have changed nothing
+                    break
+        except aiohttp.ClientError as error:
+            raise Blocked(502, "load-failed", f"{failed}: its fetcher does not answer: {error}") from None
+        except TimeoutError:
+            raise Blocked(408, "load-timeout", f"{failed} within {limit:g} s") from None
+        status = 502 if response.status in POD_FAULTS else 422
+        raise Blocked(
+            status, "load-failed", f"{failed}: {cause or f'its fetcher answered {response.status}'}"
+        )
+
+
+def order(recipe: Recipe, environment: Environment, pod: Pod) -> Json:
+    """The body of /specialize."""
+    function, package = recipe.function, recipe.package
+    filename = "user" if environment.version == 1 else "deployarchive"
+    if environment.shared and environment.version > 1:
+        # Fission's fetcher keeps a file that exists, and runtimes cache modules by their path.
+        filename = f"{function.uid}-{recipe.revision}"
+    body = {
+        "FetchReq": {
+            "fetchType": 1,
+            "package": {**_named(package.key), "resourceVersion": str(package.version)},
+            "url": "",
+            "storagesvcurl": "",
+            "filename": filename,
+            "secretList": list(map(_named, function.secrets)) or None,
+            "configMapList": list(map(_named, function.config_maps)) or None,
+            "keeparchive": environment.keep_archive,
+        },
+        "LoadReq": {
+            "filepath": f"/userfunc/{filename}",
+            "functionName": function.entrypoint,
+            "url": "",
+            "FunctionMetadata": {
+                **_named(function.key),
+                "uid": function.uid,
+                "generation": function.generation,
+            },
+            "envVersion": environment.version,
+        },
+    }
+    return (
+        body | {"Warmpool": {"podUID": pod.uid, "archive": package.archive}} if pod.builtin_fetcher else body
+    )
+
+
+def _named(key: Key) -> Json:
+    return {"namespace": key.namespace, "name": key.name}

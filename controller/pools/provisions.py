@@ -1,0 +1,83 @@
+"""What pool pods need in their namespace before they can start: an account, and their signing keys."""
+
+import base64
+import contextlib
+
+from controller.caches import Caches
+from controller.keyring import Keyring
+from controller.kube import resources
+from controller.kube.client import Conflict
+from controller.pools.template import ACCOUNT
+from controller.records import Key, Source
+from shared import labels
+from shared.podspec.safety import KEYS_SECRET
+from shared.wire import Json
+
+FISSION_ACCOUNT = "fission-fetcher"
+
+_MADE = {labels.MANAGED_BY: labels.WARMPOOL}
+_RULES = [
+    {"apiGroups": [""], "resources": ["secrets", "configmaps", "pods"], "verbs": ["get"]},
+    {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]},
+    {"apiGroups": ["fission.io"], "resources": ["packages"], "verbs": ["get"]},
+]
+
+
+class Provisions:
+    def __init__(self, caches: Caches, keyring: Keyring) -> None:
+        self._caches = caches
+        self._api = caches.api
+        self._keyring = keyring
+        self._accounts: dict[str, str] = {}  # by the Environment's namespace
+        self._keys: dict[
+            str, tuple[list[bytes], Source]
+        ] = {}  # by the pool's: what we wrote there, from what
+
+    def forget(self, namespace: str) -> None:
+        """The next `ensure` looks again."""
+        self._accounts.pop(namespace, None)
+        self._keys.pop(self._caches.settings.pool_namespace(namespace), None)
+
+    async def ensure(self, namespace: str) -> str:
+        """For the Environments of `namespace`. Gives the name of their pods' account."""
+        settings = self._caches.settings
+        home = settings.pool_namespace(namespace)
+        if self._keyring.key_id:
+            await self._ensure_keys(home)
+        account = settings.fetcher_service_account or self._accounts.get(namespace)
+        if not account:
+            account = self._accounts[namespace] = await self._make_account(namespace, home)
+        return account
+
+    async def _make_account(self, namespace: str, home: str) -> str:
+        if await self._api.find(resources.SERVICE_ACCOUNTS.path(home, FISSION_ACCOUNT)):
+            return FISSION_ACCOUNT
+        binding = {
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": ACCOUNT},
+            "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": home}],
+        }
+        await self._create(resources.SERVICE_ACCOUNTS, home, {"automountServiceAccountToken": False})
+        for place in {namespace, home}:
+            await self._create(resources.ROLES, place, {"rules": _RULES})
+            await self._create(resources.ROLE_BINDINGS, place, binding)
+        return ACCOUNT
+
+    async def _create(self, resource: resources.Resource, namespace: str, fields: Json) -> None:
+        with contextlib.suppress(Conflict):
+            await self._api.create(
+                resource.path(namespace), {"metadata": {"name": ACCOUNT, "labels": _MADE}} | fields
+            )
+
+    async def _ensure_keys(self, namespace: str) -> None:
+        key, cache, masters = Key(namespace, KEYS_SECRET), self._caches.secrets, self._keyring.executor_keys
+        if self._keys.get(namespace) == (masters, cache.items.get(key)):
+            return
+        data = {
+            k: base64.b64encode(v.encode()).decode() for k, v in self._keyring.pod_keys(namespace).items()
+        }
+        body = {"metadata": {"name": KEYS_SECRET, "labels": _MADE}, "data": data}
+        try:
+            raw = await self._api.create(resources.SECRETS.path(namespace), body)
+        except Conflict:
+            raw = await self._api.patch(resources.SECRETS.path(*key), body)
+        self._keys[namespace] = masters, cache.put(raw)

@@ -1,0 +1,182 @@
+"""Our three kinds of Service.
+
+`function`: headless, one for each Function, through which routers from v1.26 on find pods without asking us.
+`pod` and `istio`: under Istio, one for each pod, since sidecars route by Service, and Fission's own one for
+each Function, which users' mesh rules name.
+"""
+
+import asyncio
+import contextlib
+
+import aiohttp
+
+from controller.caches import Caches
+from controller.core.fleet import Fleet
+from controller.core.recipes import Blocked, NotOurs
+from controller.kube.client import Conflict
+from controller.kube.resources import SERVICES
+from controller.kube.workqueue import Gate, WorkQueue
+from controller.records import Function, Key, Pod, Service
+from controller.records.cluster import SERVICE_SUBJECT
+from shared import labels
+from shared.wire import Json
+
+PROBE_TIMEOUT = aiohttp.ClientTimeout(total=1)
+
+_MESH_PORTS = [
+    {"name": "http-fetcher", "port": labels.FETCHER_PORT},
+    {"name": "http-env", "port": labels.RUNTIME_PORT},
+]
+
+
+class Services:
+    def __init__(self, fleet: Fleet, caches: Caches, session: aiohttp.ClientSession, gate: Gate) -> None:
+        self._fleet = fleet
+        self._caches = caches
+        self._settings = caches.settings
+        self._session = session
+        self._queue: WorkQueue[tuple[str, Key]] = WorkQueue("services", self._reconcile, workers=8, gate=gate)
+
+    async def run(self) -> None:
+        caches = self._caches
+        with caches.services.listening(self._on_service), caches.functions.listening(self._on_function):
+            for service in caches.services.items.values():
+                self._on_service(None, service)
+            for function in caches.functions.items.values() if self._settings.enable_istio else ():
+                self.function_changed(function.key)
+            await self._queue.run()
+
+    def function_changed(self, key: Key) -> None:
+        if self._settings.enable_istio or self._settings.data_plane:
+            self._queue.add(("istio" if self._settings.enable_istio else "function", key))
+
+    async def reach(self, pod: Pod) -> str:
+        """The host at which the pod answers. Empty while its Service does not lead to it yet."""
+        if not self._settings.enable_istio:
+            return pod.ip
+        key = _pod_service_key(pod)
+        if key not in self._caches.services.items:
+            await self._create(_pod_service(pod))
+            return ""  # to ask DNS at once would leave "no such name" in its cache
+        host = f"{key.name}.{key.namespace}"
+        with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError):
+            async with self._session.get(
+                f"http://{host}:{labels.FETCHER_PORT}/healthz", timeout=PROBE_TIMEOUT
+            ) as reply:
+                return host if reply.status == 200 else ""
+        return ""
+
+    def _on_service(self, old: Service | None, new: Service | None) -> None:
+        for service in filter(None, (old, new)):
+            self._queue.add((service.kind, service.subject))
+
+    def _on_function(self, old: Function | None, new: Function | None) -> None:
+        for function in filter(None, (old, new)):
+            self.function_changed(function.key)
+
+    async def _reconcile(self, item: tuple[str, Key]) -> None:
+        kind, subject = item
+        if kind == "pod":
+            await self._restore(subject)
+        elif kind in ("function", "istio") and self._caches.functions.covers(subject.namespace):
+            await self._converge(kind, subject)
+
+    async def _restore(self, key: Key) -> None:
+        """A pod's Service goes with the pod, which owns it. It must not go sooner."""
+        pod = self._caches.pods.items.get(key)
+        if not (pod and pod.term and not pod.terminating and self._settings.enable_istio):
+            return
+        if _pod_service_key(pod) not in self._caches.services.items and await self._caches.pods.read(key):
+            await self._create(_pod_service(pod))
+
+    async def _converge(self, kind: str, key: Key) -> None:
+        caches = self._caches
+        name = labels.unique_name("warmpool-fn", key.name, key.namespace)
+        if kind == "istio":
+            name = labels.dns_label(f"istio-{key.name}-{key.namespace}")
+        at = Key(self._settings.pool_namespace(key.namespace), name)
+        function = (
+            await caches.confirmed_function(key) if at in caches.services.items else caches.function(key, "")
+        )
+        current = caches.services.items.get(at)
+        if current and current.subject != key:
+            return  # another Function's, whose name and namespace run together in the same way
+        manifest = self._manifest(kind, function, at, exists=current is not None) if function else None
+        if current is None:
+            if manifest:
+                await self._create(manifest)
+        elif manifest is None:
+            await caches.api.delete(SERVICES.path(*at), uid=current.uid)
+        elif current.selector != (selector := manifest["spec"]["selector"]):
+            patch = {
+                "metadata": manifest["metadata"],
+                "spec": {"selector": dict.fromkeys(current.selector) | selector},
+            }
+            caches.services.put(await caches.api.patch(SERVICES.path(*at), patch))
+
+    def _manifest(self, kind: str, function: Function, at: Key, *, exists: bool) -> Json | None:
+        """None if it should not exist."""
+        try:
+            self._caches.catalog.recipe(function)
+        except Blocked as refusal:
+            if isinstance(refusal, NotOurs) or function.deleting:
+                return None
+        tags = {
+            labels.FUNCTION_NAME: labels.label_value(function.key.name),
+            labels.FUNCTION_UID: function.uid,
+        }
+        if kind == "istio":
+            if not self._settings.enable_istio:
+                return None
+            spec: Json = {"selector": dict(tags), "ports": _MESH_PORTS}
+        else:
+            lender = self._fleet.lenders.get(function.uid)
+            # A router that admits calls by itself would pass over `onceOnly` and our queue.
+            if not self._settings.data_plane or function.once_only or function.queue:
+                return None
+            if not (exists or (lender and lender.serving)):
+                return None
+            selector = {
+                labels.STATE: labels.CLAIMED,  # not the pods of Fission's own executor
+                labels.FUNCTION_UID: function.uid,
+                labels.FUNCTION_GENERATION: str(function.generation),
+                labels.SERVED: "true",
+            }
+            spec = {"clusterIP": "None", "selector": selector, "ports": [{"port": labels.RUNTIME_PORT}]}
+            # Without `executorType`, Fission's executor neither adopts it nor deletes it.
+            tags |= {"fission.io/managed-by": "fission", labels.FUNCTION_NAMESPACE: function.key.namespace}
+        owned = at.namespace == function.key.namespace and not self._settings.disable_owner_references
+        owner = {
+            "apiVersion": "fission.io/v1",
+            "kind": "Function",
+            "name": function.key.name,
+            "uid": function.uid,
+        }
+        return _service(kind, at, function.key, tags, [owner] if owned else [], spec)
+
+    async def _create(self, manifest: Json) -> None:
+        with contextlib.suppress(Conflict):  # ours, not yet seen; or an `istio-*` one of Fission's, as good
+            path = SERVICES.path(manifest["metadata"]["namespace"])
+            self._caches.services.put(await self._caches.api.create(path, manifest))
+
+
+def _pod_service_key(pod: Pod) -> Key:
+    return Key(pod.key.namespace, f"warmpool-{pod.uid}")
+
+
+def _pod_service(pod: Pod) -> Json:
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.key.name, "uid": pod.uid}
+    # Whether a pod gets calls is our decision, and one that is ending must finish those that it has.
+    spec = {"selector": {labels.POD: pod.uid}, "ports": _MESH_PORTS, "publishNotReadyAddresses": True}
+    return _service("pod", _pod_service_key(pod), pod.key, {}, [owner], spec)
+
+
+def _service(kind: str, at: Key, subject: Key, tags: dict[str, str], owners: list[Json], spec: Json) -> Json:
+    metadata = {
+        "namespace": at.namespace,
+        "name": at.name,
+        "labels": {**tags, labels.SERVICE: kind, labels.MANAGED_BY: labels.WARMPOOL},
+        "annotations": {SERVICE_SUBJECT: str(subject)},
+        "ownerReferences": owners,
+    }
+    return {"metadata": metadata, "spec": spec}

@@ -1,0 +1,1 @@
+"""What an operator sees: `journal` notes what happens, and `metrics`, `events` and `status` show it."""

@@ -1,0 +1,80 @@
+"""Kubernetes Events for an object's owner: one object per reason, written once a minute at most."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from controller.kube.client import ApiError, Client, Conflict
+from controller.kube.resources import EVENTS
+from controller.records import Environment, Function
+from shared import labels, logs
+from shared.wire import Json
+
+log = logs.Log(__name__)
+
+QUIET = 60.0
+PAUSE = 0.1  # between any two writes
+BACKLOG = 256
+FORGET = 3600.0  # as the API server does
+
+
+@dataclass
+class _Sent:
+    at: float
+    count: int
+
+
+class Events:
+    def __init__(self, api: Client) -> None:
+        self._api = api
+        self._queue: asyncio.Queue[Json] = asyncio.Queue(BACKLOG)
+        self._sent: dict[tuple[str, str], _Sent] = {}  # oldest first
+
+    def warn(self, subject: Environment | Function, cause: str, message: str) -> bool:
+        """False if it is too soon to say so again."""
+        now, key = time.monotonic(), (subject.uid, cause)
+        last = self._sent.get(key)
+        if (last and now - last.at < QUIET) or self._queue.full():
+            return False
+        self._sent.pop(key, None)
+        sent = self._sent[key] = _Sent(now, last.count + 1 if last else 1)
+        while now - self._sent[oldest := next(iter(self._sent))].at > FORGET:
+            del self._sent[oldest]
+        namespace, name = subject.key
+        self._queue.put_nowait(
+            {
+                "metadata": {"namespace": namespace, "name": labels.unique_name(name, cause, subject.uid)},
+                "involvedObject": {
+                    "apiVersion": "fission.io/v1",
+                    "kind": type(subject).__name__,
+                    "namespace": namespace,
+                    "name": name,
+                    "uid": subject.uid,
+                },
+                "type": "Warning",
+                "reason": cause.title().replace("-", ""),
+                "message": message[:1000],
+                "source": {"component": "warmpool"},
+                "count": sent.count,
+                "lastTimestamp": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            }
+        )
+        return True
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._write(await self._queue.get())
+            except ApiError as error:
+                log.warning("cannot write an Event", error=error)
+            await asyncio.sleep(PAUSE)
+
+    async def _write(self, event: Json) -> None:
+        namespace, name = event["metadata"]["namespace"], event["metadata"]["name"]
+        try:
+            await self._api.create(
+                EVENTS.path(namespace), {**event, "firstTimestamp": event["lastTimestamp"]}
+            )
+        except Conflict:
+            await self._api.patch(EVENTS.path(namespace, name), event)

@@ -1,0 +1,112 @@
+"""Takes note of what happens to functions and pods: in the log, in metrics, in Events, and for the status."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from controller.caches import Caches
+from controller.core.recipes import Blocked
+from controller.core.slot import Instance, Slot
+from controller.records import Environment, Function, Key, Obstacle
+from controller.telemetry.events import Events
+from controller.telemetry.metrics import Metrics
+from shared import logs
+
+log = logs.Log(__name__)
+
+RECENT = 10
+NOT_THE_OWNERS = {"building", "overload", "no-leader", "api-server"}  # causes that get no Event
+
+
+@dataclass(frozen=True, slots=True)
+class ColdStart:
+    at: float  # Unix time
+    pod: str
+    wait: float
+    load: float
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    at: float
+    status: int
+    cause: str
+    message: str
+
+
+@dataclass(slots=True)
+class History:
+    cold_starts: int = 0
+    recent: deque[ColdStart] = field(default_factory=lambda: deque(maxlen=RECENT))
+    failure: Failure | None = None
+
+
+class Journal:
+    """Only a Function that exists has a history or series, so callers cannot make them grow."""
+
+    def __init__(self, caches: Caches, metrics: Metrics) -> None:
+        self.histories: dict[Key, History] = {}
+        self._caches = caches
+        self._metrics = metrics
+        self._events = Events(caches.api)
+
+    async def run(self) -> None:
+        with self._caches.functions.listening(self._on_function):
+            await self._events.run()
+
+    def _on_function(self, old: Function | None, new: Function | None) -> None:
+        if old and (new is None or new.uid != old.uid):
+            self.histories.pop(old.key, None)
+            self._metrics.forget(old.key)
+
+    def _history(self, key: Key, uid: str = "") -> History | None:
+        if self._caches.function(key, uid) is None:
+            return None
+        return self.histories.get(key) or self.histories.setdefault(key, History())
+
+    def cold_start(self, instance: Instance, wait: float, load: float) -> None:
+        key, pod = instance.function.key, instance.slot.pod.key.name
+        log.info("cold start", function=str(key), pod=pod, wait=round(wait, 4), load=round(load, 4))
+        self._metrics.phases.labels("wait").observe(wait)
+        self._metrics.phases.labels("load").observe(load)
+        if history := self._history(key, instance.function.uid):
+            history.cold_starts += 1
+            history.recent.append(ColdStart(time.time(), pod, wait, load))
+            self._metrics.cold_starts.labels(key.name, key.namespace).inc()
+            self._metrics.errors.labels(key.name, key.namespace)  # from zero, so that rate() sees the first
+
+    def load_failed(self, instance: Instance, refusal: Blocked) -> None:
+        log.warning("load failed", function=str(instance.function.key), error=refusal)
+        self._failed(instance.function.key, refusal, counts=True)
+
+    def refused(self, key: Key, refusal: Blocked) -> None:
+        counted = refusal.cause.startswith("load-")  # when the load failed
+        if self._failed(key, refusal, counts=not counted and refusal.status != 429):
+            log.warning("refused a call", function=str(key), status=refusal.status, error=refusal)
+
+    def _failed(self, key: Key, refusal: Blocked, *, counts: bool) -> bool:
+        if not (history := self._history(key)):
+            return False
+        history.failure = Failure(time.time(), refusal.status, refusal.cause, str(refusal))
+        if counts:
+            self._metrics.errors.labels(key.name, key.namespace).inc()
+        function = self._caches.functions.items[key]
+        return refusal.cause not in NOT_THE_OWNERS and self._events.warn(
+            function, refusal.cause, str(refusal)
+        )
+
+    def obstructed(self, environment: Environment, obstacle: Obstacle) -> None:
+        if self._events.warn(environment, obstacle.cause, obstacle.message):
+            log.warning("a pool is held back", environment=str(environment.key), error=obstacle.message)
+
+    def retired(self, slot: Slot, reason: str) -> None:
+        if reason == "deleted" and not slot.used:
+            return  # a ReplicaSet's everyday work
+        log.info("retiring a pod", pod=str(slot.pod.key), reason=reason)
+        self._metrics.retired.labels(reason).inc()
+        for instance in slot.instances:
+            key = instance.function.key
+            if self._caches.function(key, instance.function.uid):
+                self._metrics.running.labels(key.name, key.namespace).observe(
+                    time.monotonic() - instance.began
+                )

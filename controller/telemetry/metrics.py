@@ -1,0 +1,112 @@
+"""The controller's Prometheus metrics. Those that start with `fission_` or `http_` are Fission's."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+
+import prometheus_client as prometheus
+from aiohttp import web
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from controller.caches import Caches
+from controller.core.fleet import Fleet
+from controller.records import Key
+
+FUNCTION = ("function_name", "function_namespace")
+POOL = ("environment_name", "environment_namespace")
+LATENCIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = prometheus.CollectorRegistry()
+        self._scraping = asyncio.Lock()
+        prometheus.ProcessCollector(registry=registry)
+        self.cold_starts = prometheus.Counter(
+            "fission_function_cold_starts_total", "Pods loaded with the function", FUNCTION, registry=registry
+        )
+        self.errors = prometheus.Counter(
+            "fission_function_cold_start_errors_total", "Cold starts that failed", FUNCTION, registry=registry
+        )
+        self.running = prometheus.Histogram(
+            "fission_function_running_seconds",
+            "How long a pod held the function",
+            FUNCTION,
+            buckets=[2**power for power in range(16)],
+            registry=registry,
+        )
+        self.phases = prometheus.Histogram(
+            "warmpool_cold_start_seconds",
+            "Time to get a pod (wait) and to load it (load)",
+            ["phase"],
+            buckets=LATENCIES,
+            registry=registry,
+        )
+        self.retired = prometheus.Counter(
+            "warmpool_pods_retired_total", "Pods taken out of service", ["reason"], registry=registry
+        )
+
+    def forget(self, function: Key) -> None:
+        for family in (self.cold_starts, self.errors, self.running):
+            with contextlib.suppress(KeyError):
+                family.remove(function.name, function.namespace)
+
+    async def scrape(self, request: web.Request) -> web.Response:
+        async with self._scraping:  # in a thread, since thousands of functions take a while to print
+            body = await asyncio.to_thread(prometheus.generate_latest, self.registry)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+
+class State(Collector):
+    """Gauges that are read from the caches and the fleet, through copies, at the time of the scrape."""
+
+    def __init__(self, caches: Caches, fleet: Callable[[], Fleet | None]) -> None:
+        self._caches = caches
+        self._fleet = fleet
+
+    def collect(self) -> Iterator[Metric]:
+        healthy = GaugeMetricFamily(
+            "warmpool_watch_healthy", "Whether the watch is open", labels=["resource"]
+        )
+        restarts = CounterMetricFamily("warmpool_watch_restarts", "Watches that failed", labels=["resource"])
+        for informer in self._caches.all:
+            healthy.add_metric([informer.resource.plural], informer.healthy)
+            restarts.add_metric([informer.resource.plural], informer.restarts)
+        fleet = self._fleet()
+        leading = fleet is not None and fleet.effects.may_claim()
+        yield from (
+            healthy,
+            restarts,
+            GaugeMetricFamily("warmpool_leader", "Whether this one leads", leading),
+        )
+        if fleet:
+            yield from _pools(fleet)
+            yield from self._functions(fleet)
+
+    def _functions(self, fleet: Fleet) -> Iterator[Metric]:
+        pods = GaugeMetricFamily("warmpool_function_pods", "Pods that serve the function", labels=FUNCTION)
+        leases = GaugeMetricFamily("warmpool_function_leases", "Leases on its pods", labels=FUNCTION)
+        for lender in list(fleet.lenders.values()):
+            key = lender.function.key
+            if self._caches.function(key, lender.function.uid):
+                pods.add_metric([key.name, key.namespace], len(lender.serving))
+                leases.add_metric(
+                    [key.name, key.namespace], sum(i.leases for i in list(lender.instances.values()))
+                )
+        yield from (pods, leases)
+
+
+def _pools(fleet: Fleet) -> Iterator[Metric]:
+    pools = [pool for pool in list(fleet.pools.values()) if pool.environment]
+    for name, text, values in (
+        ("ready_pods", "Idle pods ready to be loaded", [len(pool.ready) for pool in pools]),
+        ("wanted_pods", "The size of the pool", [pool.wanted for pool in pools]),
+        ("waiting_calls", "Calls that wait for a pod", [pool.waiting for pool in pools]),
+        ("refill_seconds", "Mean time for a new pod to be ready", [pool.refill for pool in pools]),
+    ):
+        family = GaugeMetricFamily(f"warmpool_pool_{name}", text, labels=POOL)
+        for pool, value in zip(pools, values, strict=True):
+            family.add_metric([pool.key.name, pool.key.namespace], value)
+        yield family
