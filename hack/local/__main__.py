@@ -91,21 +91,20 @@ async def serve(flags: list[str]) -> None:
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     PID.write_text(str(os.getpid()))
-    with PID.open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        async with local_cluster(FOLDER) as cluster:
-            controller = await cluster.controller("--all-namespaces", *flags, secret=secrets.token_hex(32))
-            try:
-                variables = {
-                    "KUBECONFIG": str(cluster.kubeconfig),
-                    "WARMPOOL_URL": controller.url,
-                    "WARMPOOL_RUNTIME_IMAGE": REAL_IMAGE,
-                    SECRET_VARIABLE: controller.secret,
-                }
-                _write_env(variables, f"{cluster.programs}:{Path(sys.executable).parent}")
-                await stop.wait()
-            finally:
-                await controller.close()
+    fcntl.flock(os.open(PID, os.O_RDONLY), fcntl.LOCK_EX)  # never closed
+    async with local_cluster(FOLDER) as cluster:
+        controller = await cluster.controller("--all-namespaces", *flags, secret=secrets.token_hex(32))
+        try:
+            variables = {
+                "KUBECONFIG": str(cluster.kubeconfig),
+                "WARMPOOL_URL": controller.url,
+                "WARMPOOL_RUNTIME_IMAGE": REAL_IMAGE,
+                SECRET_VARIABLE: controller.secret,
+            }
+            _write_env(variables, f"{cluster.programs}:{Path(sys.executable).parent}")
+            await stop.wait()
+        finally:
+            await controller.close()
 
 
 def _write_env(variables: dict[str, str], programs: str) -> None:
