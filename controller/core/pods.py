@@ -98,6 +98,7 @@ def held(fleet: Fleet, slot: Slot, host: str, now: float) -> None:
         pool.refill += (min(now - slot.seen, 4 * pool.refill + 1) - pool.refill) / 4
     review(fleet, slot, now)
     _refile(fleet, slot, now)
+    fleet.effects.pod_changed(slot)
 
 
 def adopt(fleet: Fleet, slot: Slot, functions: Mapping[str, Function], now: float) -> None:

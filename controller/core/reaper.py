@@ -21,6 +21,7 @@ def sweep_function(fleet: Fleet, lender: Lender, now: float) -> None:
     for instance in list(lender.instances.values()):
         if instance.leases and now >= instance.lease_deadline:
             calls.release(fleet, instance.function.uid, instance.record.address, now, leases=instance.leases)
+    for instance in list(lender.instances.values()):
         if instance.state is State.RETIRED and instance.slot.shared and not instance.leases:
             fleet.forget(instance)
     idle = [item for item in lender.serving if (due := reap_at(fleet, item)) is not None and now >= due]
