@@ -47,5 +47,5 @@ def configure(level: str) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
-    logging.getLogger("kubernetes_asyncio").setLevel(logging.WARNING)  # its debug lines quote bodies
+    logging.getLogger("kubernetes_asyncio").setLevel(logging.ERROR)  # its debug lines quote bodies
     logging.captureWarnings(True)

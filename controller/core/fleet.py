@@ -115,7 +115,7 @@ class Fleet:
             instance.leases, instance.lease_deadline = previous.leases, previous.lease_deadline
             slot.instances.remove(previous)
         elif previous:  # its address has passed to this pod, so it is dead
-            self.drain(previous.slot, "lost", now, dead=True)
+            self.drain(previous.slot, "deleted", now, dead=True)
         return instance
 
     def refuse(self, lender: Lender, refusal: Blocked) -> None:

@@ -1,0 +1,100 @@
+"""Stored objects as records. The digests and annotations here are what a release has left in clusters."""
+
+import copy
+
+import pytest
+
+from controller.core.recipes import Catalog
+from controller.pools import template
+from controller.records import Environment, Function, Key, Loaded, Package, Pod, Source
+from controller.settings import Settings
+from hack import manifests
+
+
+def stored(manifest, uid="uid"):
+    manifest["metadata"] |= {"uid": uid, "resourceVersion": "1", "generation": 1}
+    return manifest
+
+
+def pod(**status):
+    metadata = {"name": "p", "namespace": "n", "creationTimestamp": "2026-01-01T00:00:00Z"}
+    ready = {"podIP": "10.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}
+    return Pod.parse(
+        stored({"metadata": metadata, "spec": {"containers": [{"name": "c"}]}, "status": ready | status})
+    )
+
+
+def test_a_pod_with_an_address_but_no_container_statuses_is_not_ready():
+    assert not pod().ready
+    assert pod(containerStatuses=[{"name": "c", "ready": True, "restartCount": 0}]).ready
+
+
+def test_building_a_pod_changes_nothing_of_the_environment_and_gives_the_same_pod_each_time():
+    podspec = {"containers": [{"name": name, "image": name} for name in "zay"]}
+    manifest = manifests.environment(
+        "python", "n", "image", labels={"a": "b"}, annotations={"c": "d"}, runtime={"podspec": podspec}
+    )
+    environment = Environment.parse(stored(manifest))
+    before = copy.deepcopy(environment)
+    assert template.pod_template(environment, Settings()) == template.pod_template(environment, Settings())
+    assert environment == before
+
+
+def test_a_secrets_record_holds_none_of_its_contents():
+    secret = stored({"metadata": {"name": "s", "namespace": "n"}, "data": {"password": "aHVudGVyMg=="}})
+    assert "aHVudGVyMg" not in repr(Source.parse(secret))
+    assert Source.parse(secret).digest != Source.parse(stored(secret, "another")).digest
+
+
+@pytest.mark.parametrize(
+    ("kind", "manifest", "cause"),
+    [
+        (
+            Environment,
+            manifests.environment("e", "n", "i", poolsize=-1),
+            "spec.poolsize must not be negative",
+        ),
+        (Environment, manifests.environment("e", "n", ""), "spec.runtime.image is missing"),
+        (
+            Environment,
+            manifests.environment("e", "n", "i", annotations={"warmpool/max-size": "ten"}),
+            "max-size",
+        ),
+        (
+            Function,
+            manifests.function("f", "n", "../e"),
+            "spec.environment.name '../e' is not a Kubernetes name",
+        ),
+        (Function, manifests.function("f", "n", "e", concurrency="1"), "spec.concurrency must be an integer"),
+        (
+            Function,
+            manifests.function("f", "n", "e", annotations={"warmpool/queue": "yes"}),
+            "warmpool/queue",
+        ),
+        (Package, manifests.package("p", "n", "e", deployment=[]), "spec.deployment must be an object"),
+    ],
+)
+def test_an_object_that_makes_no_sense_says_why(kind, manifest, cause):
+    assert cause in kind.parse(stored(manifest)).error
+
+
+def test_what_the_first_release_stored_still_means_the_same():
+    """If one of these changed, an upgrade would retire every specialized pod, or orphan every pool."""
+    environment = Environment.parse(stored(manifests.environment("python", "n", "image")))
+    function = Function.parse(stored(manifests.function("f", "n", "python", secrets=["s"])))
+    package = Package.parse(stored(manifests.package("f", "n", "python", "code")))
+    secret = Source.parse(stored({"metadata": {"name": "s", "namespace": "n"}, "data": {"a": "Yg=="}}))
+    catalog = Catalog(
+        Settings(), {environment.key: environment}, {package.key: package}, {secret.key: secret}, {}
+    )
+    assert (template.pool_name(environment.key), environment.runtime, catalog.recipe(function).revision) == (
+        "warmpool-python-n-b93f6b70",
+        "5a20b9bc09608be8",
+        "d7f7bfdf73321ec8",
+    )
+
+    text = '[{"function":"n/f","uid":"u","generation":2,"revision":"r",'
+    text += '"address":"[::1]:8888","restarts":0,"shared":false}]'
+    assert Loaded.decode(text) == (Loaded(Key("n", "f"), "u", 2, "r", "[::1]:8888", 0, False),)
+    assert Loaded.encode(Loaded.decode(text)) == text
+    assert Loaded.decode(text[:-9]) == ()
