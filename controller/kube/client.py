@@ -4,17 +4,15 @@ kubernetes-asyncio supplies configuration, credentials and the HTTP session. Its
 decode with, and its raw responses neither time out nor raise, so that part is here.
 """
 
+import asyncio
 import contextlib
-import os
 from collections.abc import AsyncIterator, Mapping
 
 import aiohttp
 import orjson
-import yaml
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
 
+from controller.kube import credentials
+from controller.kube.credentials import Credentials
 from shared.errors import UserError
 from shared.wire import Json
 
@@ -49,43 +47,29 @@ def _failure(status: int, body: bytes) -> ApiError:
     return {404: NotFound, 409: Conflict}.get(status, ApiError)(status, message)
 
 
-async def _configure(kubeconfig: str, context: str) -> Configuration:
-    configuration = Configuration()
-    try:
-        if not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(client_configuration=configuration)
-        else:
-            await config.load_kube_config(
-                kubeconfig or None, context or None, configuration, persist_config=False
-            )
-    except yaml.YAMLError:  # its message would quote the file, credentials and all
-        raise UserError(f"the kubeconfig {kubeconfig} is not valid YAML") from None
-    except (config.ConfigException, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
-        raise UserError(f"cannot use the kubeconfig {kubeconfig or '(none was named)'}: {error}") from error
-    return configuration
+def _unreachable(error: Exception, timeout: float) -> ApiError:
+    return ApiError(0, f"cannot reach the API server: {str(error) or f'no answer within {timeout:g} s'}")
 
 
 @contextlib.asynccontextmanager
 async def connect(kubeconfig: str = "", context: str = "") -> AsyncIterator["Client"]:
-    configuration = await _configure(kubeconfig, context)
+    client = Client(await credentials.load(kubeconfig, context), kubeconfig, context)
     try:
-        # No limit on connections: every caller bounds its own, and a write must never queue behind a watch.
-        transport = RESTClientObject(configuration, maxsize=0)
-    except OSError as error:
-        raise UserError(f"cannot use the kubeconfig's certificates: {error}") from error
-    try:
-        yield Client(configuration, transport, kubeconfig, context)
+        yield client
     finally:
-        await transport.close()
+        await client.close()
 
 
 class Client:
-    def __init__(
-        self, configuration: Configuration, transport: RESTClientObject, kubeconfig: str, context: str
-    ) -> None:
-        self._configuration = configuration
-        self._transport = transport
+    def __init__(self, found: Credentials, kubeconfig: str, context: str) -> None:
+        self.url = str(found.configuration.host)
+        self.namespace = found.namespace
+        self._credentials = found
+        self._transport = found.transport()
         self._source = kubeconfig, context
+
+    async def close(self) -> None:
+        await self._transport.close()
 
     async def get(self, path: str, query: Query | None = None) -> Json:
         return await self.request("GET", path, query=query)
@@ -156,14 +140,11 @@ class Client:
         timeout: float = TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response, still unread."""
-        headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "warmpool"}
-        for credential in (await self._configuration.auth_settings()).values():
-            if credential["value"]:
-                headers[credential["key"]] = credential["value"]
+        headers = {"Accept": "application/json", "Content-Type": content_type, **await self._identity()}
         try:
             async with self._transport.pool_manager.request(
                 method,
-                f"{self._configuration.host}{path}",
+                self.url + path,
                 params=query,
                 data=None if body is None else orjson.dumps(body),
                 headers=headers,
@@ -178,13 +159,33 @@ class Client:
                     raise _failure(response.status, await response.read())
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
-            cause = str(error) or f"no answer within {timeout:g} s"
-            raise ApiError(0, f"cannot reach the API server: {cause}") from error
+            raise _unreachable(error, timeout) from error
+
+    async def websocket(self, path: str, query: Query, protocol: str) -> aiohttp.ClientWebSocketResponse:
+        """The caller closes it."""
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                return await self._transport.pool_manager.ws_connect(
+                    self.url + path,
+                    params=query,
+                    protocols=[protocol],
+                    headers=await self._identity(),
+                    proxy=self._transport.proxy,
+                    server_hostname=self._transport.server_hostname,
+                    timeout=aiohttp.ClientWSTimeout(ws_close=1),
+                )
+        except aiohttp.WSServerHandshakeError as error:  # which has lost the body
+            raise _failure(error.status, b"no websocket was opened") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise _unreachable(error, TIMEOUT) from error
+
+    async def _identity(self) -> dict[str, str]:
+        return {"User-Agent": "warmpool", **await self._credentials.headers()}
 
     async def _renew_credentials(self) -> None:
         """Reads the token again, or runs the exec plugin again, for the caller's next try."""
         with contextlib.suppress(UserError):
-            self._configuration = await _configure(*self._source)
+            self._credentials = await credentials.load(*self._source)
 
 
 def _decode(body: bytes | bytearray) -> Json:
