@@ -53,6 +53,7 @@ class Status:
             "version": self._version,
             "leader": fleet.term.rpartition("_")[0],
             "leaseValid": fleet.effects.may_claim(),
+            "namespace": settings.namespace,
             "namespaces": [name for name in settings.watched if name],
             "allNamespaces": settings.all_namespaces,
             "functionNamespace": settings.function_namespace,
@@ -63,6 +64,7 @@ class Status:
             "istio": settings.enable_istio,
             "functionServices": settings.data_plane,
             "webhookSecret": settings.webhook_secret,
+            "webhookService": settings.webhook_service,
             "webhookConfiguration": settings.webhook_configuration,
             "failingWatches": [item.resource.plural for item in self._caches.all if not item.healthy],
         }
@@ -75,11 +77,15 @@ class Status:
         return {
             "namespace": function.key.namespace,
             "name": function.key.name,
+            "uid": function.uid,
+            "generation": function.generation,
             "environment": str(function.environment) if function.environment.name else "",
+            "package": str(function.package) if function.package.name else "",
             "executorType": function.executor,
             "served": not isinstance(blocker, NotOurs),
             "concurrency": function.concurrency,
             "requestsPerPod": function.requests_per_pod,
+            "timeoutSeconds": function.timeout,
             "waiting": len(lender.waiters),
             "pods": [_pod(fleet, lender, instance, retained) for instance in lender.instances.values()],
             "coldStarts": history.cold_starts,
@@ -114,6 +120,8 @@ class Status:
             return Blocked(
                 503, pool.obstacle.cause, f"Environment {pool.key} has no pod: {pool.obstacle.message}"
             )
+        if lender in pool.queue and not pool.ready:
+            return Blocked(503, "empty-pool", f"calls wait for Environment {pool.key} to get a ready pod")
         return None
 
 

@@ -1,0 +1,62 @@
+"""`warmpool doctor`: `site` gathers what the checks share, and each check gives findings."""
+
+import argparse
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+
+from controller.commands import access, arguments, output
+from controller.commands.access import Access
+from controller.commands.doctor import admission, rights, router, serving
+from controller.commands.doctor.site import Finding, Result, Site, Unknown
+from controller.commands.output import Styled, Table
+from controller.kube.client import ApiError
+from shared.errors import UserError
+
+Check = Callable[[Site], AsyncIterator[Finding]]
+
+CHECKS: dict[str, Check] = {
+    "crds": serving.crds,
+    "leader": serving.leader,
+    "permissions": rights.permissions,
+    "admission": admission.dry_run,
+    "certificate": admission.certificate,
+    "signing": router.signing,
+    "router": router.routers,
+    "functions": serving.functions,
+}
+STYLES = {"ok": output.GOOD, "warning": output.DOUBTFUL, "failed": output.BAD, "skipped": output.FAINT}
+
+
+def main(argv: Sequence[str]) -> int:
+    description = (
+        "Checks an installation, and changes nothing. It covers all namespaces, unless -n names one."
+    )
+    options = arguments.Parser("doctor", description).read(argv)
+    options.all_namespaces |= not options.namespace
+    return access.run(options, lambda reach: _doctor(reach, options))
+
+
+async def _doctor(reach: Access, options: argparse.Namespace) -> None:
+    site = await Site.survey(reach)
+    results = await asyncio.gather(*(_run(check, site) for check in CHECKS.values()))
+    found = [(name, *finding) for name, findings in zip(CHECKS, results, strict=True) for finding in findings]
+    if options.output:
+        keys = ("check", "result", "message")
+        output.show_json({"checks": [dict(zip(keys, row, strict=True)) for row in found]})
+    else:
+        rows = [(name, Styled(result, STYLES[result]), message) for name, result, message in found]
+        output.show([Table(("CHECK", "RESULT", "DETAIL"), rows)])
+    if failed := dict.fromkeys(name for name, result, _ in found if result == "failed"):
+        raise UserError(f"{output.count(len(failed), 'check')} failed: {', '.join(failed)}")
+
+
+async def _run(check: Check, site: Site) -> list[Finding]:
+    findings = []
+    try:
+        async for finding in check(site):
+            findings.append(finding)
+    except (Unknown, UserError, ApiError) as error:
+        unknown = isinstance(error, Unknown) or (isinstance(error, ApiError) and error.status == 403)
+        result: Result = "skipped" if unknown else "failed"
+        findings.append((result, str(error)))
+    return findings

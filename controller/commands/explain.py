@@ -1,0 +1,86 @@
+"""`warmpool explain`: why a function is slow or failing, and what to do about it."""
+
+import argparse
+import time
+from collections.abc import Iterator, Sequence
+
+from controller.commands import access, advice, arguments, output, status
+from controller.commands.access import Access
+from controller.commands.output import BAD, DOUBTFUL, GOOD, STRONG, Cell, Page, Styled, Table, count, span
+from shared.wire import Json
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = arguments.Parser("explain", "Says why a function is slow or failing, and what to do about it.")
+    parser.add_function()
+    options = parser.read(argv)
+    return access.run(options, lambda reach: _explain(reach, options))
+
+
+async def _explain(reach: Access, options: argparse.Namespace) -> None:
+    report = await reach.find(options.function)
+    (function,) = report["functions"]
+    for problem in filter(None, (function["blocker"], function["lastError"])):
+        problem["advice"] = advice.advise(problem["cause"], function, report["controller"])
+    function["pool"] = next(iter(report["pools"]), None)
+    if options.output:
+        output.show_json(function)
+    else:
+        output.show([*status.warnings(report), *page(function, time.time())])
+
+
+def page(function: Json, now: float) -> Page:
+    facts = Table((), [[Styled(name, STRONG), value] for name, value in _facts(function, now)])
+    starts = [
+        [f"{span(now - item['time'])} ago", span(item["waitSeconds"]), span(item["loadSeconds"]), item["pod"]]
+        for item in reversed(function["recentColdStarts"])
+    ]
+    return [facts, "", Table(("COLD START", "WAITING", "LOADING", "POD"), starts)] if starts else [facts]
+
+
+def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
+    pool, pods, blocker, error = (function[name] for name in ("pool", "pods", "blocker", "lastError"))
+    yield "Function:", f"{function['namespace']}/{function['name']}"
+    if blocker:
+        style = DOUBTFUL if blocker["cause"] in advice.PASSING else BAD
+        yield "Blocked by:", Styled(f"{blocker['cause']}: {blocker['message']}", style)
+        yield "What to do:", blocker["advice"]
+    else:
+        yield "Blocked by:", Styled("nothing", GOOD)
+    if not function["served"]:
+        return
+
+    if not error:
+        yield "Last error:", "none"
+    else:
+        yield "Last error:", f"{span(now - error['time'])} ago, status {error['status']}: {error['message']}"
+        if not blocker and unresolved(function):
+            yield "What to do:", error["advice"]
+    if pool:
+        refill = f"a new pod takes {span(pool['refillSeconds'])}"
+        yield "Pool:", f"{function['environment']}, {pool['ready']} of {pool['wanted']} ready; {refill}"
+        if pool["obstacle"] and not (blocker and blocker["cause"] == pool["obstacle"]["cause"]):
+            yield "", Styled(f"It cannot refill: {pool['obstacle']['message']}", DOUBTFUL)
+    states = [pod["state"] for pod in pods]
+    yield (
+        "Pods:",
+        f"{states.count('serving')} serving, {states.count('loading')} loading, of at most"
+        f" {function['concurrency']}; {count(sum(pod['leases'] for pod in pods), 'lease')},"
+        f" {count(function['waiting'], 'call')} waiting",
+    )
+    yield "Cold starts:", _verdict(function)
+
+
+def unresolved(function: Json) -> bool:
+    """Whether no cold start has worked since the last error."""
+    error = function["lastError"]
+    return bool(error) and all(item["time"] < error["time"] for item in function["recentColdStarts"])
+
+
+def _verdict(function: Json) -> str:
+    if not (recent := function["recentColdStarts"]):
+        return "none yet"
+    waiting, loading = (sum(item[name] for item in recent) for name in ("waitSeconds", "loadSeconds"))
+    most = "waiting for a pod, which a larger pool avoids" if waiting > loading else "loading the function"
+    mean = span((waiting + loading) / len(recent))
+    return f"{function['coldStarts']}; lately {mean} on average, most of it {most}"

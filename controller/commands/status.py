@@ -1,0 +1,118 @@
+"""`warmpool status`: each pool and each function, as the leader sees them."""
+
+import argparse
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Sequence
+
+from controller.commands import access, arguments, output
+from controller.commands.access import Access
+from controller.commands.output import BAD, DOUBTFUL, FAINT, GOOD, Cell, Page, Styled, Table
+from controller.kube.client import ApiError
+from shared import settings
+from shared.errors import UserError, printable
+from shared.wire import Json
+
+POOLS = ("ENVIRONMENT", "READY", "WANTED", "WAITING", "REFILL", "STATE")
+FUNCTIONS = ("FUNCTION", "PODS", "LEASES", "WEBSOCKETS", "WAITING", "COLD-STARTS", "REAP-IN", "STATE")
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = arguments.Parser("status", "Shows each pool and function.")
+    add, duration = parser.add_argument, arguments.checked(settings.duration)
+    add("-w", "--watch", action="store_true", help="keep showing changes")
+    add(
+        "--interval", type=duration, default=2, metavar="TIME", help="between looks, with --watch; default 2s"
+    )
+    options = parser.read(argv)
+    return access.run(options, lambda reach: _status(reach, options))
+
+
+async def _status(reach: Access, options: argparse.Namespace) -> None:
+    report = await reach.status(reach.namespace)
+    if cause := access.unwatched(report, reach.namespace):
+        raise UserError(cause)
+    if options.watch:
+        await _watch(_reports(reach, report, options.interval), reach.namespace, bool(options.output))
+    elif options.output:
+        output.show_json(report)
+    else:
+        output.show(page(report, reach.namespace))
+
+
+async def _reports(reach: Access, first: Json, interval: float) -> AsyncIterator[Json | str]:
+    """For ever. A failure, such as a change of leader, gives its cause."""
+    yield first
+    while True:
+        await asyncio.sleep(interval)
+        try:
+            yield await reach.status(reach.namespace)
+        except (UserError, ApiError) as error:
+            yield f"{error}; trying again"
+
+
+async def _watch(reports: AsyncIterator[Json | str], namespace: str, as_json: bool) -> None:
+    if sys.stdout.isatty() and not as_json:
+        with output.screen() as show:
+            async for report in reports:
+                show([Styled(report, BAD)] if isinstance(report, str) else page(report, namespace))
+    last = ""
+    async for report in reports:
+        if isinstance(report, str):
+            text, stream = f"warmpool status: {printable(report)}", sys.stderr
+        else:
+            text = output.as_json(report) if as_json else output.plain(page(report, namespace)) + "\n"
+            stream = sys.stdout
+        if text != last:
+            print(last := text, file=stream, flush=True)
+
+
+def page(report: Json, namespace: str) -> Page:
+    def table(kind: str, header: Sequence[str], rows: list[list[Cell]]) -> Cell | Table:
+        if not rows:
+            return f"No {kind} in {f'namespace {namespace}' if namespace else 'any watched namespace'}."
+        if all(row[0] == namespace for row in rows):
+            return Table(header, [row[1:] for row in rows])
+        return Table(("NAMESPACE", *header), rows)
+
+    return [
+        *warnings(report),
+        table("Environments", POOLS, list(map(_pool, report["pools"]))),
+        "",
+        table("Functions", FUNCTIONS, list(map(_function, report["functions"]))),
+    ]
+
+
+def warnings(report: Json) -> Page:
+    """Reasons to doubt the rest of a report."""
+    controller, lines = report["controller"], []
+    if not controller["leaseValid"]:
+        lines.append("The leader cannot renew its Lease, and starts no pods.")
+    if controller["failingWatches"]:
+        lines.append(f"The leader cannot watch {', '.join(controller['failingWatches'])}.")
+    return [Styled(f"{line} Run `warmpool doctor`.", BAD) for line in lines]
+
+
+def _pool(pool: Json) -> list[Cell]:
+    state = Styled("ready", GOOD) if pool["ready"] >= pool["wanted"] else Styled("filling", DOUBTFUL)
+    counts = (pool[name] for name in ("namespace", "name", "ready", "wanted", "waiting"))
+    obstacle = pool["obstacle"] and Styled(pool["obstacle"]["cause"], BAD)
+    return [*counts, output.span(pool["refillSeconds"]), obstacle or state]
+
+
+def _function(function: Json) -> list[Cell]:
+    pods, blocker = function["pods"], function["blocker"]
+    serving = sum(pod["state"] == "serving" for pod in pods)
+    due = [pod["reapInSeconds"] for pod in pods if pod["reapInSeconds"] is not None]
+    state = Styled("warm", GOOD) if serving else Styled("cold", FAINT)
+    return [
+        function["namespace"],
+        function["name"],
+        serving,
+        sum(pod["leases"] for pod in pods),
+        sum(pod["websocket"] for pod in pods),
+        function["waiting"],
+        function["coldStarts"],
+        output.span(min(due)) if due else "-",
+        Styled(blocker["cause"], BAD if function["served"] else FAINT) if blocker else state,
+    ]

@@ -1,0 +1,210 @@
+"""Each check of `warmpool doctor` passes on a sound installation, and fails on one that is broken its way."""
+
+import base64
+import json
+import time
+
+from controller.certificates import issuing
+from hack.waiting import eventually
+from tests.command import Warmpool
+
+KEY = "FISSION_INTERNAL_AUTH_SECRET"
+DAY = 86400
+
+
+async def doctor(space, *flags, **variables):
+    """Each check's findings, as text."""
+    done = await Warmpool.of(space)("doctor", "-n", space.name, "-o", "json", *flags, **variables)
+    found, failed = {}, {}
+    for item in json.loads(done.raw)["checks"]:
+        found[item["check"]] = f"{found.get(item['check'], '')}\n{item['result']}: {item['message']}".strip()
+        failed |= {item["check"]: None} if item["result"] == "failed" else {}
+    assert done.cause.endswith(f"failed: {', '.join(failed)}") if failed else done.out
+    return found
+
+
+async def leading(space, *flags, **options):
+    controller = await space.controller(*flags, **options)
+    await eventually(lambda: controller.logged("leading"))
+    return controller
+
+
+async def deployment(space, *flags):
+    """As the chart's, but without pods: the tests' controllers are processes."""
+    tags = {"app.kubernetes.io/name": "warmpool", "app.kubernetes.io/component": "controller"}
+    container = {"name": "controller", "image": "none", "args": ["controller", "--newer=1", *flags]}
+    template = {
+        "metadata": {"labels": tags},
+        "spec": {"serviceAccountName": "ours", "containers": [container]},
+    }
+    spec = {"replicas": 0, "selector": {"matchLabels": tags}, "template": template}
+    await space.create("Deployment", "warmpool-controller", metadata={"labels": tags}, spec=spec)
+
+
+async def grant(space, rules):
+    await space.api.apply(
+        {"kind": "Role", "metadata": {"name": "ours", "namespace": space.name}, "rules": rules}
+    )
+    if not await space.find("RoleBinding", "ours"):
+        subjects = [{"kind": "ServiceAccount", "name": "ours", "namespace": space.name}]
+        await space.create("RoleBinding", "ours", roleRef={"kind": "Role", "name": "ours"}, subjects=subjects)
+
+
+def rule(*resources, verbs=("*",)):
+    return {"apiGroups": ["*"], "resources": resources, "verbs": verbs}
+
+
+async def router(space, url, secret=""):
+    variables = [{"name": KEY, "valueFrom": {"secretKeyRef": {"name": secret, "key": "secret"}}}]
+    arguments = ["--routerPort", "8888", "--executorUrl", url]
+    container = {"name": "router", "image": "none", "args": arguments, "env": variables if secret else []}
+    metadata = {"labels": {"application": "fission-router"}}
+    await space.create("Pod", "router", metadata=metadata, spec={"containers": [container]})
+
+
+async def test_a_sound_installation_passes_every_check(space):
+    flags = (
+        "--auth-secret-name=key",
+        "--generate-auth-secret",
+        "--webhook-secret=tls",
+        "--watch-nodes=false",
+    )
+    await leading(space, *flags)
+    await deployment(space, f"--namespaces={space.name}", *flags)
+    await grant(space, [rule("*")])
+    await router(space, f"http://warmpool.{space.name}.svc.cluster.local", "key")
+    await space.environment(poolsize=1)
+    await space.function()
+    await space.warm("python", 1)
+    await eventually(lambda: space.find("Secret", "tls"))
+
+    done = await Warmpool.of(space)("doctor", "-n", space.name)
+    checks = ("crds", "leader", "permissions", "admission", "certificate", "signing", "router", "functions")
+    assert [line.split()[:2] for line in done.out.splitlines()[1:]] == [[name, "ok"] for name in checks]
+    assert "expires in 364d" in done.row("certificate")["DETAIL"]
+    assert done.row("functions")["DETAIL"] == "1 function can be served"
+    assert len(await space.pods()) == 2  # the router and the pool's: the dry run made none
+
+
+async def test_with_no_controller_it_finds_missing_crds_and_rights(space):
+    await deployment(space, f"--namespaces={space.name}")
+    kinds = "environments functions configmaps secrets events roles rolebindings deployments services"
+    reads = rule("pods", verbs=("get", "list", "watch"))
+    await grant(space, [rule(*kinds.split(), "serviceaccounts", "leases"), reads])
+    proxy = await space.proxy()
+    proxy.inject(where=lambda request: request.path == "/apis/fission.io/v1", status=404)
+
+    found = await doctor(space, KUBECONFIG=proxy.kubeconfig)
+    account = f"system:serviceaccount:{space.name}:ours"
+    assert found["crds"].startswith("failed: fission.io/v1 lacks environments, functions, packages")
+    assert found["leader"].startswith(f"failed: warmpool has no Lease in namespace {space.name}")
+    assert found["permissions"].splitlines() == [
+        f"failed: in namespace {space.name}, {account} may not get, list, watch packages; patch, delete pods",
+        f"failed: cluster-wide, {account} may not list, watch nodes",
+    ]
+    assert found["admission"].startswith("ok: ")
+    assert found["functions"] == found["signing"] == "skipped: no controller answers"
+
+
+async def test_it_finds_a_leader_that_is_cut_off_or_gone(space):
+    controller = await leading(space, "--lease-duration=2s", proxy=True)
+    await controller.proxy.refuse()
+
+    async def lapsed():
+        return not (await controller.read("/v2/status")).json()["controller"]["leaseValid"]
+
+    await eventually(lapsed)
+    found = await doctor(space)
+    assert f"failed: {controller.name} cannot renew its Lease" in found["leader"]
+    assert f"failed: {controller.name} cannot watch environments" in found["leader"]
+    await controller.kill()
+    assert (await doctor(space))["leader"].startswith(f"failed: no answer from {controller.url}")
+
+
+async def test_it_finds_a_webhook_that_is_down_or_bypassed(space):
+    await deployment(space, f"--namespaces={space.name}")
+    await space.cluster.webhook.stop()
+    down = (await doctor(space))["admission"]
+    assert (
+        down.startswith(f"failed: a pod in namespace {space.name} is refused") and "calling webhook" in down
+    )
+
+    async def bypassed():
+        return "does not pass warmpool's webhook" in (await doctor(space))["admission"]
+
+    async def admits():
+        return (await doctor(space))["admission"].startswith("ok")
+
+    try:
+        await space.api.delete("MutatingWebhookConfiguration", space.cluster.webhook.CONFIGURATION)
+        await eventually(bypassed)
+    finally:
+        await space.cluster.webhook.start()
+        await space.cluster.webhook.register()
+    await eventually(admits)
+
+
+async def test_it_finds_a_certificate_that_is_missing_expired_overdue_or_untrusted(space):
+    async def check(age):
+        material = issuing.issue(f"warmpool-webhook.{space.name}.svc", 30 * DAY, time.time() - age)
+        files = {"tls.crt": material.certificate, "tls.key": material.key, "ca.crt": material.authorities}
+        data = {name: base64.b64encode(content).decode() for name, content in files.items()}
+        await space.api.apply(
+            {"kind": "Secret", "metadata": {"name": "tls", "namespace": space.name}, "data": data}
+        )
+        return (await doctor(space))["certificate"]
+
+    what = f"the certificate in Secret {space.name}/tls"
+    await deployment(space, "--webhook-secret=tls")
+    assert (await doctor(space))["certificate"] == 'failed: secrets "tls" not found'
+    assert await check(33 * DAY) == f"failed: {what} expired 3d ago"
+    assert await check(26.5 * DAY) == f"warning: {what} expires in 3d, and should have been renewed"
+
+    await space.delete("Deployment", "warmpool-controller")
+    name = space.cluster.webhook.CONFIGURATION  # which trusts another CA
+    await deployment(space, "--webhook-secret=tls", f"--webhook-configuration={name}")
+    untrusted = await check(0)
+    assert untrusted.startswith(f"failed: {what} is not valid") and untrusted.endswith(f"caBundle of {name}")
+
+
+async def test_it_finds_wrong_keys_stray_routers_and_every_function_that_cannot_be_served(space):
+    stock, unsigned, foreign = [await space.sibling() for _ in range(3)]
+    await leading(space, secret="the key")
+    ours = f"http://warmpool.{space.name}"
+    await router(stock, "http://executor.fission")
+    await router(unsigned, ours)
+    await router(foreign, ours, "theirs")
+    await foreign.create("Secret", "theirs", stringData={"secret": "their key"})
+    await space.environment(poolsize=1)
+    await space.function("sound")
+    await space.function("secretless", secrets=["login"])
+    await space.function("steady", InvokeStrategy={"ExecutionStrategy": {"ExecutorType": "newdeploy"}})
+    await stock.function("unwatched")
+    await space.warm("python", 1)
+
+    found = await doctor(space, "-A", **{KEY: "a wrong key"})
+    assert found["signing"].startswith(f"failed: the controller refuses the key from {KEY}")
+    for place, says in (
+        (stock, f"calls http://executor.fission; set its --executorUrl to {ours}"),
+        (unsigned, "does not sign its calls"),
+        (foreign, "signs with a key that the controller refuses; set signing.existingSecret=theirs"),
+    ):
+        assert f"failed: the router in namespace {place.name} {says}" in found["router"]
+    functions = found["functions"]
+    assert f"failed: {space.name}/secretless: Secret {space.name}/login does not exist" in functions
+    assert f"failed: {space.name}/steady: " in functions and "its executor type is newdeploy" in functions
+    assert f"failed: {stock.name}/unwatched: warmpool does not watch namespace {stock.name}" in functions
+    assert "/sound" not in functions and "key" not in functions
+
+
+async def test_what_the_user_may_not_see_is_skipped(space):
+    controller = await leading(space, "--webhook-secret=tls")
+    await space.create("ServiceAccount", "ours")
+    await grant(space, [rule("deployments", verbs=["list"])])
+    await deployment(space, f"--namespaces={space.name}", "--webhook-secret=tls")
+    proxy = await space.proxy(await space.cluster.token(space.name, "ours"))
+
+    found = await doctor(space, f"--url={controller.url}", KUBECONFIG=proxy.kubeconfig)
+    for check in ("permissions", "admission", "certificate", "router"):
+        assert found[check].startswith("skipped: ")
+    assert found["signing"].startswith("warning: signing is off")
