@@ -26,6 +26,7 @@ log = logs.Log(__name__)
 def main(argv: Sequence[str]) -> int:
     config = settings.load(Settings, "controller", argv)
     tracing.configure("warmpool-controller")
+    gc.set_threshold(50_000)  # above what a page of a list allocates, or each would cause a full collection
     return serving.run(config, lambda stop: _serve(config, stop))
 
 

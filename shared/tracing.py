@@ -23,6 +23,12 @@ def _variable(name: str) -> str:
     )
 
 
+def inheritable() -> dict[str, str]:
+    """Our variables that may stand in a pod's spec: not our name, our credentials, or paths of our files."""
+    private = ("_SERVICE_NAME", "_HEADERS", "_CERTIFICATE", "_CLIENT_KEY")
+    return {k: v for k, v in os.environ.items() if k.startswith("OTEL_") and not k.endswith(private)}
+
+
 def configure(service: str) -> None:
     global _tracer
     disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"

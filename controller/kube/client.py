@@ -17,7 +17,7 @@ from shared.errors import UserError
 from shared.wire import Json
 
 TIMEOUT = 10.0
-PAGE_SIZE = 200  # about 10 ms of decoding for pods, so a list never holds up the event loop
+PAGE_SIZE = 100  # about 20 ms of decoding for pods, so a list never holds up the event loop for long
 MAX_EVENT_BYTES = 32 << 20  # etcd stores 1.5 MiB at most, but JSON escapes can make that many times larger
 
 Query = Mapping[str, str]
@@ -91,9 +91,15 @@ class Client:
         kind = "json" if isinstance(patch, list) else "merge"
         return await self.request("PATCH", path, patch, content_type=f"application/{kind}-patch+json")
 
-    async def delete(self, path: str, *, uid: str = "", grace: int | None = None) -> None:
+    async def delete(
+        self, path: str, *, uid: str = "", grace: int | None = None, foreground: bool = False
+    ) -> None:
         """Succeeds too if the object is already gone, or is no longer the one with this `uid`."""
-        options = {"preconditions": {"uid": uid} if uid else None, "gracePeriodSeconds": grace}
+        options = {
+            "preconditions": {"uid": uid} if uid else None,
+            "gracePeriodSeconds": grace,
+            "propagationPolicy": "Foreground" if foreground else None,
+        }
         with contextlib.suppress(NotFound, Conflict):
             await self.request("DELETE", path, options)
 

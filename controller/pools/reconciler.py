@@ -1,7 +1,6 @@
 """Keeps one Deployment for each Environment, as `core.rollout` wants it, and none for any other."""
 
 import asyncio
-import os
 import time
 from dataclasses import dataclass, field
 
@@ -19,7 +18,7 @@ from controller.pools.provisions import Provisions
 from controller.records import Deployment, Environment, Key, Obstacle, Source
 from controller.settings import Settings
 from controller.telemetry.journal import Journal
-from shared import labels, logs
+from shared import labels, logs, tracing
 from shared.errors import UserError
 from shared.podspec import patch_file
 from shared.podspec.safety import KEYS_SECRET
@@ -123,10 +122,8 @@ class Pools:
                 memo.refused and time.monotonic() >= memo.retry_at
             ):
                 memo.inputs, memo.accepted, memo.refused = (environment, account, key_id), False, None
-                variables = {name: value for name, value in os.environ.items() if name.startswith("OTEL_")}
-                variables.pop("OTEL_SERVICE_NAME", None)
                 memo.template = template.pod_template(
-                    environment, settings, account=account, key_id=key_id, variables=variables
+                    environment, settings, account=account, key_id=key_id, variables=tracing.inheritable()
                 )
             if not memo.refused:
                 return await self._converge(pool, memo, environment, at)
@@ -203,7 +200,10 @@ class Pools:
             rollout.finish(fleet, pool, now)
             if rollout.stalled(fleet, pool, now):
                 log.warning("replacing a pool that makes no pods", environment=str(pool.key))
-                await self._caches.api.delete(DEPLOYMENTS.path(*current.key), uid=current.uid)
+                # In the foreground, or a garbage collector whose watch is down too would miss the deletion.
+                await self._caches.api.delete(
+                    DEPLOYMENTS.path(*current.key), uid=current.uid, foreground=True
+                )
             if pool.empty_since is not None:
                 self.queue.add_after(pool.key, 1)
         newest = max(pool.members, key=lambda slot: (slot.pod.created, slot.seen), default=None)
