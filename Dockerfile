@@ -17,11 +17,15 @@ COPY shared /opt/warmpool/app/shared
 COPY webhook /opt/warmpool/app/webhook
 COPY controller /opt/warmpool/app/controller
 COPY warmpool /opt/warmpool/app/warmpool
+# What installing the wheel would do, without a build backend: the path, the command and the version.
 RUN cd /opt/warmpool \
  && echo /opt/warmpool/app > "$(echo lib/python3*/site-packages)/warmpool.pth" \
  && printf '%s\n' '#!/opt/warmpool/bin/python3 -I' 'from warmpool.__main__ import main' \
       'raise SystemExit(main())' > bin/warmpool \
  && python3 -m compileall -q --invalidation-mode unchecked-hash app \
+ && mkdir app/fission_warmpool.dist-info \
+ && bin/python3 -c 'import warmpool; print("Name: fission-warmpool\nVersion:", warmpool.__version__)' \
+      > app/fission_warmpool.dist-info/METADATA \
  && chmod -R a+rX app && chmod a+rx bin/warmpool
 
 ENV PATH=/opt/warmpool/bin:/usr/local/bin:/usr/bin:/bin

@@ -115,7 +115,7 @@ controller:
   maxWaiting: 4096
   # Memory grows with the number of pods. A CPU limit would add its throttling to cold starts.
   resources:
-    requests: {cpu: 100m, memory: 192Mi}
+    requests: {cpu: 100m, memory: 128Mi}
   # From here on, as in a PodSpec. With no affinity given, replicas prefer different nodes.
   nodeSelector: {}
   tolerations: []

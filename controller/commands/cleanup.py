@@ -9,6 +9,7 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from controller.commands.arguments import checked
 from controller.kube import client, resources
 from controller.kube.client import ApiError, Client, NotFound
 from controller.kube.resources import Resource
@@ -59,17 +60,6 @@ def main(argv: Sequence[str]) -> int:
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    def checked(read: Callable[[str], object]) -> Callable[[str], object]:
-        def convert(text: str) -> object:
-            try:
-                if value := read(text):
-                    return value
-            except ValueError as error:
-                raise argparse.ArgumentTypeError(f"{text!r} {error}") from None
-            raise argparse.ArgumentTypeError("is empty")  # which would stand for all namespaces
-
-        return convert
-
     parser = argparse.ArgumentParser("warmpool cleanup", description=__doc__, allow_abbrev=False)
     add, where = parser.add_argument, parser.add_mutually_exclusive_group(required=True).add_argument
     name, names = checked(settings.namespace_name), checked(settings.list_of(settings.namespace_name))

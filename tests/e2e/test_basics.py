@@ -13,6 +13,7 @@ from hack.process import free_port
 from hack.waiting import eventually
 from shared import labels, serving
 from tests.e2e.release import FUNCTIONS, HOME, WHO, plain_pod
+from warmpool import __version__
 
 GREETING = 'import os\ndef main():\n    return os.environ["GREETING"]\n'
 TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -93,6 +94,16 @@ async def test_these_namespaces_really_enforce_restricted(release, namespace):
 
 
 async def test_helm_test_passes_and_leaves_no_account_behind(release, space):
-    assert "Succeeded" in await release.run(f"helm test warmpool --namespace={HOME}")
+    assert "admits pool pods" in await release.run(f"helm test warmpool --namespace={HOME} --logs")
     assert not await release.home.find("ServiceAccount", "warmpool-test")
     assert not await space.list("RoleBinding", "app.kubernetes.io/component=test")
+
+
+async def test_the_commands_work_with_only_a_kubeconfig(release, space):
+    await release.run("kubectl apply --filename", ROOT / "examples/hello.yaml")
+    await space.warm("python", 2)
+    assert await release.run("warmpool invoke hello") == "Hello, world!\n"
+    status = json.loads(await release.run("warmpool status --output=json"))
+    assert [function["name"] for function in status["functions"]] == ["hello"]
+    assert status["controller"]["version"] == __version__
+    assert "admission" in (await release.run("warmpool doctor")).lower()

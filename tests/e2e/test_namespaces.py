@@ -22,6 +22,7 @@ async def greets(release, space):
     await space.environment(poolsize=1, terminationGracePeriod=1)
     function = await space.function(code=GREETING, secrets=["greeting"])
     assert await release.router.answer(function) == space.name
+    await release.run("warmpool doctor")
     selector = {"functionUid": function["metadata"]["uid"]}
     (pod,) = await eventually(lambda: release.api.list("Pod", labels=selector))
     return pod

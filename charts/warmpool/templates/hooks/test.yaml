@@ -1,4 +1,7 @@
-{{- /* A dry run needs the right to create pods, so the account lasts only as long as the test. */ -}}
+{{- /*
+A dry run needs the right to create pods, so the account lasts only as long as the test. All these objects have
+the pod's name, since `helm test --logs` takes each of them for a pod.
+*/ -}}
 {{- $hook := dict "helm.sh/hook" "test" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" -}}
 {{- $namespace := include "warmpool.poolNamespaces" . | fromJsonArray | first | default .Release.Namespace -}}
 apiVersion: v1
@@ -9,7 +12,7 @@ metadata:
 {{- include "warmpool.grant" (dict
   "root" .
   "account" "warmpool-test"
-  "name" (print (include "warmpool.globalName" .) ":test")
+  "name" "warmpool-test"
   "namespace" $namespace
   "annotations" $hook
   "rules" `- {apiGroups: [""], resources: [pods], verbs: [create]}`
