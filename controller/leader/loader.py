@@ -82,11 +82,11 @@ class Loader:
                     self._journal.load_failed(instance, refusal)
                 calls.load_failed(self._fleet, instance, refusal, time.monotonic())
                 return
+            tracing.event("specializedPod")
+            tracing.event("addFunctionLabel")
             now = time.monotonic()
             calls.loaded(self._fleet, instance, now)
             await asyncio.sleep(0)  # the caller is answered first
-            tracing.event("specializedPod")
-            tracing.event("addFunctionLabel")
             self._journal.cold_start(instance, instance.began - ticket.since, now - instance.began)
             self._served(instance.function)
 
