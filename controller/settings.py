@@ -123,7 +123,9 @@ class Settings(AdmissionSettings):
         "Pods that one function may be loading or waiting for; 0 for no limit",
         "EXECUTOR_MAX_PENDING_SPECIALIZATIONS_PER_FUNCTION",
     )
-    max_waiting: int = setting(integer(1), "4096", "Calls that may wait, over all functions")
+    max_waiting: int = setting(
+        integer(1), "4096", "Calls that may wait; one function can take half of the places"
+    )
 
     # Signing
     auth_secret_name: str = setting(

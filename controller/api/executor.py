@@ -8,7 +8,7 @@ import orjson
 from aiohttp import web
 
 from controller.api import bodies
-from controller.api.relay import Relay
+from controller.api.relay import Relay, caller
 from controller.core.recipes import NotOurs
 from controller.leader.term import Term
 from controller.telemetry.status import Status
@@ -38,7 +38,7 @@ class Executor:
         self, request: web.Request, body: bytes, function: Fields, fresh: bool
     ) -> web.Response:
         call = bodies.call(function)
-        call.fresh = fresh
+        call.fresh, call.caller = fresh, caller(request)
 
         async def answer(term: Term) -> web.Response:
             return web.Response(body=(await term.broker.acquire(call)).encode(), headers=_TEXT)
@@ -59,7 +59,7 @@ class Executor:
             raise Refusal(400, "FnExecutorType must be poolmgr: no other type has leases")
 
         async def answer(term: Term) -> web.Response:
-            if not term.broker.release(*lease) and self._relay.forwards:
+            if not term.broker.release(*lease, caller(request)) and self._relay.forwards:
                 await self._relay.to_fission(request, body)
             return web.Response()
 
@@ -74,7 +74,9 @@ class Executor:
         records = [(record.raw, bodies.lease(record)) for record in wire.array(wire.decode(body))]
 
         async def answer(term: Term) -> web.Response:
-            others = [raw for raw, lease in records if not (lease and term.broker.tap(*lease))]
+            others = [
+                raw for raw, lease in records if not (lease and term.broker.tap(*lease, caller(request)))
+            ]
             if not others:
                 return web.Response()
             if self._relay.forwards:

@@ -37,6 +37,11 @@ _HOP_BY_HOP = {
 Answer = Callable[[Term], Awaitable[web.Response]]
 
 
+def caller(request: web.Request) -> str:
+    """The router's address, which a standby passes on."""
+    return request.headers.get(RELAYED, "")[:64] or request.remote or ""
+
+
 class Relay:
     def __init__(
         self,
@@ -59,17 +64,11 @@ class Relay:
         if term := self._leadership.term:
             with contextlib.suppress(Deposed):
                 return await answer(term)
-        self._waiting += 1
-        try:
-            if self._waiting > self._settings.max_waiting:
-                raise Refusal(429, f"{self._settings.max_waiting} calls are waiting already", retry_after=1)
-            return await self._seek_leader(request, body, answer)
-        finally:
-            self._waiting -= 1
+        return await self._seek_leader(request, body, answer)
 
     async def _seek_leader(self, request: web.Request, body: bytes, answer: Answer) -> web.Response:
-        leadership, waited = self._leadership, 0.0
-        while waited < (PATIENCE_WHEN_STOPPING if self._stop.is_set() else self._settings.lease_duration + 5):
+        leadership, since = self._leadership, None
+        while since is None or time.monotonic() < since + self._patience:
             if (term := leadership.term) and not term.broker.closing:
                 with contextlib.suppress(Deposed):
                     return await answer(term)
@@ -78,12 +77,28 @@ class Relay:
             async with leadership.until_change():  # a frozen leader would never answer
                 if (address := leadership.leader_address) and not leadership.election.term:
                     with contextlib.suppress(aiohttp.ClientError):
-                        response = await self._send(f"http://{address}", request, body, {RELAYED: "1"})
+                        response = await self._send(
+                            f"http://{address}", request, body, {RELAYED: caller(request)}
+                        )
                         if response.status != NOT_LEADER:
                             return response
-                waited += 0 if term else RETRY_EVERY  # our own handing over has its own bounds
-                await asyncio.sleep(RETRY_EVERY)
+                if since is None and not term:  # our own handing over has its own bounds
+                    since = time.monotonic()
+                await self._pause()
         raise Refusal(503, "no controller leads just now", retry_after=1)
+
+    @property
+    def _patience(self) -> float:
+        return PATIENCE_WHEN_STOPPING if self._stop.is_set() else self._settings.lease_duration + 5
+
+    async def _pause(self) -> None:
+        if self._waiting >= self._settings.max_waiting:
+            raise Refusal(429, f"{self._waiting} calls are waiting for a leader already", retry_after=1)
+        self._waiting += 1
+        try:
+            await asyncio.sleep(RETRY_EVERY)
+        finally:
+            self._waiting -= 1
 
     async def to_fission(self, request: web.Request, body: bytes, *, changed: bool = False) -> web.Response:
         """An unchanged body keeps its signature."""

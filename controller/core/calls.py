@@ -12,9 +12,9 @@ MAX_TRIES = 3  # pods that may fail in a row before the function is suspected
 MAX_BACKOFF = 30.0
 
 
-def lend(fleet: Fleet, function: Function, now: float) -> str | None:
+def lend(fleet: Fleet, function: Function, now: float, caller: str = "") -> str | None:
     """The warm path."""
-    instance = changes.function_seen(fleet, function, now).lend(now)
+    instance = changes.function_seen(fleet, function, now).lend(caller, now)
     return instance.record.address if instance else None
 
 
@@ -55,13 +55,18 @@ def cancel(fleet: Fleet, function: Function, ticket: Ticket) -> None:
             fleet.effects.pool_changed(pool)
 
 
-def release(fleet: Fleet, uid: str, address: str, now: float, *, leases: int = 1) -> bool:
+def release(fleet: Fleet, uid: str, address: str, now: float, caller: str = "") -> bool:
     """Ends a lease. False if the address is not this function's."""
     lender = fleet.lenders.get(uid)
     instance = lender.instances.get(address) if lender else None
     if not (lender and instance):
         return False
-    instance.leases = max(0, instance.leases - leases)
+    instance.leases.end(caller)
+    released(fleet, lender, instance, now)
+    return True
+
+
+def released(fleet: Fleet, lender: Lender, instance: Instance, now: float) -> None:
     instance.last_used = now
     if instance.state is State.RETIRED:
         fleet.effects.pod_changed(instance.slot)
@@ -71,15 +76,14 @@ def release(fleet: Fleet, uid: str, address: str, now: float, *, leases: int = 1
         lender.refile(instance)
         if lender.waiters:
             fleet.serve(lender, now)
-    return True
 
 
-def tap(fleet: Fleet, uid: str, address: str, now: float) -> bool:
+def tap(fleet: Fleet, uid: str, address: str, now: float, caller: str = "") -> bool:
     lender = fleet.lenders.get(uid)
     instance = lender.instances.get(address) if lender else None
     if instance:
         instance.last_used = now
-        instance.lease_deadline = now + lease_time(instance.function)
+        instance.leases.extend(caller, now + lease_time(instance.function))
         instance.streaming = instance.function.streaming and fleet.settings.data_plane
     return instance is not None
 
@@ -92,8 +96,9 @@ def loaded(fleet: Fleet, instance: Instance, now: float) -> None:
     instance.last_used = now
     lender.set_state(instance, State.SERVING)
     while lender.waiters and instance.lendable:
-        lender.grant(instance, now)
-        lender.waiters.popitem(last=False)[0].answer(instance.record.address)
+        ticket, _ = lender.waiters.popitem(last=False)
+        lender.grant(instance, ticket.caller, now)
+        ticket.answer(instance.record.address)
     changes.check_revision(fleet, lender, instance)
     fleet.effects.pod_changed(instance.slot)
     fleet.serve(lender, now)

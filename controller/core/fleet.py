@@ -61,7 +61,7 @@ class Fleet:
     def serve(self, lender: Lender, now: float) -> None:
         """Answers the waiters that can be answered, and asks for pods for the rest."""
         while lender.free and (ticket := next((t for t in lender.waiters if not t.fresh), None)):
-            instance = lender.lend(now)
+            instance = lender.lend(ticket.caller, now)
             assert instance
             del lender.waiters[ticket]
             ticket.answer(instance.record.address)
@@ -112,7 +112,7 @@ class Fleet:
         slot.instances.append(instance)
         lender.set_state(instance, State.LOADING)
         if previous and previous.slot is slot:  # a shared pod gets newer code; the old requests still count
-            instance.leases, instance.lease_deadline = previous.leases, previous.lease_deadline
+            instance.leases = previous.leases
             slot.instances.remove(previous)
         elif previous:  # its address has passed to this pod, so it is dead
             self.drain(previous.slot, "deleted", now, dead=True)
@@ -139,7 +139,7 @@ class Fleet:
             return
         if slot.phase is not Phase.DRAINING:
             slot.phase = Phase.DRAINING
-            deadlines = [instance.lease_deadline for instance in slot.instances]
+            deadlines = [instance.leases.last_deadline for instance in slot.instances]
             slot.drain_deadline = max([now + self.settings.drain_timeout, *deadlines])
             if self.settings.data_plane and slot.instances and (slot.pod.served or slot.pod.loaded):
                 # Routers have been sending it requests without asking us.

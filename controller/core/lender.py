@@ -26,6 +26,7 @@ class Ticket:
     since: float
     fresh: bool = False  # only a newly loaded pod will do
     trace: Mapping[str, str] = field(default_factory=dict)  # the headers that continue its trace
+    caller: str = ""
 
 
 @dataclass(eq=False, slots=True)
@@ -41,19 +42,18 @@ class Lender:
     refusal: Blocked | None = None  # what cold starts are told until `retry_at`
     retry_at: float = 0
 
-    def lend(self, now: float) -> Instance | None:
+    def lend(self, caller: str, now: float) -> Instance | None:
         """Takes the pod used last, which fills it and lets the others fall idle."""
         if not self.free:
             return None
         instance = next(reversed(self.free))
-        self.grant(instance, now)
+        self.grant(instance, caller, now)
         return instance
 
-    def grant(self, instance: Instance, now: float) -> None:
-        instance.leases += 1
+    def grant(self, instance: Instance, caller: str, now: float) -> None:
+        instance.leases.grant(caller, now + lease_time(instance.function))
         instance.spent = instance.function.once_only
         instance.last_used = now
-        instance.lease_deadline = now + lease_time(instance.function)
         self.refile(instance)
 
     def set_state(self, instance: Instance, state: State) -> None:

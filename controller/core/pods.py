@@ -16,6 +16,7 @@ def seen(fleet: Fleet, pod: Pod, now: float) -> Slot:
     slot = fleet.slots.get(pod.uid)
     if slot is None:
         slot = fleet.slots[pod.uid] = Slot(pod, seen=now, new_born=not pod.ready)
+        slot.pinned = pod.node in fleet.cordoned and not (pod.ready or pod.claimed)
     previous, slot.pod = slot.pod, pod
     slot.socket_opened = max(slot.socket_opened, pod.websocket)
     if pod.ready:
@@ -48,7 +49,7 @@ def review(fleet: Fleet, slot: Slot, now: float) -> None:
             fleet.drain(slot, "restarted", now, dead=True)
     elif not slot.active or (not slot.term and (pod.term or pod.loaded)):
         pass  # another term's pod is adopted or fenced first
-    elif pod.node in fleet.cordoned and not pod.tolerates_cordon:
+    elif pod.node in fleet.cordoned and not (pod.tolerates_cordon or slot.pinned):
         fleet.drain(slot, "cordoned", now)
     elif slot.socket_closed > slot.socket_opened and not slot.shared:
         fleet.drain(slot, "inactive", now)

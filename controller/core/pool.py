@@ -20,6 +20,7 @@ class Pool:
     queue: OrderedDict[Lender, None] = field(default_factory=OrderedDict)  # each gets one pod per turn
     frozen: bool = False  # while it shrinks or rolls, no more pods are held
     proven: str = ""  # the latest runtime of which a pod has become ready
+    on_trial: str = ""  # a runtime for which even an empty pool starts one pod, to prove it
 
     size: Size | None = None
     demand: Demand = field(default_factory=Demand)

@@ -19,8 +19,8 @@ def reap_at(fleet: Fleet, instance: Instance) -> float | None:
 
 def sweep_function(fleet: Fleet, lender: Lender, now: float) -> None:
     for instance in list(lender.instances.values()):
-        if instance.leases and now >= instance.lease_deadline:
-            calls.release(fleet, instance.function.uid, instance.record.address, now, leases=instance.leases)
+        if instance.leases and instance.leases.expire(now):
+            calls.released(fleet, lender, instance, now)
     for instance in list(lender.instances.values()):
         if instance.state is State.RETIRED and instance.slot.shared and not instance.leases:
             fleet.forget(instance)
@@ -38,10 +38,13 @@ def sweep_pod(fleet: Fleet, slot: Slot, now: float) -> None:
         fleet.drain(slot, "unready", now)
     elif not pool.matches(slot) and not pool.environment.error:
         # A broken edit of the Environment must not take down the pods that work.
-        if pool.proven == pool.environment.runtime or (pool.size and not pool.wanted and not pool.obstacle):
+        if pool.proven == pool.environment.runtime:
             for instance in slot.instances:
                 if instance.state is State.SERVING:
                     fleet.outdated.setdefault(instance, "environment-changed")
+        elif slot.instances and pool.on_trial != pool.environment.runtime:
+            pool.on_trial = pool.environment.runtime
+            fleet.effects.pool_changed(pool)
         if slot.spare and all(instance.state is State.RETIRED for instance in slot.instances):
             fleet.drain(slot, "environment-changed", now)
 

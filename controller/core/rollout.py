@@ -35,6 +35,8 @@ def resize(fleet: Fleet, pool: Pool, replicas: int | None, now: float) -> int:
     """`replicas` is what an earlier leader chose, which is where a self-sizing pool carries on from."""
     assert pool.environment
     waiting = min(sum(map(fleet.shortfall, pool.queue)), MAX_POOL_SIZE)
+    if pool.on_trial == pool.environment.runtime != pool.proven:
+        waiting = max(waiting, 1)
     if limits := bounds(fleet, pool):
         size = pool.size or sizing.Size(pool.environment.poolsize if replicas is None else replicas, now)
         pool.size = sizing.resize(size, *limits, pool.demand, waiting, pool.refill, now)
@@ -49,10 +51,15 @@ def set_template(fleet: Fleet, pool: Pool, template: str) -> None:
         _reconsider(fleet, pool)
 
 
+def _idle(fleet: Fleet, pool: Pool) -> list[Slot]:
+    """Not those that another term held: they may be at work, and are fenced."""
+    return [slot for slot in pool.members if slot.idle and slot.pod.term in ("", fleet.term)]
+
+
 def withdraw(fleet: Fleet, pool: Pool) -> None:
     """Keeps the best `wanted` idle pods. Those of an old template leave their ReplicaSet as spares."""
     pool.frozen = True
-    idle = [slot for slot in pool.members if slot.idle and slot.pod.term in ("", fleet.term)]
+    idle = _idle(fleet, pool)
     idle.sort(key=lambda slot: (slot.phase is not Phase.HELD, not slot.pod.ready, slot.seen, slot.pod.uid))
     kept = 0
     for slot in idle:
@@ -88,7 +95,7 @@ def finish(fleet: Fleet, pool: Pool, now: float) -> None:
     """The Deployment is as wanted. Spares go as the new pods take their place."""
     spares = [slot for slot in pool.ready if slot.spare and slot.idle]
     surplus = spares[: max(0, len(pool.ready) - pool.wanted)]
-    old = [slot for slot in pool.members if slot.idle and slot.pod.template != pool.template]
+    old = [slot for slot in _idle(fleet, pool) if slot.pod.template != pool.template]
     strays = [slot for slot in old if slot.phase is Phase.NEW and now - slot.seen > STRAY_AGE]
     for slot in (*surplus, *strays, *withdrawn(pool)):
         fleet.drain(slot, "surplus", now)
@@ -109,7 +116,7 @@ def _reconsider(fleet: Fleet, pool: Pool) -> None:
 def replace_stale(fleet: Fleet, pool: Pool, stamp: str, now: float) -> bool:
     """Replaces idle pods that were admitted otherwise than `stamp` says, a quarter of the pool at a time,
     and ever more slowly while the replacements are no better. True while there is more to do."""
-    idle = [slot for slot in pool.members if slot.idle and slot.pod.template == pool.template]
+    idle = [slot for slot in _idle(fleet, pool) if slot.pod.template == pool.template]
     stale = [slot for slot in idle if not slot.pod.stamp or (stamp and slot.pod.stamp != stamp)]
     if not stale:
         if len(idle) >= pool.wanted:

@@ -10,6 +10,7 @@ Any phase can skip ahead, and none leads back, so a pod once taken is never offe
 import enum
 from dataclasses import dataclass, field
 
+from controller.core.leases import Leases
 from controller.records import Function, Loaded, Pod
 
 
@@ -40,6 +41,7 @@ class Slot:
     shared: bool = False
     spare: bool = False  # of an old template: out of its ReplicaSet, and used until the new pods are ready
     new_born: bool = False  # first seen unready, so the time until it is ready is a refill time
+    pinned: bool = False  # made for a node that was cordoned already, as its replacement would be
     hot: bool = False
     unready_since: float | None = None
     socket_opened: int = 0
@@ -68,7 +70,7 @@ class Slot:
         until = self.drain_deadline if self.websocket else 0
         for instance in self.instances:
             if instance.leases or instance.streaming:
-                until = max(until, min(instance.lease_deadline, self.drain_deadline))
+                until = max(until, min(instance.leases.last_deadline, self.drain_deadline))
         return max(until, self.keep_until)
 
 
@@ -82,8 +84,7 @@ class Instance:
     began: float
     last_used: float
     state: State = State.LOADING
-    leases: int = 0
-    lease_deadline: float = 0  # one for all its leases, since an untap does not say which one it ends
+    leases: Leases = field(default_factory=Leases)
     streaming: bool = False  # routers may hold streams on it that only their taps reveal
     spent: bool = False  # `onceOnly`, and lent
 
@@ -91,7 +92,7 @@ class Instance:
     def lendable(self) -> bool:
         return (
             self.state is State.SERVING
-            and self.leases < self.function.requests_per_pod
+            and len(self.leases) < self.function.requests_per_pod
             and self.slot.pod.ready
             and not (self.slot.hot or self.spent)
         )

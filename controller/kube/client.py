@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Mapping
 import aiohttp
 import orjson
 
-from controller.kube import credentials
+from controller.kube import credentials, decoding
 from controller.kube.credentials import Credentials
 from shared.errors import UserError
 from shared.wire import Json
@@ -196,10 +196,9 @@ class Client:
 
 def _decode(body: bytes | bytearray) -> Json:
     try:
-        document: Json = orjson.loads(body)
+        return decoding.decode(body)
     except orjson.JSONDecodeError as error:
         raise ApiError(0, f"the API server's answer is not JSON: {error}") from None
-    return document
 
 
 async def _events(stream: aiohttp.StreamReader) -> AsyncIterator[Json]:

@@ -20,6 +20,7 @@ Key = tuple[str, str]  # namespace, name
 Listener = Callable[[T | None, T | None], None]  # old, new
 
 MIN_BACKOFF, MAX_BACKOFF = 0.2, 3.0
+PATIENCE = 8  # failed lists of one namespace, after which the others no longer wait for it
 MAX_READS = 16  # at once, so that calls for unknown functions cannot flood the API server
 
 
@@ -74,11 +75,15 @@ class Informer(Generic[T]):
     def healthy(self) -> bool:
         return all(stream.healthy for stream in self._streams.values())
 
+    def healthy_in(self, namespace: str) -> bool:
+        stream = self._stream((namespace, ""))
+        return stream is not None and stream.healthy
+
     def covers(self, namespace: str) -> bool:
         return namespace in self._streams or "" in self._streams
 
     async def synced(self) -> None:
-        """Waits for every namespace, except those that we may not read: they must not stall the others."""
+        """Waits for every namespace, except those that cannot be read: they must not stall the others."""
         await self._listed.wait()
         for stream in self._streams.values():
             await stream.settled.wait()
@@ -125,7 +130,7 @@ class Informer(Generic[T]):
         return self._streams.get(key[0]) or self._streams.get("")
 
     async def _follow(self, namespace: str, stream: _Stream) -> None:
-        backoff = MIN_BACKOFF
+        backoff, failures = MIN_BACKOFF, 0
         while True:
             began = time.monotonic()
             try:
@@ -137,7 +142,8 @@ class Informer(Generic[T]):
                 self.restarts += 1
                 if error.status == 410 or "Too large resource version" in str(error):
                     stream.listed = False
-                if error.status == 403:
+                failures += self._listed.is_set()  # while another namespace could be listed
+                if error.status == 403 or failures >= PATIENCE:
                     stream.settled.set()
                 log.warning("watch failed", resource=self.resource.plural, namespace=namespace, error=error)
             if time.monotonic() - began > 1:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 from controller.caches import Caches
@@ -25,6 +26,7 @@ class Call:
     uid: str
     generation: int = 0
     fresh: bool = False
+    caller: str = ""  # its IP address
 
 
 class Deposed(Blocked):
@@ -40,18 +42,23 @@ class Broker:
         self._functions = functions
         self._journal = journal
         self._waiting = 0
+        self._waiting_for: Counter[Key] = Counter()
 
     async def acquire(self, call: Call) -> str:
         function = self._caches.function(call.key, call.uid)
         if function and function.generation >= call.generation and not call.fresh:
             self._caches.catalog.check_ours(function)
             tracing.event("GetFuncSvcFromCache")
-            if address := calls.lend(self._fleet, function, time.monotonic()):
+            if address := calls.lend(self._fleet, function, time.monotonic(), call.caller):
                 return address
+        # A function gets no more places than are left, so that some always remain for the others.
+        waiting = self._waiting
+        admitted = self._waiting_for[call.key] < self._fleet.settings.max_waiting - waiting
         self._waiting += 1
+        self._waiting_for[call.key] += 1
         try:
-            if self._waiting > (limit := self._fleet.settings.max_waiting):
-                raise Blocked(429, "overload", f"{limit} calls are waiting already", retry_after=1)
+            if not admitted:
+                raise Blocked(429, "overload", f"{waiting} calls are waiting already", retry_after=1)
             return await self._cold_start(call)
         except Blocked as refusal:
             if not isinstance(refusal, NotOurs | Deposed):
@@ -59,6 +66,9 @@ class Broker:
             raise
         finally:
             self._waiting -= 1
+            self._waiting_for[call.key] -= 1
+            if not self._waiting_for[call.key]:
+                del self._waiting_for[call.key]
 
     async def _cold_start(self, call: Call) -> str:
         began = time.monotonic()
@@ -76,11 +86,11 @@ class Broker:
         tracing.event("getFunctionEnv", {"environment-name": environment.name})
         tracing.event("getPool", {"environment-namespace": environment.namespace})
         tracing.event("waitForPod")
-        address = await self._wait(recipe, call.fresh, began)
+        address = await self._wait(recipe, call, began)
         tracing.event("getFuncSvcComplete", {"address": address})
         return address
 
-    async def _wait(self, recipe: Recipe, fresh: bool, began: float) -> str:
+    async def _wait(self, recipe: Recipe, call: Call, began: float) -> str:
         fleet, function = self._fleet, recipe.function
         answers: list[str | Blocked] = []
         answered = asyncio.Event()
@@ -89,7 +99,7 @@ class Broker:
             answers.append(outcome)
             answered.set()
 
-        ticket = Ticket(answer, began, fresh, tracing.headers())
+        ticket = Ticket(answer, began, call.fresh, tracing.headers(), call.caller)
         calls.wait(fleet, recipe, ticket, time.monotonic())
         loop = asyncio.get_running_loop()
         timers = [loop.call_later(fleet.settings.pod_ready_timeout, lambda: expire(patient=True))]
@@ -106,7 +116,7 @@ class Broker:
         except asyncio.CancelledError:  # the caller has left, perhaps just as it was given a lease
             calls.cancel(fleet, function, ticket)
             if answers and isinstance(answers[0], str):
-                calls.release(fleet, function.uid, answers[0], time.monotonic())
+                calls.release(fleet, function.uid, answers[0], time.monotonic(), call.caller)
             raise
         finally:
             for timer in timers:
@@ -127,14 +137,14 @@ class Broker:
             504, "empty-pool", f"{late}: no pod of Environment {function.environment} became ready"
         )
 
-    def release(self, call: Call, address: str) -> bool:
+    def release(self, call: Call, address: str, caller: str) -> bool:
         """False if the address is not ours, here and in `tap`."""
         tracing.event("UnTapService")
-        return calls.release(self._fleet, self._uid(call), address, time.monotonic())
+        return calls.release(self._fleet, self._uid(call), address, time.monotonic(), caller)
 
-    def tap(self, call: Call, address: str) -> bool:
+    def tap(self, call: Call, address: str, caller: str) -> bool:
         tracing.event("TapService")
-        return calls.tap(self._fleet, self._uid(call), address, time.monotonic())
+        return calls.tap(self._fleet, self._uid(call), address, time.monotonic(), caller)
 
     def _uid(self, call: Call) -> str:
         function = None if call.uid else self._caches.function(call.key, "")

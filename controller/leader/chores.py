@@ -62,7 +62,7 @@ async def _measure(fleet: Fleet, caches: Caches) -> None:
         for namespace in {slot.pod.key.namespace for slot in limited}:
             try:
                 use |= await _cpu_use(caches, namespace)
-            except (ApiError, LookupError, ValueError) as error:
+            except (ApiError, LookupError, TypeError, ValueError) as error:
                 absent = isinstance(error, ApiError) and error.status == 404
                 log.debug("cannot read CPU use", namespace=namespace, error=error)
         async for slot in gently(limited):  # without a reading, no pod stays marked as too busy
@@ -76,5 +76,5 @@ async def _cpu_use(caches: Caches, namespace: str) -> dict[tuple[str, str, str],
     return {
         (namespace, item["metadata"]["name"], container["name"]): cores(container["usage"]["cpu"])
         for item in await caches.api.items(POD_METRICS.path(namespace), {"labelSelector": labels.POOL})
-        for container in item["containers"]
+        for container in item["containers"] or ()
     }

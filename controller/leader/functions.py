@@ -1,9 +1,7 @@
 """Keeps each lender in step with its stored Function and with what that is loaded from."""
 
 import asyncio
-import contextlib
 import time
-from datetime import UTC, datetime
 
 from controller.caches import Caches
 from controller.core import changes, pods
@@ -11,16 +9,12 @@ from controller.core.fleet import Fleet
 from controller.core.lender import Lender
 from controller.core.recipes import Blocked, NotOurs, Recipe
 from controller.core.slot import Slot
-from controller.kube.client import ApiError, NotFound
-from controller.kube.resources import FUNCTIONS
 from controller.kube.workqueue import Gate, WorkQueue
+from controller.leader.conditions import Conditions
 from controller.pools.services import Services
 from controller.records import Function, Key, Package, Source
 from controller.records.fission import DEFAULT_FUNCTION_TIMEOUT
 from controller.records.meta import whole_number
-from shared import logs
-
-log = logs.Log(__name__)
 
 GATHER = 0.02  # changed Packages, Secrets and ConfigMaps share one pass over the lenders
 
@@ -31,12 +25,10 @@ class Functions:
         self._caches = caches
         self._services = services
         self._reviews: WorkQueue[str] = WorkQueue("functions", self._review, workers=8)
-        self._conditions: WorkQueue[Key] = WorkQueue("conditions", self._mark_ready, workers=2, gate=gate)
+        self._conditions = Conditions(caches, gate)
         self._changed: set[Key] = set()
         self._news = asyncio.Event()
-        # By UID: the generation for which each was done
-        self._package_read: dict[str, int] = {}
-        self._marked: dict[str, int] = {}
+        self._package_read: dict[str, int] = {}  # by UID: the generation for which it was done
 
     async def run(self) -> None:
         caches = self._caches
@@ -92,15 +84,14 @@ class Functions:
     def served(self, function: Function) -> None:
         """A pod holds it now."""
         self._services.function_changed(function.key)
-        if function.generation not in (function.ready_generation, self._marked.get(function.uid)):
-            self._marked[function.uid] = function.generation
-            self._conditions.add(function.key)
+        self._conditions.mark_ready(function)
 
     def forget_if_gone(self, lender: Lender) -> None:
         key, uid = lender.function.key, lender.function.uid
         if not (lender.instances or lender.waiters or self._caches.function(key, uid)):
-            for table in (self._fleet.lenders, self._package_read, self._marked):
-                table.pop(uid, None)
+            self._fleet.lenders.pop(uid, None)
+            self._package_read.pop(uid, None)
+            self._conditions.forget(uid)
 
     def _on_function(self, old: Function | None, new: Function | None) -> None:
         for function in (old, new):
@@ -137,31 +128,3 @@ class Functions:
             self._services.function_changed(key)
         else:
             changes.recipe_seen(fleet, recipe, time.monotonic())
-
-    async def _mark_ready(self, key: Key) -> None:
-        """Best effort: Fission's CRD has had a status only since v1.24."""
-        api, path = self._caches.api, FUNCTIONS.path(*key)
-        with contextlib.suppress(NotFound):
-            raw = await api.get(path)
-            metadata, conditions = raw["metadata"], (raw.get("status") or {}).get("conditions") or []
-            if self._marked.get(metadata["uid"]) != metadata["generation"]:
-                return
-            since = [
-                c["lastTransitionTime"] for c in conditions if (c["type"], c["status"]) == ("Ready", "True")
-            ]
-            ready = {
-                "type": "Ready",
-                "status": "True",
-                "reason": "Available",
-                "message": "warmpool has loaded this function into a pod",
-                "observedGeneration": metadata["generation"],
-                "lastTransitionTime": since[0] if since else datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-            }
-            status = {"conditions": [*(c for c in conditions if c["type"] != "Ready"), ready]}
-            patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status}
-            try:
-                self._caches.functions.put(await api.patch(f"{path}/status", patch))
-            except ApiError as error:
-                if error.status not in (400, 403, 422):
-                    raise
-                log.warning("cannot write the Ready condition", function=str(key), error=error)

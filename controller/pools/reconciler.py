@@ -198,7 +198,7 @@ class Pools:
         fleet, now = self._fleet, time.monotonic()
         if current.observed:
             rollout.finish(fleet, pool, now)
-            if rollout.stalled(fleet, pool, now):
+            if rollout.stalled(fleet, pool, now) and self._caches.pods.healthy_in(current.key.namespace):
                 log.warning("replacing a pool that makes no pods", environment=str(pool.key))
                 # In the foreground, or a garbage collector whose watch is down too would miss the deletion.
                 await self._caches.api.delete(

@@ -111,7 +111,7 @@ class Environment:
             poolsize=poolsize,
             min_size=low,
             max_size=high,
-            runtime=labels.digest([uid, pod]),
+            runtime=_digest([uid, pod]),
             **pod,
         )
 
@@ -158,8 +158,16 @@ class Function:
     def parse(cls, raw: Json) -> Self:
         try:
             return cls._parse(raw)
-        except Malformed as error:
-            return cls(*_identity(raw), raw["metadata"].get("generation", 0), error=str(error))
+        except Malformed as error:  # which must not change whose function it is
+            metadata = raw["metadata"]
+            choice = metadata.get("annotations", {}).get(labels.SERVE, "").lower()
+            return cls(
+                *_identity(raw),
+                metadata.get("generation", 0),
+                error=str(error),
+                deleting="deletionTimestamp" in metadata,
+                serve={"true": True, "false": False}.get(choice),
+            )
 
     @classmethod
     def _parse(cls, raw: Json) -> Self:
@@ -234,14 +242,28 @@ class Package:
             return cls(
                 key,
                 version=version,
-                archive=archive.raw if any(content) else {},
-                digest=labels.digest([content, archive.child("checksum").get("sum", "")]),
+                archive=_known(archive) if any(content) else {},
+                digest=_digest([content, archive.child("checksum").get("sum", "")]),
                 oci=bool(archive.child("oci").raw),
                 has_source=any(_content(spec.child("source"))),
                 build=Fields(raw).child("status").get("buildstatus", "").lower(),
             )
         except Malformed as error:
             return cls(key, str(error), version)
+
+
+def _known(archive: Fields) -> Json:
+    checksum = {name: archive.child("checksum").get(name, "") for name in ("type", "sum")}
+    fields: Json = {name: archive.get(name, "") for name in ("type", "literal", "url")}
+    fields |= {"checksum": checksum["sum"] and checksum, "oci": archive.child("oci").raw}
+    return {name: value for name, value in fields.items() if value}
+
+
+def _digest(value: object) -> str:
+    try:
+        return labels.digest(value)
+    except TypeError:
+        raise Malformed("spec is nested too deeply") from None
 
 
 def _content(archive: Fields) -> tuple[str, str, Json]:

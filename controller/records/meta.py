@@ -1,6 +1,7 @@
 """Pieces that several records share."""
 
 import re
+import string
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, NamedTuple, Self
@@ -35,10 +36,12 @@ def whole_number(text: str) -> int | None:
     return int(text) if re.fullmatch(r"[0-9]{1,19}", text.strip()) else None
 
 
-_SCALE = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "k": 1e3}
+_SCALE = {"n": 1e-9, "u": 1e-6, "m": 1e-3}
+_SCALE |= {letter: 1000.0**power for power, letter in enumerate("kMGTPE", 1)}
+_SCALE |= {f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)}
 
 
 def cores(quantity: str) -> float:
     """A CPU quantity as the API server spells it."""
-    scale = _SCALE.get(quantity[-1:])
-    return float(quantity[:-1]) * scale if scale else float(quantity)
+    number = quantity.rstrip(string.ascii_letters)
+    return float(number) * _SCALE.get(quantity[len(number) :], 1)

@@ -93,7 +93,7 @@ class State(Collector):
             if self._caches.function(key, lender.function.uid):
                 pods.add_metric([key.name, key.namespace], len(lender.serving))
                 leases.add_metric(
-                    [key.name, key.namespace], sum(i.leases for i in list(lender.instances.values()))
+                    [key.name, key.namespace], sum(len(i.leases) for i in list(lender.instances.values()))
                 )
         yield from (pods, leases)
 

@@ -148,7 +148,7 @@ def _pod(fleet: Fleet, lender: Lender, instance: Instance, retained: bool) -> Js
         "address": instance.record.address,
         "state": instance.state.value,
         "ready": instance.slot.pod.ready,
-        "leases": instance.leases,
+        "leases": len(instance.leases),
         "websocket": instance.slot.websocket,
         "reapInSeconds": None if due is None else round(max(0, due - time.monotonic()), 1),
     }

@@ -7,6 +7,7 @@ import pytest
 from controller.core.recipes import Catalog
 from controller.pools import template
 from controller.records import Environment, Function, Key, Loaded, Package, Pod, Source
+from controller.records.meta import cores
 from controller.settings import Settings
 from hack import manifests
 
@@ -27,6 +28,19 @@ def pod(**status):
 def test_a_pod_with_an_address_but_no_container_statuses_is_not_ready():
     assert not pod().ready
     assert pod(containerStatuses=[{"name": "c", "ready": True, "restartCount": 0}]).ready
+
+
+@pytest.mark.parametrize(
+    ("text", "value"), [("2", 2), ("250m", 0.25), ("500M", 5e8), ("1Ki", 1024), ("1e3", 1000)]
+)
+def test_every_spelling_of_a_cpu_limit_is_read(text, value):
+    assert cores(text) == value
+
+
+@pytest.mark.parametrize("choice", [True, False])
+def test_a_typo_elsewhere_does_not_change_who_serves_a_function(choice):
+    notes = {"warmpool/serve": str(choice), "warmpool/queue": "yes"}
+    assert Function.parse(stored(manifests.function("f", "n", "e", annotations=notes))).serve is choice
 
 
 def test_building_a_pod_changes_nothing_of_the_environment_and_gives_the_same_pod_each_time():

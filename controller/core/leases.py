@@ -1,0 +1,38 @@
+"""The leases on one function in one pod.
+
+An untap does not say which lease it ends. Ending its caller's oldest one errs on the safe side: a lease never
+expires before its request has. And the leases of a router that died expire, however busy the pod is.
+"""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Leases:
+    last_deadline: float = (
+        0  # taps move it even without a lease, for streams that routers admit
+    )
+    _held: list[tuple[str, float]] = field(default_factory=list)  # caller and deadline, oldest first
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def grant(self, caller: str, deadline: float) -> None:
+        self._held.append((caller, deadline))
+        self.last_deadline = deadline
+
+    def end(self, caller: str) -> None:
+        """A caller with none ends the oldest of all, since its address may have changed on the way to us."""
+        for index, (holder, _) in enumerate(self._held):
+            if holder == caller:
+                del self._held[index]
+                return
+        del self._held[:1]
+
+    def extend(self, caller: str, deadline: float) -> None:
+        self._held = [(holder, deadline if holder == caller else old) for holder, old in self._held]
+        self.last_deadline = deadline
+
+    def expire(self, now: float) -> bool:
+        before, self._held = len(self._held), [lease for lease in self._held if now < lease[1]]
+        return len(self._held) < before

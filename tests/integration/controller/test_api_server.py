@@ -1,0 +1,121 @@
+"""How the controller treats the API server, and how it bears being treated."""
+
+import asyncio
+
+import yaml
+
+from hack.local.node import SIMULATED_IMAGE
+from hack.waiting import consistently, eventually
+from shared import labels
+from tests.integration.controller.helpers import QUICK, deleted, recorded, refusal, until, writes
+
+
+async def test_nothing_is_served_before_the_caches_are_synced(space):
+    proxy = await space.proxy()
+    slow = proxy.inject(resource="pods", hold=True)
+    controller = await space.controller(proxy=proxy, ready=False)
+    await space.environment()
+    function = await space.function()
+    await slow.reached()
+    assert not await controller.ready() and (await controller.read("/healthz")).status == 200
+    assert (await refusal(controller.get(function))).status == 503
+    slow.release()
+    await controller.until_ready()
+    assert (await controller.call(function)).status == 200
+
+
+async def test_a_deletion_is_noticed_however_the_watch_breaks(space):
+    controller = await space.controller(*QUICK, "--watch-timeout=2s", proxy=True)
+    proxy = controller.proxy
+    await space.environment()
+
+    async def refuse(status):
+        fault = proxy.inject(resource="functions", watch=True, status=status, times=2)
+        proxy.cut_watches("functions")
+        return await fault.reached(2)
+
+    for name, break_it in {
+        "expired": lambda: proxy.expire_watches("functions"),
+        "cut": lambda: proxy.cut_watches("functions", mid_line=True),
+        "throttled": lambda: refuse(429),
+        "failing": lambda: refuse(503),
+        "gone": lambda: refuse(410),
+    }.items():
+        function = await space.function(name)
+        address = (await controller.call(function)).address
+        stall = proxy.stall_watches("functions")
+        await space.delete("Function", function)
+        await eventually(break_it)
+        stall.release()
+        await deleted(space, address)
+
+
+async def test_a_silent_watch_is_given_up(space):
+    controller = await space.controller("--watch-timeout=1s", proxy=True)
+    await controller.proxy.inject(resource="environments", watch=True, hold=True, times=1).reached()
+    await space.environment()
+    await space.warm()
+
+
+async def test_an_environment_deleted_during_a_gap_loses_its_pool(space):
+    controller = await space.controller("--disable-owner-references", proxy=True)
+    await space.environment()
+    pods = await space.warm()
+    stall = controller.proxy.stall_watches("environments")
+    await space.delete("Environment", "python")
+    controller.proxy.expire_watches("environments")
+    stall.release()
+    await deleted(space, pods[0])
+
+
+async def test_a_rotated_token_is_picked_up(space):
+    for account in ("old", "new"):
+        await space.create("ServiceAccount", account)
+    subjects = [{"kind": "ServiceAccount", "name": name, "namespace": space.name} for name in ("old", "new")]
+    await space.create(
+        "RoleBinding", "admin", roleRef={"kind": "ClusterRole", "name": "cluster-admin"}, subjects=subjects
+    )
+    proxy = await space.proxy(await space.cluster.token(space.name, "old"))
+    controller = await space.controller("--watch-nodes=false", proxy=proxy)
+    config = yaml.safe_load(proxy.kubeconfig.read_text())
+    config["users"][0]["user"]["token"] = await space.cluster.token(space.name, "new")
+    proxy.kubeconfig.write_text(yaml.safe_dump(config))
+    await space.delete("ServiceAccount", "old")
+    await eventually(lambda: any(request.status == 401 for request in proxy.requests))
+    await space.environment()
+    await recorded(space, await controller.get(await space.function()))
+
+
+async def test_writes_do_not_queue_behind_watches_and_an_unreadable_namespace_stalls_no_other(space):
+    proxy = await space.proxy()
+    proxy.inject(path="/namespaces/forbidden/", status=403)
+    proxy.inject(path="/namespaces/broken/", status=500)
+    namespaces = ",".join(["forbidden", "broken", *(f"{space.name}-{number}" for number in range(15))])
+    controller = await space.controller(f"--namespaces={namespaces}", proxy=proxy)
+    await eventually(lambda: sum(request.watch and request.status == 200 for request in proxy.requests) > 120)
+    await space.environment()
+    await recorded(space, await controller.get(await space.function()))
+
+
+async def test_unrelated_pods_are_filtered_out_by_the_server(space, controller):
+    spec = {"containers": [{"name": "x", "image": SIMULATED_IMAGE}], "schedulerName": "nobody"}
+    await asyncio.gather(*(space.create("Pod", f"other-{number}", spec=spec) for number in range(5)))
+    reads = [
+        request for request in controller.proxy.requests if request.resource == "pods" and not request.name
+    ]
+    assert reads and {request.query["labelSelector"] for request in reads} == {labels.POOL}
+    assert not [request for request in controller.proxy.requests if request.resource == "replicasets"]
+
+
+async def test_an_idle_controller_only_watches_and_renews_its_lease(space, controller):
+    function = await space.function()
+    await recorded(space, (await controller.call(function)).address)
+    await until(controller, function, bool)
+    await eventually(
+        lambda: any(r.path.endswith("/status") and r.status == 200 for r in writes(controller.proxy))
+    )
+    await space.warm()
+    requests = controller.proxy.requests
+    requests.clear()
+    await consistently(lambda: all(request.watch or request.resource == "leases" for request in requests), 4)
+    assert requests

@@ -1,0 +1,195 @@
+"""Restarts, standbys, and leaders that die or are cut off."""
+
+import asyncio
+import signal
+
+from hack.waiting import consistently, eventually
+from shared import labels
+from tests.integration.controller.helpers import (
+    QUICK,
+    deleted,
+    deployment,
+    offered,
+    recorded,
+    refusal,
+    specialized,
+    stays,
+    traffic,
+    writes,
+)
+
+SHORT = (*QUICK, "--lease-duration=4s")
+
+
+async def test_a_restart_keeps_every_pod_writes_to_no_loaded_one_and_still_reaps(space, controller):
+    await space.patch(
+        "Environment", "python", {"metadata": {"annotations": {labels.MAX_SIZE: "2", labels.MIN_SIZE: "2"}}}
+    )
+    function = await space.function(functionTimeout=1, idletimeout=600)
+    address = await specialized(space, controller, function)
+    await space.warm()
+    pool = await deployment(space)
+    assert await controller.stop() == 0
+
+    successor = await space.controller(*QUICK, proxy=True)
+    assert (await successor.call(function)).address == address
+    await successor.tap(function, address)
+    await space.warm()
+    assert not any(pod.deleted for pod in space.node.pods(space.name))
+    assert (await deployment(space))["metadata"]["generation"] == pool["metadata"]["generation"]
+    assert space.node.pod(address).name not in {request.name for request in writes(successor.proxy, "pods")}
+
+    brief = await space.function("brief", functionTimeout=1)
+    address = (await successor.call(brief)).address
+    await successor.stop()
+    await space.controller(*QUICK, "--idle-timeout=1s")
+    await deleted(space, address)
+
+
+async def test_what_was_deleted_while_no_controller_ran_is_cleaned_up(space):
+    flags = (*QUICK, "--disable-owner-references", "--function-services")
+    controller = await space.controller(*flags)
+    await space.environment()
+    function = await space.function()
+    await controller.call(function)
+    await eventually(lambda: space.list("Service"))
+    await controller.stop()
+    await space.delete("Function", function), await space.delete("Environment", "python")
+    await space.controller(*flags)
+
+    async def clean():
+        return not (await space.list("Deployment") or await space.list("Service") or await space.pods())
+
+    await eventually(clean, 120)  # a pod of an unknown function is given the default timeout of 60 s
+
+
+async def test_the_standby_is_ready_passes_calls_on_and_takes_over_at_once_after_a_clean_stop(space):
+    leader = await space.controller("--lease-duration=10m", secret="key")  # which no test would outwait
+    await space.environment()
+    await space.warm()
+    standby = await space.controller("--lease-duration=10m", secret="key", proxy=True)
+    function = await space.function(concurrency=2)
+    async with traffic(standby, function) as replies:
+        await eventually(lambda: len({reply.address for reply in replies}) == 2)
+        assert not writes(standby.proxy)
+        assert await leader.stop() == 0
+        count = len(replies)
+        await eventually(lambda: len(replies) > count + 10)
+    assert standby.logged("leading") and len(space.node.loads(function)) == 2
+    await space.warm()
+    assert not any(pod.deleted for pod in space.node.pods(space.name))
+
+
+async def test_a_call_that_waits_at_a_stopping_leader_is_served_by_the_next(space, controller):
+    standby, function = await space.controller(), await space.function()
+    unready = space.node.hold_readiness(space.name)
+    await controller.get(function), await controller.get(function)
+    call = asyncio.create_task(standby.get(function))
+    await unready.reached()
+    await controller.stop()
+    unready.release()
+    assert (await standby.invoke(function, await call)).status == 200
+
+
+async def test_after_a_kill_recorded_pods_serve_and_the_others_are_fenced_not_reused(space):
+    leader = await space.controller(*SHORT, proxy=True)
+    await space.environment()
+    known, unknown = (
+        await space.function("known", functionTimeout=3),
+        await space.function("unknown", functionTimeout=3),
+    )
+    kept = await leader.get(known)
+    await recorded(space, kept)
+    held = await space.warm()
+    await offered(leader, 2)
+    standby = await space.controller(*SHORT)
+    leader.proxy.inject(method="PATCH", resource="pods", status=500)
+    lost = await leader.get(unknown)
+    await leader.kill()
+
+    assert await standby.get(known) == kept
+    assert not space.node.pod(lost).deleted  # a request may be running in it
+    assert space.node.pod(await standby.get(unknown)).uid not in {pod["metadata"]["uid"] for pod in held}
+    for pod in held:
+        await deleted(space, pod)
+    await space.warm()
+
+
+async def test_a_successor_deletes_no_adopted_pod_for_one_function_timeout(space, controller):
+    function = await space.function(idletimeout=0, functionTimeout=600)
+    address = await controller.get(function)
+    await controller.stop()
+    successor = await space.controller(*QUICK)
+    await eventually(lambda: successor.logged("retiring"))
+    await stays(space, address)
+
+
+async def test_a_frozen_leader_that_wakes_claims_nothing_and_becomes_the_standby(space):
+    frozen = await space.controller(*SHORT)
+    await space.environment()
+    function = await space.function(functionTimeout=1)
+    held = {pod["metadata"]["name"] for pod in await space.warm()}
+    standby = await space.controller(*SHORT)
+    frozen.signal(signal.SIGSTOP)
+    pending = asyncio.create_task(frozen.post("/v2/getServiceForFunction", function))
+    await standby.get(function)
+    frozen.signal(signal.SIGCONT)
+    assert (await pending).status in (200, 503)
+    await eventually(lambda: frozen.logged("no longer leading"))
+    assert (await frozen.call(function)).status == 200
+    assert not held & {load.pod for load in space.node.loads(function)}
+
+
+async def test_without_the_api_server_warm_calls_go_on_and_nothing_is_claimed_or_lost(space):
+    controller = await space.controller(*SHORT, proxy=True)
+    await space.environment()
+    warm, cold = await space.function("warm"), await space.function("cold")
+    address = await specialized(space, controller, warm)
+    await space.warm()
+    await controller.proxy.refuse()
+
+    async def lapsed():
+        return "warmpool_leader 0.0" in (await controller.read("/metrics")).text
+
+    await eventually(lapsed)
+    assert (await controller.call(warm)).address == address and await controller.ready()
+    assert (await refusal(controller.get(cold))).status == 503
+    await controller.proxy.open()
+
+    async def renewed():
+        return not await lapsed()
+
+    await eventually(renewed)
+    assert (await controller.call(cold)).status == 200
+    assert not any(pod.deleted for pod in space.node.pods(space.name))
+
+
+async def test_a_deleted_lease_is_put_back_without_a_change_of_leader(space, controller):
+    standby = await space.controller()
+    holder = (await space.get("Lease", "warmpool"))["spec"]["holderIdentity"]
+    await space.delete("Lease", "warmpool")
+    assert (await eventually(lambda: space.find("Lease", "warmpool")))["spec"]["holderIdentity"] == holder
+    await consistently(lambda: not standby.logged("leading"), 1)
+
+
+async def test_a_hold_is_conditional_so_a_pod_that_another_took_is_not_used(space):
+    controller = await space.controller(*QUICK, proxy=True)
+    hold = controller.proxy.inject(method="PATCH", resource="pods", hold=True, times=1)
+    await space.environment(poolsize=1)
+    function = await space.function(functionTimeout=1)
+    name = (await hold.reached()).name
+    await space.patch("Pod", name, {"metadata": {"annotations": {labels.TERM: "a rival"}}})
+    hold.release()
+    assert space.node.pod(await controller.get(function)).name != name
+    await deleted(space, name)
+
+
+async def test_records_are_retried_until_they_land_even_if_replies_are_lost(space, controller):
+    function = await space.function()
+    await offered(controller, 2)
+    controller.proxy.inject(method="PATCH", resource="pods", body="claimed", drop=True, after=True, times=1)
+    controller.proxy.inject(method="PATCH", resource="pods", body="claimed", status=500, times=3)
+    address = await specialized(space, controller, function)
+    await recorded(space, address)
+    await space.warm()
+    assert (await controller.call(function)).address == address
