@@ -139,7 +139,7 @@ class Fleet:
             return
         if slot.phase is not Phase.DRAINING:
             slot.phase = Phase.DRAINING
-            deadlines = [instance.leases.last_deadline for instance in slot.instances]
+            deadlines = [instance.leases.last_deadline for instance in slot.instances if instance.leases]
             slot.drain_deadline = max([now + self.settings.drain_timeout, *deadlines])
             if self.settings.data_plane and slot.instances and (slot.pod.served or slot.pod.loaded):
                 # Routers have been sending it requests without asking us.

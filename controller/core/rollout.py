@@ -129,8 +129,8 @@ def replace_stale(fleet: Fleet, pool: Pool, stamp: str, now: float) -> bool:
         pool.replace_backoff = min(max(backoff, MIN_REPLACE_BACKOFF), MAX_REPLACE_BACKOFF)
         pool.replace_at = now + pool.replace_backoff
         stale.sort(key=lambda slot: slot.seen)
-        usable = [slot for slot in stale if slot in pool.ready]
-        for slot in [slot for slot in stale if slot not in pool.ready] + usable[: max(1, pool.wanted // 4)]:
+        usable = [slot for slot in stale if slot.pod.ready and slot.pod.stamp]
+        for slot in [slot for slot in stale if slot not in usable] + usable[: max(1, pool.wanted // 4)]:
             fleet.drain(slot, "stale-admission", now)
     return True
 

@@ -3,6 +3,13 @@ import pytest
 from tests.integration.controller.helpers import QUICK
 
 
+@pytest.fixture(autouse=True)
+async def no_logged_errors(space):
+    """A reconciler that crashes is retried, so its test might pass all the same."""
+    yield
+    assert not [line for item in space.controllers for line in item.logged() if line["level"] == "error"]
+
+
 @pytest.fixture
 async def controller(space):
     """A controller behind a fault proxy, with a warm pool `python` of two simulated pods."""

@@ -111,7 +111,7 @@ async def test_a_self_sizing_pool_grows_with_demand_and_shrinks_without_rolling(
 async def test_shrinking_under_traffic_loses_no_claimed_pod(space, controller):
     function = await space.function(onceOnly=True)
     async with traffic(controller, function, path="/?sleep=0.3"):
-        for size in (6, 1, 5, 0, 3):
+        for size in (6, 1, 5, 2, 4, 1):
             await space.patch("Environment", "python", {"spec": {"poolsize": size}})
             await replicas(space, size)
     reasons = {line["reason"] for line in controller.logged("retiring")}
