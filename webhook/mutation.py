@@ -27,7 +27,14 @@ class Mutation:
     def admit(self, pod: Json) -> Admitted:
         """Leaves `pod` as it is. Raises Malformed, naming the field, for one that must be refused."""
         schema.read(pod.get("metadata"), "ObjectMeta", "metadata")
-        schema.read(pod.get("spec"), "PodSpec", "spec")
+        try:
+            return self._admit(pod)
+        except (TypeError, AttributeError, LookupError):
+            # The API server has checked the spec's types, and doing so again would double our work.
+            schema.read(pod.get("spec"), "PodSpec", "spec")
+            raise
+
+    def _admit(self, pod: Json) -> Admitted:
         metadata = pod.get("metadata") or {}
         pod_labels, annotations = dict(metadata.get("labels") or {}), dict(metadata.get("annotations") or {})
         overlay = _overlay(annotations.get(labels.OVERLAY))
