@@ -7,8 +7,8 @@ claims of one refill time, with a margin for chance, plus the callers who alread
 import math
 from dataclasses import dataclass, replace
 
-FAST, SLOW = 4.0, 20.0  # seconds over which the two claim rates are averaged
-MARGIN = 3.0  # standard deviations of a Poisson count
+FAST, SLOW = 2.0, 12.0  # seconds over which the two claim rates are averaged
+MARGIN = 2.5  # standard deviations of a Poisson count
 NEGLIGIBLE = 0.002  # claims per refill time
 SHRINK_EVERY, SHRINK_TO = 5.0, 0.75
 
@@ -31,7 +31,7 @@ class Demand:
 
     def rate(self, now: float) -> float:
         aged = self.aged(now)
-        return max(aged.fast, aged.slow)
+        return max(aged.fast - 1 / FAST, aged.slow)  # one claim alone is not a rise
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,114 @@
+"""Very many specialized pods, each with a Function of its own.
+
+One of each is made the usual way. The others are copies of their stored bytes under new names and UIDs,
+put straight into etcd as a restored backup would be, since through the API server they would take minutes.
+It serves them like any others. No node runs them, and they share one address that nobody calls.
+"""
+
+import time
+import uuid
+from base64 import b64decode, b64encode
+from typing import Any
+
+import aiohttp
+import orjson
+
+from hack.bench import load
+from hack.bench.common import ONE_POD, SECRET, as_routed
+from hack.local.control_plane import ETCD
+from hack.local.node import BARE_IMAGE
+from hack.local.programs import Controller
+from hack.local.space import Space
+from hack.waiting import eventually
+from shared import labels
+from shared.wire import Json
+
+BATCH = 50  # etcd takes 128 operations and 1.5 MB in one transaction
+
+
+class Crowd:
+    def __init__(self, space: Space, function: Json, pod: Json) -> None:
+        self.space = space
+        self.functions = [as_routed(function)]
+        self.names: set[str] = set()  # of the copies
+        self._models = {"fission.io/functions": function["metadata"], "pods": pod["metadata"]}
+        self._keys: list[str] = []
+        self._serial = 0
+
+    @classmethod
+    async def of_one(cls, space: Space) -> "Crowd":
+        controller = await space.controller(secret=SECRET)
+        await space.environment(image=BARE_IMAGE, poolsize=1)
+        function = await space.function("function-model", **ONE_POD)
+        await controller.untap(function, await controller.get(function))
+
+        async def recorded() -> tuple[Json, Json]:
+            pods, stored = await space.pods(labels.FUNCTION_UID), await space.get("Function", function)
+            assert pods and labels.LOADED in pods[0]["metadata"]["annotations"] and stored.get("status")
+            assert "ownerReferences" not in pods[0]["metadata"]
+            return stored, pods[0]
+
+        crowd = cls(space, *await eventually(recorded))
+        await space.warm(size=1)
+        await controller.stop()
+        await space.node.abandon(space.name)
+        return crowd
+
+    async def grow(self, size: int) -> None:
+        stored = {}
+        for resource, metadata in self._models.items():
+            key = f"/registry/{resource}/{self.space.name}/{metadata['name']}".encode()
+            stored[key] = b64decode((await self._etcd("range", key=_text(key)))["kvs"][0]["value"])
+        while missing := min(size - len(self.functions), BATCH):
+            puts = [put for _ in range(missing) for put in self._copy(stored)]
+            await self._etcd("txn", success=[{"requestPut": put} for put in puts])
+
+    def _copy(self, stored: dict[bytes, bytes]) -> list[Json]:
+        """Each new text is as long as the old one, which keeps a protobuf whole."""
+        self._serial += 1
+        changes = {}
+        for metadata in self._models.values():
+            changes[metadata["name"]] = name = f"{metadata['name'][:-5]}{self._serial:05}"
+            changes[metadata["uid"]] = str(uuid.uuid4())
+            self.names.add(name)
+
+        def changed(data: bytes) -> bytes:
+            for old, new in changes.items():
+                data = data.replace(old.encode(), new.encode())
+            return data
+
+        self.functions.append(orjson.loads(changed(orjson.dumps(self.functions[0]))))
+        puts = [{"key": _text(changed(key)), "value": _text(changed(value))} for key, value in stored.items()]
+        self._keys += [put["key"] for put in puts]
+        return puts
+
+    async def disperse(self) -> None:
+        """Deletes the copies."""
+        while keys := self._keys[-2 * BATCH :]:
+            await self._etcd("txn", success=[{"requestDeleteRange": {"key": key}} for key in reversed(keys)])
+            del self._keys[-2 * BATCH :]
+        del self.functions[1:]
+
+    async def _etcd(self, action: str, **request: object) -> Any:
+        socket = aiohttp.UnixConnector(str(self.space.cluster.folder / ETCD.removeprefix("unix://")))
+        async with aiohttp.ClientSession(connector=socket, raise_for_status=True) as etcd:
+            return await (await etcd.post(f"http://localhost/v3/kv/{action}", json=request)).json()
+
+    async def adopt(self, *, proxy: bool = False) -> tuple[Controller, float]:
+        """A new controller, and the seconds from its launch until it lends the last pod."""
+        began = time.perf_counter()
+        controller = await self.space.controller(secret=SECRET, proxy=proxy)
+        await controller.untap(self.functions[-1], await controller.get(self.functions[-1]))
+        return controller, time.perf_counter() - began
+
+    async def time_adoption(self) -> float:
+        controller, seconds = await self.adopt()
+        await controller.stop()
+        return seconds
+
+    def job(self, controller: Controller) -> load.Job:
+        return load.Job(controller.url, load.Leases(self.functions, SECRET), controller.process.pid)
+
+
+def _text(data: bytes) -> str:
+    return b64encode(data).decode()
