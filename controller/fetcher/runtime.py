@@ -1,6 +1,7 @@
 """The runtime container, as the fetcher sees it: a port that opens, and a call that loads."""
 
 import asyncio
+import contextlib
 import time
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from controller.fetcher.settings import Settings
 from shared import serving, tracing
 from shared.errors import Refusal
 
+PROBE_PERIOD = 1.0  # a probe waits this long for the runtime, so the pod is ready without a next one
+RETRY_EVERY = 0.02
 MAX_ERROR_TEXT = 4096
 RESERVED = (401, 409, 502, 503)  # our caller would take these for the fetcher's own
 
@@ -28,15 +31,17 @@ class Runtime:
 
     async def started(self) -> bool:
         """Stays true once it is: a function that is too busy to accept must not make its pod unready."""
-        if not self._seen:
-            try:
-                async with asyncio.timeout(0.5):
-                    _, writer = await asyncio.open_connection(self._v1.host, self._v1.port)
-            except OSError:
-                return False
-            writer.close()
-            self._seen = True
-        return True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PROBE_PERIOD):
+                while not self._seen:
+                    try:
+                        _, writer = await asyncio.open_connection(self._v1.host, self._v1.port)
+                    except OSError:
+                        await asyncio.sleep(RETRY_EVERY)
+                    else:
+                        writer.close()
+                        self._seen = True
+        return self._seen
 
     async def load(self, order: Order, path: Path) -> None:
         """Only a failure to connect is retried: most runtimes refuse a second load."""
@@ -63,7 +68,7 @@ class Runtime:
                     raise Refusal(503, f"cannot reach the runtime: {retry.cause(error)}") from None
             except aiohttp.ClientError as error:
                 raise Refusal(500, f"the runtime broke off while loading: {retry.cause(error)}") from None
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(RETRY_EVERY)
 
 
 async def _refusal(reply: aiohttp.ClientResponse) -> Refusal:
