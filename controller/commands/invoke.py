@@ -9,7 +9,7 @@ import re
 import signal
 import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -93,19 +93,16 @@ class _Lease:
     @contextlib.asynccontextmanager
     async def held(self, timeout: float) -> AsyncIterator[str]:
         """Ctrl-C, SIGTERM and SIGHUP all cancel this task, and the lease is given back all the same."""
-        task, loop = asyncio.current_task(), asyncio.get_running_loop()
-        assert task
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            loop.add_signal_handler(number, task.cancel)
-        taking = asyncio.create_task(self._take(timeout))
-        try:
-            yield await asyncio.shield(taking)
-        finally:
-            ending = asyncio.create_task(self._end(taking))
+        with _cancelled_by(signal.SIGTERM, signal.SIGHUP):
+            taking = asyncio.create_task(self._take(timeout))
             try:
-                await asyncio.shield(ending)
+                yield await asyncio.shield(taking)
             finally:
-                await ending
+                ending = asyncio.create_task(self._end(taking))
+                try:
+                    await asyncio.shield(ending)  # a signal that comes only now must not stop it either
+                finally:
+                    await ending
 
     async def _take(self, timeout: float) -> str:
         body, why = {"metadata": self._metadata}, "warmpool explain {name} -n {namespace}"
@@ -131,6 +128,19 @@ class _Lease:
                 raise UserError(reply.cause)
         except (UserError, ApiError) as error:  # which must not cost the user the function's answer
             print(printable(f"warmpool invoke: the lease is left to expire: {error}"), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _cancelled_by(*signals: int) -> Iterator[None]:
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    assert task
+    for number in signals:
+        loop.add_signal_handler(number, task.cancel)
+    try:
+        yield
+    finally:
+        for number in signals:
+            loop.remove_signal_handler(number)
 
 
 async def _pod_at(reach: Access, function: Json, address: str) -> Key:

@@ -11,7 +11,7 @@ import orjson
 from shared.errors import printable
 
 if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
+    from rich.console import RenderableType
 
 GOOD, DOUBTFUL, BAD, FAINT, STRONG = "green", "yellow", "red", "dim", "bold"
 GAP = 3
@@ -39,7 +39,9 @@ Page = Sequence[Cell | Table]
 
 def show(page: Page) -> None:
     if sys.stdout.isatty():
-        _console().print(_rich(page))
+        from rich import get_console
+
+        get_console().print(_rich(page))
     else:
         print(plain(page))
 
@@ -59,17 +61,12 @@ def screen() -> Iterator[Callable[[Page], None]]:
     """For a terminal: each page replaces the last."""
     from rich.live import Live
 
-    with Live(console=_console(), auto_refresh=False) as live:
+    with Live(auto_refresh=False) as live:
         yield lambda page: live.update(_rich(page), refresh=True)
 
 
 def plain(page: Page) -> str:
-    lines = []
-    for block in page:
-        rows = [[cell.text for cell in row] for row in _rows(block)]
-        widths = [max(map(len, column)) + GAP for column in zip(*rows, strict=True)]
-        lines += ["".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join(lines)
+    return "\n".join("".join(cell.text for cell in line).rstrip() for line in _lines(page))
 
 
 def span(seconds: float) -> str:
@@ -88,30 +85,34 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _rows(block: Cell | Table) -> list[list[Styled]]:
-    table = block if isinstance(block, Table) else Table((), [[block]])
-    header = [[Styled(name, STRONG) for name in table.header]] if table.header else []
-    return [list(map(_safe, row)) for row in (*header, *table.rows)]
+def _lines(page: Page) -> Iterator[list[Styled]]:
+    """Every cell but a line's last is padded to the width of its column."""
+    for block in page:
+        table = block if isinstance(block, Table) else Table((), [[block]])
+        header = [[Styled(name, STRONG) for name in table.header]] if table.header else []
+        rows = [list(map(_safe, row)) for row in (*header, *table.rows)]
+        widths = [max(len(cell.text) for cell in column) + GAP for column in zip(*rows, strict=True)]
+        for *cells, last in rows:
+            padded = zip(cells, widths, strict=False)
+            yield [*(Styled(cell.text.ljust(width), cell.style) for cell, width in padded), last]
 
 
 def _safe(cell: Cell) -> Styled:
     return Styled(printable(cell.text), cell.style) if isinstance(cell, Styled) else _safe(Styled(str(cell)))
 
 
-def _console() -> "Console":
-    from rich.console import Console
-
-    return Console()
-
-
 def _rich(page: Page) -> "RenderableType":
-    from rich import console, table, text
+    """The last cell wraps within its column if that is wide enough. Nothing is ever cut off."""
+    from rich import console, get_console, table, text
 
-    grids = []
-    for rows in filter(None, map(_rows, page)):
-        grids.append(grid := table.Table.grid(padding=(0, GAP)))
-        for index in range(len(rows[0])):
-            grid.add_column(no_wrap=index < len(rows[0]) - 1, overflow="fold")
-        for row in rows:
-            grid.add_row(*(text.Text(cell.text or " ", cell.style) for cell in row))
-    return console.Group(*grids)
+    lines: list[RenderableType] = []
+    for *cells, last in _lines(page):
+        start = text.Text.assemble(*((cell.text, cell.style) for cell in cells))
+        end = text.Text.assemble((last.text, last.style))
+        if 0 < len(start) < get_console().width / 2:
+            indent = table.Column(width=len(start), no_wrap=True)
+            lines.append(grid := table.Table.grid(indent, table.Column(overflow="fold")))
+            grid.add_row(start, end)
+        else:
+            lines.append(start + end)
+    return console.Group(*lines)

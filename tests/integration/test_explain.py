@@ -14,13 +14,14 @@ HOSTILE = "[bold red]boom[/] \x1b]0;title\x07\x9b2J {environment}"
 
 @pytest.fixture(scope="module")
 async def site(cluster):
+    """Nothing may expire while the tests share it: a pod that ends would count as a leaked task."""
     async with Space(cluster) as space:
         quota, policy = await space.sibling(), await space.sibling()
         await quota.create("ResourceQuota", "none", spec={"hard": {"pods": "0"}})
         await eventually(lambda: counted(quota))
         enforce = {"pod-security.kubernetes.io/enforce": "restricted"}
         await space.api.patch("Namespace", policy.name, "", {"metadata": {"labels": enforce}})
-        controller = await space.controller(f"--namespaces={quota.name},{policy.name}")
+        controller = await space.controller(f"--namespaces={quota.name},{policy.name}", "--idle-timeout=1h")
 
         for place, name, spec in (
             (space, "image-pull", {"image": "no-such-image"}),
@@ -37,7 +38,7 @@ async def site(cluster):
         await space.function("missing-secret", secrets=["login"])
         await space.function("missing-package", code=None)
         await space.function("not-served", annotations={"warmpool/serve": "false"})
-        await controller.get(await space.function("concurrency", concurrency=1))
+        await controller.get(await space.function("concurrency", concurrency=1, functionTimeout=3600))
         for place in (space, quota):
             await place.function("twin", code=None)
 

@@ -1,0 +1,57 @@
+"""Kubeconfigs are read as kubectl reads them, and no error quotes one."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from controller.kube import credentials
+from hack import ROOT
+from shared.errors import UserError
+
+
+def write(folder, name, user=None, **changes):
+    config = {
+        "clusters": [{"name": name, "cluster": {"server": f"https://{name}.invalid"}}],
+        "users": [{"name": name, "user": user or {"token": f"token-of-{name}"}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": f"in-{name}"}}],
+        "current-context": name,
+    }
+    (folder / name).write_text(json.dumps(config | changes))
+    return str(folder / name)
+
+
+async def test_among_several_files_the_first_current_context_wins(tmp_path):
+    files = [write(tmp_path, "none", **{"current-context": ""}), write(tmp_path, "a"), write(tmp_path, "b")]
+    for context, name in (("", "a"), ("b", "b")):
+        found = await credentials.load(":".join(files), context)
+        assert (found.configuration.host, found.namespace) == (f"https://{name}.invalid", f"in-{name}")
+        assert await found.headers() == {"authorization": f"Bearer token-of-{name}"}
+
+
+async def test_an_exec_plugin_supplies_the_token(tmp_path):
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "fresh"}})
+    user = {"exec": {"apiVersion": version, "command": "echo", "args": [answer]}}
+    found = await credentials.load(write(tmp_path, "a", user), "")
+    assert await found.headers() == {"authorization": "Bearer fresh"}
+
+
+async def test_errors_give_the_cause_and_no_credential(tmp_path):
+    (tmp_path / "torn").write_text("users: [{token: hunter2")
+    misplaced = write(tmp_path, "b", users=[{"name": "b", "token": "hunter2"}])
+    for path, context, cause in (
+        (str(tmp_path / "absent"), "", "there is no such file"),
+        (str(tmp_path / "torn"), "", "is not valid YAML"),
+        (write(tmp_path, "a"), "other", "it has no context 'other'"),
+        (misplaced, "", "Expected key user"),
+    ):
+        with pytest.raises(UserError, match=cause) as raised:
+            await credentials.load(path, context)
+        assert "hunter2" not in str(raised.value)
+
+
+def test_the_whole_library_can_still_be_imported_afterwards():
+    code = "import controller.kube.credentials, kubernetes_asyncio as k; k.client.ApiClient.close; k.watch"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
