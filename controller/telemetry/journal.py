@@ -104,7 +104,7 @@ class Journal:
             return  # a ReplicaSet's everyday work
         log.info("retiring a pod", pod=str(slot.pod.key), reason=reason)
         self._metrics.retired.labels(reason).inc()
-        for instance in slot.instances:
+        for instance in slot.instances if reason != "load-failed" else ():
             key = instance.function.key
             if self._caches.function(key, instance.function.uid):
                 self._metrics.running.labels(key.name, key.namespace).observe(

@@ -1,0 +1,55 @@
+"""How Events are limited, with time under the test's control."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from controller.kube.client import ApiError, Conflict
+from controller.records import Function, Key
+from controller.telemetry import events
+from hack.waiting import eventually
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(events, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+def function(name):
+    return Function(Key("default", name), f"uid-of-{name}")
+
+
+def test_each_object_and_cause_gets_one_a_minute(clock):
+    sender = events.Events(None)
+    assert sender.warn(function("a"), "quota", "")
+    clock.now = 59
+    assert not sender.warn(function("a"), "quota", "in other words")
+    assert sender.warn(function("a"), "admission", "") and sender.warn(function("b"), "quota", "")
+    clock.now = 60
+    assert sender.warn(function("a"), "quota", "") and not sender.warn(function("b"), "quota", "")
+
+
+def test_a_flood_is_dropped(clock):
+    sender = events.Events(None)
+    assert sum(sender.warn(function(f"f{index}"), "quota", "") for index in range(1000)) == events.BACKLOG
+
+
+async def test_a_repeat_updates_the_event_and_a_failed_write_stops_nothing(clock):
+    outcomes, patches = [ApiError(500, "down"), Conflict(409, "it exists")], []
+
+    async def create(path, body):
+        raise outcomes.pop(0)
+
+    async def patch(path, body):
+        patches.append(body)
+
+    sender = events.Events(SimpleNamespace(create=create, patch=patch))
+    for clock.now in (0, 60):
+        sender.warn(function("a"), "quota", f"at {clock.now}")
+    running = asyncio.create_task(sender.run())
+    (update,) = await eventually(lambda: patches)
+    running.cancel()
+    assert (update["count"], update["message"]) == (2, "at 60") and "firstTimestamp" not in update
