@@ -107,5 +107,5 @@ class Fission:
             self._node.run("kubectl", f"--namespace={NAMESPACE}", "rollout", "status", f"deployment/{name}")
 
     def cli(self, *arguments: str | Path, env: Mapping[str, str] = {}) -> str:
-        variables = [f"{name}={value}" for name, value in env.items()]
+        variables = [f"{name}={value}" for name, value in {"FISSION_NAMESPACE": NAMESPACE, **env}.items()]
         return self._node.run("env", *variables, self.release.programs / "fission-cli", *arguments)

@@ -1,0 +1,32 @@
+"""Runs docs/migrating.md as it is written, a section at a time."""
+
+import re
+
+from hack import ROOT
+from hack.node.cluster import CHART
+
+GUIDE = ROOT / "docs/migrating.md"
+
+
+def blocks(heading, language="sh"):
+    text = GUIDE.read_text()
+    (section,) = re.findall(rf"^#+ (?:\d\. )?{re.escape(heading)}\n(.*?)(?=^##|\Z)", text, re.M | re.S)
+    found = re.findall(rf"^```{language}\n(.*?)^```", section, re.M | re.S)
+    assert found, f"no {language} under {heading}"
+    return "".join(found)
+
+
+async def follow(site, folder, heading):
+    """Commands run in `folder`, where Helm also keeps its plugins."""
+    variables = {
+        "FISSION_CHART": site.release.chart,
+        "WARMPOOL_CHART": CHART,
+        "WARMPOOL_IMAGE": "warmpool",
+        "HELM_DATA_HOME": folder,
+        "PYTHONPATH": ROOT,
+    }
+    script = 'warmpool() { python -m warmpool "$@"; }\n' + blocks(heading)
+    settings = [f"{name}={value}" for name, value in variables.items()]
+    return await site.run(
+        "env", "-C", folder, *settings, "bash", "-euo", "pipefail", "-c", script, timeout=600
+    )
