@@ -39,11 +39,11 @@ async def run(report: Report, cluster: Cluster) -> None:
         sizes = []
         for _ in range(1 + ROUNDS):
             await crowd.grow(1 + adopted)
-            await eventually(lambda: knows(1 + adopted), interval=0.5)
+            await eventually(lambda: knows(1 + adopted), 600, interval=0.5)
             await load.run(crowd.job(controller), 0)
             await each(range(spent), spend, at_once=8)
             await crowd.disperse()
-            await eventually(lambda: knows(1), interval=0.5)
+            await eventually(lambda: knows(1), 600, interval=0.5)
             await pool.warm(size=8)
             sizes.append(usage.megabytes(controller.process.pid))
     report.line(f"after each round of {adopted + spent:,} pods", "  ".join(f"{s:.1f}" for s in sizes) + " MB")

@@ -24,13 +24,15 @@ DIRECT, OURS, DELAYED = SIDES = "the fetcher, called directly", "warmpool", "war
 DELAY = 0.1
 PAUSE = 0.15  # after each call, for what it set off in the cluster to end
 
+Use = tuple[float, float]  # a fetcher's megabytes and CPU seconds
+
 
 async def run(report: Report, cluster: Cluster) -> None:
     repeats: dict[str, list[list[float]]] = {side: [] for side in SIDES}
-    memory: list[float] = []
+    uses: list[Use] = []
     for _ in range(report.size(3, 1)):
         async with Space(cluster) as space:
-            for side, samples in (await _repeat(space, report.size(34, 4), memory)).items():
+            for side, samples in (await _repeat(space, report.size(34, 4), uses)).items():
                 repeats[side].append(samples)
     direct, ours, delayed = sides = [report.latency(side, repeats[side]) for side in SIDES]
     for rank, most in ((50, 1.5), (99, 3)):
@@ -40,6 +42,8 @@ async def run(report: Report, cluster: Cluster) -> None:
         )
     change = percentile(delayed, 50) / percentile(ours, 50) - 1
     report.verdict(f"cold start p50 with a slow API server: {change:+.1%}", "within 10%", change <= 0.1)
+    memory, cpu = zip(*uses, strict=True)
+    report.line("fetcher CPU time, launch to loaded", f"{spread(cpu, '.2f')} s")
     report.line("fetcher memory, once loaded", f"{spread(memory, '.1f')} MB")
     size = statistics.median(memory)
     report.verdict(f"fetcher memory: {size:.1f} MB", "at most 45 MB", size <= 45)
@@ -49,7 +53,7 @@ async def run(report: Report, cluster: Cluster) -> None:
     )
 
 
-async def _repeat(space: Space, count: int, memory: list[float]) -> dict[str, list[float]]:
+async def _repeat(space: Space, count: int, uses: list[Use]) -> dict[str, list[float]]:
     """The direct calls go to a twin pool, since they spend pods behind the controller's back."""
     controller = await space.controller(secret=SECRET, proxy=True)
     await space.environment(real=True, poolsize=2 * count, **BRIEF)
@@ -78,7 +82,8 @@ async def _repeat(space: Space, count: int, memory: list[float]) -> dict[str, li
             await check_serves(controller, function, address)
             sandbox = space.node.pod(address).sandbox
             assert isinstance(sandbox, Real)
-            memory.append(usage.megabytes(sandbox.processes[labels.FETCHER_CONTAINER].pid))
+            pid = sandbox.processes[labels.FETCHER_CONTAINER].pid
+            uses.append((usage.megabytes(pid), usage.cpu_seconds(pid)))
             await asyncio.sleep(PAUSE + DELAY * (side == DELAYED))
             controller.proxy.clear()
         await space.node.abandon(space.name)

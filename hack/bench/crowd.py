@@ -8,13 +8,13 @@ It serves them like any others. No node runs them, and they share one address th
 import time
 import uuid
 from base64 import b64decode, b64encode
-from typing import Any
+from collections.abc import Iterable
 
 import aiohttp
 import orjson
 
 from hack.bench import load
-from hack.bench.common import ONE_POD, SECRET, as_routed
+from hack.bench.common import ONE_POD, SECRET, as_routed, each
 from hack.local.control_plane import ETCD
 from hack.local.node import BARE_IMAGE
 from hack.local.programs import Controller
@@ -22,8 +22,6 @@ from hack.local.space import Space
 from hack.waiting import eventually
 from shared import labels
 from shared.wire import Json
-
-BATCH = 50  # etcd takes 128 operations and 1.5 MB in one transaction
 
 
 class Crowd:
@@ -55,13 +53,14 @@ class Crowd:
         return crowd
 
     async def grow(self, size: int) -> None:
-        stored = {}
-        for resource, metadata in self._models.items():
-            key = f"/registry/{resource}/{self.space.name}/{metadata['name']}".encode()
-            stored[key] = b64decode((await self._etcd("range", key=_text(key)))["kvs"][0]["value"])
-        while missing := min(size - len(self.functions), BATCH):
-            puts = [put for _ in range(missing) for put in self._copy(stored)]
-            await self._etcd("txn", success=[{"requestPut": put} for put in puts])
+        keys = [
+            f"/registry/{kind}/{self.space.name}/{m['name']}".encode() for kind, m in self._models.items()
+        ]
+        replies = await self._etcd("range", ({"key": _text(key)} for key in keys))
+        stored = {key: b64decode(reply["kvs"][0]["value"]) for key, reply in zip(keys, replies, strict=True)}
+        copies = [self._copy(stored) for _ in range(size - len(self.functions))]
+        for puts in zip(*copies, strict=True):  # the Functions, then the pods
+            await self._etcd("put", puts)
 
     def _copy(self, stored: dict[bytes, bytes]) -> list[Json]:
         """Each new text is as long as the old one, which keeps a protobuf whole."""
@@ -84,15 +83,19 @@ class Crowd:
 
     async def disperse(self) -> None:
         """Deletes the copies."""
-        while keys := self._keys[-2 * BATCH :]:
-            await self._etcd("txn", success=[{"requestDeleteRange": {"key": key}} for key in reversed(keys)])
-            del self._keys[-2 * BATCH :]
-        del self.functions[1:]
+        await self._etcd("deleterange", ({"key": key} for key in reversed(self._keys)))
+        del self.functions[1:], self._keys[:]
 
-    async def _etcd(self, action: str, **request: object) -> Any:
+    async def _etcd(self, action: str, requests: Iterable[Json]) -> list[Json]:
+        """Not as one transaction, which would give many objects the same resourceVersion."""
         socket = aiohttp.UnixConnector(str(self.space.cluster.folder / ETCD.removeprefix("unix://")))
         async with aiohttp.ClientSession(connector=socket, raise_for_status=True) as etcd:
-            return await (await etcd.post(f"http://localhost/v3/kv/{action}", json=request)).json()
+
+            async def send(request: Json) -> Json:
+                reply = await etcd.post(f"http://localhost/v3/kv/{action}", data=orjson.dumps(request))
+                return dict(await reply.json())
+
+            return await each(requests, send, at_once=4)
 
     async def adopt(self, *, proxy: bool = False) -> tuple[Controller, float]:
         """A new controller, and the seconds from its launch until it lends the last pod."""

@@ -88,7 +88,7 @@ async def _stall_while_listing(controller: Controller, function: Json) -> float:
         )
         await asyncio.sleep(2)
         seen, expired = len(proxy.requests), proxy.expire_watches()
-        await eventually(lambda: sum(r.watch for r in proxy.requests[seen:]) >= expired)  # noqa: B023
+        await eventually(lambda: sum(r.watch for r in proxy.requests[seen:]) >= expired, 600)  # noqa: B023
         async with aiohttp.request("GET", f"{controller.url}/metrics", raise_for_status=True) as scrape:
             async for _ in scrape.content.iter_any():
                 pass
