@@ -25,10 +25,11 @@ from shared.wire import Json
 
 PAUSE = 0.4  # between cold starts, for what the last one set off in the cluster to end
 PATIENCE = 900
+# For both executors. Fission's asks for none, and on a small node starting pods then starve it.
+CPU_SHARE = {"resources": {"requests": {"cpu": "250m"}}}
 BUILT = {"status": {"buildstatus": "none"}}  # Fission's fetcher refuses a Package without a status
-AS_ROOT = {
-    "container": {"name": "", "securityContext": {"runAsUser": 0}}
-}  # to read what Fission's fetcher writes
+# The runtime must read what Fission's fetcher writes as root.
+AS_ROOT = {"container": {"name": "", "securityContext": {"runAsUser": 0}}}
 
 
 @dataclass(eq=False)
@@ -38,14 +39,13 @@ class Side:
     router: Router
 
     async def pool(self, name: str, size: int, functions: int, **spec: Json) -> list[Json]:
-        await self.space.environment(name, poolsize=size, runtime=AS_ROOT, **BRIEF)
-
         async def function(number: int) -> Json:
             made = await self.space.function(f"{name}-{number}", name, **spec)
             await self.space.patch("Package", made, BUILT, subresource="status")
             return as_routed(made)
 
-        made = await each(range(functions), function)
+        made = await each(range(functions), function, at_once=4)
+        await self.space.environment(name, poolsize=size, runtime=AS_ROOT, **BRIEF)
         await eventually(lambda: self.has_ready(name, size), PATIENCE, interval=1)
         return made
 
@@ -79,14 +79,14 @@ async def _sides(node: Node) -> AsyncIterator[list[Side]]:
     release = fission.Release.find()
     stock = fission.Fission(node, release)
     stock.load()
-    stock.install({"internalAuth": {"secret": SECRET}})
+    stock.install({"internalAuth": {"secret": SECRET}, "executor": CPU_SHARE})
     async with contextlib.AsyncExitStack() as stack:
         api = Api.from_kubeconfig(node.kubeconfig)
         stack.push_async_callback(api.close)
         spaces = [Namespace(api, name, images.RUNTIME) for name in ("default", "ours", "mixed")]
         await asyncio.gather(*(space.open() for space in spaces[1:]))
         signing = {"existingSecret": "fission-internal-auth", "existingSecretNamespace": fission.NAMESPACE}
-        node.install({"namespaces": ["ours"], "signing": signing, "controller": {"replicas": 1}})
+        node.install({"namespaces": ["ours"], "signing": signing, "controller": {"replicas": 1, **CPU_SHARE}})
         selected = "/webhooks/0/namespaceSelector/matchExpressions/0/values/-"  # the one webhook serves both
         (hook,) = await api.list("MutatingWebhookConfiguration", labels="app.kubernetes.io/instance=warmpool")
         await api.patch(hook["kind"], name_of(hook), "", [{"op": "add", "path": selected, "value": "mixed"}])
@@ -126,8 +126,7 @@ async def _emptied(sides: Sequence[Side]) -> None:
 async def _refill_and_warm(report: Report, sides: list[Side]) -> None:
     """These calls also take each executor through its first cold starts, which are not timed."""
     count = report.size(5, 2)
-    pools = await asyncio.gather(*(side.pool("small", 1, count, **ONE_POD) for side in sides))
-    functions = dict(zip(sides, pools, strict=True))
+    functions = {side: await side.pool("small", 1, count, **ONE_POD) for side in sides}
     refills: dict[Side, list[float]] = {side: [] for side in sides}
     await usage.calm()
     for side in in_turns(sides, count):
@@ -169,8 +168,7 @@ def _running(program: bytes) -> list[int]:
 
 async def _one_by_one(report: Report, sides: list[Side]) -> plots.Panel:
     count = report.size(30, 6)
-    pools = await asyncio.gather(*(side.pool("single", count, count) for side in sides))
-    functions = dict(zip(sides, pools, strict=True))
+    functions = {side: await side.pool("single", count, count) for side in sides}
     samples: dict[Side, list[float]] = {side: [] for side in sides}
     async with no_new_pods(sides[0].space.api):
         for side in in_turns(sides, count):
