@@ -111,7 +111,7 @@ controller:
   watchTimeout: 1m
   # Pods that one function may be loading or waiting for. 0 for no limit.
   maxLoads: 64
-  # Calls that may wait, over all functions. Later ones get a 429.
+  # Calls that may wait. One function can take half of the places, and later calls get a 429.
   maxWaiting: 4096
   # Memory grows with the number of pods. A CPU limit would add its throttling to cold starts.
   resources:
@@ -185,7 +185,7 @@ crds:
   # changed or removed afterwards. `helm template` cannot see what is lacking, and so renders none.
   install: true
 
-# OTEL_* variables for the controller, which passes them on to the fetchers. For example,
+# OTEL_* variables for the controller, which passes all but credentials on to the fetchers. For example,
 #   OTEL_EXPORTER_OTLP_ENDPOINT: http://collector.tracing:4317
 otel: {}
 

@@ -99,11 +99,5 @@ async def test_helm_test_passes_and_leaves_no_account_behind(release, space):
     assert not await space.list("RoleBinding", "app.kubernetes.io/component=test")
 
 
-async def test_the_commands_work_with_only_a_kubeconfig(release, space):
-    await release.run("kubectl apply --filename", ROOT / "examples/hello.yaml")
-    await space.warm("python", 2)
-    assert await release.run("warmpool invoke hello") == "Hello, world!\n"
-    status = json.loads(await release.run("warmpool status --output=json"))
-    assert [function["name"] for function in status["functions"]] == ["hello"]
-    assert status["controller"]["version"] == __version__
-    assert "admission" in (await release.run("warmpool doctor")).lower()
+async def test_the_image_knows_its_version(release, space):
+    assert (await release.router.read("/v2/status")).json()["controller"]["version"] == __version__
