@@ -151,6 +151,8 @@ def stalled(fleet: Fleet, pool: Pool, now: float) -> bool:
 
 def diagnose(fleet: Fleet, pool: Pool, refused: Obstacle | None) -> None:
     """Notes what holds the pool back. Callers are told at once of what waiting will not cure."""
+    for lender in [lender for lender in pool.queue if not fleet.shortfall(lender)]:
+        del pool.queue[lender]
     coming = [
         slot.pod for slot in pool.members if slot.phase is Phase.NEW and slot.pod.template == pool.template
     ]

@@ -7,8 +7,10 @@ from controller.kube import patches
 from controller.kube.client import ApiError, Conflict
 from controller.kube.resources import DEPLOYMENTS
 from controller.records import Deployment
-from shared import labels
+from shared import labels, logs
 from shared.wire import Json, Malformed
+
+log = logs.Log(__name__)
 
 
 async def create(caches: Caches, manifest: Json) -> Deployment | None:
@@ -40,6 +42,11 @@ async def rewrite(
 
 async def scale(caches: Caches, current: Deployment, replicas: int) -> None:
     await _patch(caches, current, [{"op": "replace", "path": "/spec/replicas", "value": replicas}], False)
+
+
+async def delete(caches: Caches, current: Deployment) -> None:
+    await caches.api.delete(DEPLOYMENTS.path(*current.key), uid=current.uid)
+    log.info("deleted a pool", deployment=str(current.key))
 
 
 async def nudge(caches: Caches, current: Deployment) -> None:

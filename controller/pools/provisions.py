@@ -38,16 +38,16 @@ class Provisions:
         self._accounts.pop(namespace, None)
         self._keys.pop(self._caches.settings.pool_namespace(namespace), None)
 
-    async def ensure(self, namespace: str) -> str:
-        """For the Environments of `namespace`. Gives the name of their pods' account."""
+    async def ensure(self, namespace: str) -> tuple[str, str]:
+        """For the Environments of `namespace`. Gives their pods' account, and the id of their key."""
         settings = self._caches.settings
         home = settings.pool_namespace(namespace)
-        if self._keyring.key_id:
+        if key_id := self._keyring.key_id:
             await self._ensure_keys(home)
         account = settings.fetcher_service_account or self._accounts.get(namespace)
         if not account:
             account = self._accounts[namespace] = await self._make_account(namespace, home)
-        return account
+        return account, key_id
 
     async def _make_account(self, namespace: str, home: str) -> str:
         if await self._api.find(resources.SERVICE_ACCOUNTS.path(home, FISSION_ACCOUNT)):
