@@ -9,9 +9,7 @@ from dataclasses import dataclass, field
 
 @dataclass(slots=True)
 class Leases:
-    last_deadline: float = (
-        0  # taps move it even without a lease, for streams that routers admit
-    )
+    last_deadline: float = 0  # taps move it even without a lease, for streams that routers admit
     _held: list[tuple[str, float]] = field(default_factory=list)  # caller and deadline, oldest first
 
     def __len__(self) -> int:
