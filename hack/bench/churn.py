@@ -9,7 +9,7 @@ from hack.local.node import BARE_IMAGE
 from hack.local.space import Space
 from hack.waiting import eventually
 
-ROUNDS = 5  # after one that lets the heap reach its size
+SETTLING, ROUNDS = 3, 5  # the first rounds let the heap reach its size
 NOISE = 1.0  # MB: the size of one of Python's arenas
 
 
@@ -37,7 +37,7 @@ async def run(report: Report, cluster: Cluster) -> None:
             )
 
         sizes = []
-        for _ in range(1 + ROUNDS):
+        for _ in range(SETTLING + ROUNDS):
             await crowd.grow(1 + adopted)
             await eventually(lambda: knows(1 + adopted), 600, interval=0.5)
             await load.run(crowd.job(controller), 0)
@@ -47,9 +47,9 @@ async def run(report: Report, cluster: Cluster) -> None:
             await pool.warm(size=8)
             sizes.append(usage.megabytes(controller.process.pid))
     report.line(f"after each round of {adopted + spent:,} pods", "  ".join(f"{s:.1f}" for s in sizes) + " MB")
-    growth = (sizes[-1] - sizes[0]) / ROUNDS
+    growth = sizes[-1] - sizes[SETTLING - 1]
     report.verdict(
-        f"memory changes by {growth:+.2f} MB a round over {ROUNDS * (adopted + spent):,} pods",
-        f"no growth, taken as under {NOISE:g} MB a round",
+        f"memory changes by {growth:+.1f} MB over the last {ROUNDS * (adopted + spent):,} pods",
+        f"no growth, taken as under {NOISE:g} MB",
         growth < NOISE,
     )

@@ -21,6 +21,8 @@ from shared.wire import Json
 REFILL = 2.0
 PERIODS = 4
 SAMPLE_EVERY = 0.25
+# The loads for the cluster, each moved by this part of its period, so that their peaks come one at a time.
+SHIFTS = {"on/off": -0.3, "steps": 0, "spike": 0.35}
 WAITED = 0.1  # on the cluster, a slower call is taken to have found the pool empty
 
 
@@ -88,24 +90,23 @@ def _panel(name: str, load: Load, trial: Trial) -> plots.Panel:
 
 
 async def on_cluster(report: Report, cluster: Cluster) -> None:
-    """All pools at once, for one period. The simulation says how large each fixed pool must be.
+    """All pools at once, for one period. Each fixed pool has one more pod than the simulation asks for.
 
     Half the calls at twice the refill time ask the same of a pool, and leave a small machine some room.
     """
     seconds, refill = report.size(240, 60), 2 * REFILL
-    loads = {**demand.VARYING, "spike": demand.UNFORESEEABLE["spike"]}
-    forecasts = {
-        name: Trial.simulate(
-            replace(load, peak=load.peak / 2, period=seconds).calls(1, 0), seconds, refill, 0
-        )
-        for name, load in loads.items()
-    }
+    forecasts = {}
+    for name, shift in SHIFTS.items():
+        load = (demand.VARYING | demand.UNFORESEEABLE)[name]
+        calls = replace(load, peak=load.peak / 2, period=seconds).calls(1, seed=0)
+        calls = sorted((at + shift * seconds) % seconds for at in calls)
+        forecasts[name] = Trial.simulate(calls, seconds, refill, seed=0)
     async with Space(cluster) as space:
         space.node.hold_readiness(space.name, delay=refill - 0.1)  # the control plane takes the rest
         pools = Pools(space, await space.controller("--max-loads=0", secret=SECRET))
         await asyncio.gather(
             *(pools.add(f"sized-{i}", 0, f.calls) for i, f in enumerate(forecasts.values())),
-            *(pools.add(f"fixed-{i}", f.size, f.calls) for i, f in enumerate(forecasts.values())),
+            *(pools.add(f"fixed-{i}", f.size + 1, f.calls) for i, f in enumerate(forecasts.values())),
         )
         await pools.play(seconds)
     for index, (name, forecast) in enumerate(forecasts.items()):
