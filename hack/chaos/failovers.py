@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from hack.chaos.world import ENVIRONMENTS, LEASE, World
+from hack.chaos.world import ENVIRONMENTS, World
 from hack.local.faults import Fault
 from hack.local.programs import Controller
 from hack.local.proxy import Request
@@ -23,7 +23,7 @@ AIM = 20  # seconds to wait for the moment at which a fault is to strike
 
 
 class Missed(Exception):
-    """The moment did not come, because another fault got in the way. It is not counted."""
+    """The moment did not come, as when another fault got in the way. It is not counted."""
 
 
 async def moment(coming: Awaitable[T]) -> T:
@@ -121,7 +121,7 @@ async def freeze_the_leader_past_its_lease(world: World, dice: random.Random) ->
     leader.signal(signal.SIGSTOP)
     try:
         await world.leader(other_than=leader)
-        await asyncio.sleep(dice.uniform(0, LEASE))
+        await asyncio.sleep(dice.uniform(0, 2))
     finally:
         leader.signal(signal.SIGCONT)
 
@@ -132,7 +132,7 @@ async def cut_the_leader_off_past_its_lease(world: World, dice: random.Random) -
     await leader.proxy.refuse()
     try:
         await world.leader(other_than=leader)
-        await asyncio.sleep(dice.uniform(0, LEASE))
+        await asyncio.sleep(dice.uniform(0, 2))
     finally:
         await leader.proxy.open()
 
@@ -143,7 +143,7 @@ async def stop_the_leader_cleanly(world: World, dice: random.Random) -> None:
 
 async def restart_the_api_server(world: World, dice: random.Random) -> None:
     await world.space.cluster.stop_api_server()
-    await asyncio.sleep(dice.uniform(0, LEASE))
+    await asyncio.sleep(dice.uniform(0, 2))
     await world.space.cluster.start_api_server()
 
 

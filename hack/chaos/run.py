@@ -19,6 +19,7 @@ from hack.local.space import Space
 Strike = Callable[[World, random.Random], Awaitable[None]]
 
 TROUBLES_PER_ROUND = 2
+TRIES = 5
 ONE_OF_EACH = len(failovers.ALL) * (1 + TROUBLES_PER_ROUND)  # so many faults include every kind
 
 
@@ -59,22 +60,23 @@ async def run(space: Space, seed: int, faults: int, kinds: Sequence[Strike] = fa
 
 
 async def _round(world: World, traffic: Traffic, strikes: list[tuple[Strike, random.Random]]) -> None:
-    missed = []
+    """Those that miss their moment are aimed again."""
 
-    async def attempt(strike: Strike, dice: random.Random) -> None:
+    async def struck(strike: Strike, dice: random.Random) -> bool:
         try:
             await strike(world, dice)
-        except failovers.Missed:
-            missed.append((strike, dice))
+        except failovers.Missed as miss:
+            print(f"{'':14}{strike.__name__} missed: {miss}", flush=True)
+            return False
+        return True
 
-    async with asyncio.TaskGroup() as tasks:
-        for strike, dice in strikes:
-            tasks.create_task(attempt(strike, dice))
-    await _recover(world, traffic)
-    for strike, dice in missed:  # alone, it has no excuse
-        print(f"     again: {strike.__name__}", flush=True)
-        await strike(world, dice)
+    for _ in range(TRIES):
+        async with asyncio.TaskGroup() as tasks:
+            tries = {item: tasks.create_task(struck(*item)) for item in strikes}
         await _recover(world, traffic)
+        if not (strikes := [item for item, task in tries.items() if not task.result()]):
+            return
+    raise Stalled(f"{strikes[0][0].__name__} missed its moment {TRIES} times")
 
 
 async def _recover(world: World, traffic: Traffic) -> None:

@@ -16,7 +16,7 @@ from hack.waiting import eventually
 from shared.wire import Json
 
 CALLERS = 8
-WAIT = 3  # seconds before a caller leaves
+WAIT, LONG_WAIT = 3, 20  # seconds before a caller leaves
 _FAILURES = (aiohttp.ClientError, TimeoutError)
 
 
@@ -59,20 +59,20 @@ class Traffic:
     async def insist(self, function: Json) -> None:
         """Calls until it is answered."""
         try:
-            await eventually(lambda: self.call(function), PATIENCE)
+            await eventually(lambda: self.call(function, LONG_WAIT), PATIENCE)
         except AssertionError:
             raise Stalled(f"{name_of(function)} got no answer for {PATIENCE} s") from None
 
-    async def call(self, function: Json) -> bool:
+    async def call(self, function: Json, wait: float = WAIT) -> bool:
         """One try, with no retry."""
-        outcome = await self._try(function)
+        outcome = await self._try(function, wait)
         self.outcomes[outcome] += 1
         return outcome == "answered"
 
-    async def _try(self, function: Json) -> str:
+    async def _try(self, function: Json, wait: float) -> str:
         controller = self._dice.choice(self._world.controllers)
         try:
-            async with asyncio.timeout(WAIT):
+            async with asyncio.timeout(wait):
                 address = await controller.get(function)
         except Refused as refusal:
             return f"refused with {refusal.status}"

@@ -16,7 +16,7 @@ from shared.wire import Json
 T = TypeVar("T")
 
 PATIENCE = 180  # seconds; after the API server restarts, Kubernetes' own controllers back off for long
-LEASE = 2
+LEASE = 4  # seconds; on a busy machine a shorter one lapses with no fault at all
 FLAGS = (f"--lease-duration={LEASE}s", "--reaper-interval=200ms", "--watch-timeout=10s")
 ENVIRONMENTS = ("red", "blue")
 POOL_SIZE, MAX_POOL_SIZE = 3, 5
