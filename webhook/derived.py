@@ -7,6 +7,7 @@ field that is about to change only has to be taken out.
 from shared import labels
 from shared.wire import Json
 
+_FETCHER_USER = 10001  # the image's
 _DEFAULT_GRACE = 30
 _DEFAULT_TOLERATIONS = [
     {
@@ -47,6 +48,18 @@ def prepare(spec: Json, overlay: Json, written: dict[str, Json], fetcher: str) -
             container = _waiting(container, before, after, fetcher)
         containers.append(container)
     return {**spec, "containers": containers} if containers else spec
+
+
+def unprivileged_fetcher(spec: Json) -> Json:
+    """Our fetcher must not be root, and the kubelet would not start it if it inherited the pod's user 0."""
+    if (spec.get("securityContext") or {}).get("runAsUser") != 0:
+        return spec
+    containers = list(spec.get("containers") or ())
+    for index, container in enumerate(containers):
+        context = container.get("securityContext") or {}
+        if container.get("name") == labels.FETCHER_CONTAINER and context.get("runAsNonRoot"):
+            containers[index] = {**container, "securityContext": {"runAsUser": _FETCHER_USER, **context}}
+    return {**spec, "containers": containers}
 
 
 def one_account(overlay: Json) -> Json:

@@ -60,7 +60,7 @@ class Mutation:
         patch, podspec = derived.one_account(patch), derived.one_account(podspec)
         fetcher = annotations.get(labels.FETCHER, "")
         spec = derived.prepare(spec, merge.merge(patch, podspec), overlay.resources, fetcher)
-        spec = merge.merge(merge.merge(spec, patch), podspec)
+        spec = derived.unprivileged_fetcher(merge.merge(merge.merge(spec, patch), podspec))
         return merge.merge(spec, {"nodeSelector": patch.get("nodeSelector")})  # here the operator wins
 
 

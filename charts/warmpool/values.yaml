@@ -171,9 +171,11 @@ podDisruptionBudgets: true
 # Ingress policies for the controllers, the webhook and pool pods.
 networkPolicy:
   enabled: false
-  # NetworkPolicy peers that may call the controller and the functions. By default, Fission's router.
+  # NetworkPolicy peers that may call the controller and the functions. By default, Fission's router. Always
+  # name a namespace, since an Environment can give its pods any labels.
   callers:
-    - namespaceSelector: {}
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: fission}
       podSelector:
         matchLabels: {svc: router, application: fission-router}
   # If Fission's own networkPolicy.enabled is on, its namespace: we are then let in to its executor, for

@@ -27,7 +27,12 @@ def checked(read: Callable[[str], T]) -> Callable[[str], T]:
     return convert
 
 
-class Parser(argparse.ArgumentParser):
+class OneLineErrors(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadSetting(f"{message}; see --help")
+
+
+class Parser(OneLineErrors):
     def __init__(self, command: str, description: str) -> None:
         super().__init__(f"warmpool {command}", description=description, allow_abbrev=False)
         add, namespace = self.add_argument, checked(settings.namespace_name)
@@ -57,6 +62,3 @@ class Parser(argparse.ArgumentParser):
             except ValueError as error:
                 raise BadSetting(f"WARMPOOL_URL: {text!r} {error}") from None
         return options
-
-    def error(self, message: str) -> NoReturn:
-        raise BadSetting(f"{message}; see --help")

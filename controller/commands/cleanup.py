@@ -6,13 +6,15 @@ It deletes only what carries one of our labels, and leaves Environments, Functio
 import argparse
 import asyncio
 import os
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from controller.commands.arguments import checked
+from controller.commands.arguments import OneLineErrors, checked
 from controller.kube import client, resources
 from controller.kube.client import ApiError, Client, NotFound
 from controller.kube.resources import Resource
+from controller.records.meta import unix_time
 from shared import labels, settings
 from shared.errors import UserError
 from shared.wire import Json
@@ -22,6 +24,7 @@ CHART = "app.kubernetes.io/name=warmpool"
 NAMESPACES = Resource("v1", "namespaces")
 BATCH = 32  # deletions in flight
 POLL = 0.5
+LIVE = 300  # seconds since a renewal, with room for our own clock being wrong
 
 
 @dataclass(frozen=True)
@@ -60,12 +63,12 @@ def main(argv: Sequence[str]) -> int:
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser("warmpool cleanup", description=__doc__, allow_abbrev=False)
+    parser = OneLineErrors("warmpool cleanup", description=__doc__, allow_abbrev=False)
     add, where = parser.add_argument, parser.add_mutually_exclusive_group(required=True).add_argument
     name, names = checked(settings.namespace_name), checked(settings.list_of(settings.namespace_name))
     add("-n", "--namespace", type=name, required=True, help="where warmpool is, or was, installed")
     where("--pool-namespaces", type=names, metavar="A,B", help="where its pools are")
-    where("-A", "--all-namespaces", action="store_true", help="remove pools everywhere, of any release")
+    where("-A", "--all-namespaces", action="store_true", help="remove pools everywhere")
     add("--keep-pods", action="store_true", help="leave pools and specialized pods, and what they need")
     add("--grace-period", type=checked(settings.integer(1)), default=10, help="seconds for pods; default 10")
     add("--timeout", type=checked(settings.duration), default=240, help="longest wait; default 4m")
@@ -95,6 +98,7 @@ class _Cleaner:
     async def clean(self, namespaces: Sequence[str], *, keep_pods: bool) -> None:
         await self._stop_controllers()
         if not keep_pods:
+            await self._check_unclaimed(namespaces)
             for kind in POOLS:
                 await self._remove(kind, namespaces)
             # Again and again, since a ReplicaSet replaces pods until it has heard of its own end.
@@ -121,6 +125,27 @@ class _Cleaner:
             return [pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed")]
 
         await self._until_gone(running)
+
+    async def _check_unclaimed(self, namespaces: Sequence[str]) -> None:
+        """A mistyped --namespace must not empty the pools of an installation that is running."""
+        try:
+            leases = await self._api.items(resources.LEASES.path(), {"labelSelector": MADE})
+        except ApiError as error:
+            if error.status == 403:
+                return  # the uninstall hook, which Helm gives the right namespace
+            raise
+        leaders = {
+            lease["spec"]["holderIdentity"]: lease["metadata"]["namespace"]
+            for lease in leases
+            if lease["spec"].get("holderIdentity")
+            and unix_time(lease["spec"].get("renewTime")) > time.time() - LIVE
+        }
+        for namespace in namespaces:
+            for pod in await self._list(PODS, namespace):
+                home = leaders.get(pod["metadata"].get("annotations", {}).get(labels.TERM))
+                if home and home != self._home:
+                    where = pod["metadata"]["namespace"]
+                    raise UserError(f"the pools in {where} belong to a controller that is running in {home}")
 
     async def _until_gone(self, pods: Callable[[], Awaitable[list[Json]]]) -> None:
         while left := await pods():

@@ -7,6 +7,7 @@ from controller.records import Environment, Function, Key, Package, Source
 from controller.settings import Settings
 from shared import labels
 from shared.errors import Refusal
+from shared.podspec.safety import PRIVATE_SECRETS
 
 
 class Blocked(Refusal):
@@ -76,11 +77,15 @@ class Catalog:
         )
 
     def _check_references(self, function: Function) -> None:
-        watched = self.settings.watched
+        settings, watched = self.settings, self.settings.watched
+        private = (*PRIVATE_SECRETS, settings.auth_secret_name, settings.webhook_secret)
+        for key in function.secrets:
+            if key.name in private:
+                raise NotOurs(function.key, f"it asks for Secret {key}, which holds the platform's keys")
         for key in (function.environment, function.package, *function.secrets, *function.config_maps):
             if key.namespace == function.key.namespace:
                 continue
-            if not self.settings.allow_cross_namespace:
+            if not settings.allow_cross_namespace:
                 message = f"Function {function.key} refers to {key} in another namespace"
                 raise Blocked(403, "cross-namespace", f"{message}, which --allow-cross-namespace would allow")
             if "" not in watched and key.namespace not in watched:

@@ -13,7 +13,7 @@ from controller.fetcher.order import Archive, Reference
 from controller.fetcher.settings import Settings
 from shared import serving, wire
 from shared.errors import Refusal
-from shared.podspec.safety import KEYS_SECRET
+from shared.podspec.safety import PRIVATE_SECRETS
 from shared.wire import Fields, Json
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -36,8 +36,8 @@ class Cluster:
         return Archive.parse(fields.child("spec").child("deployment"))
 
     async def secret(self, reference: Reference) -> dict[str, bytes]:
-        if reference.name == KEYS_SECRET:
-            raise Refusal(403, f"Secret {reference} holds the fetcher's keys, and is not for functions")
+        if reference.name in PRIVATE_SECRETS:
+            raise Refusal(403, f"Secret {reference} holds the platform's keys, and is not for functions")
         return _decoded((await self._read("api/v1", "Secret", reference)).child("data"))
 
     async def config_map(self, reference: Reference) -> dict[str, bytes]:

@@ -8,6 +8,16 @@ from shared.wire import Json, Malformed
 
 TOKEN_VOLUME, STATE_VOLUME = "warmpool-token", "warmpool-state"
 KEYS_SECRET = "warmpool-fetcher-keys"
+# Secrets with signing or TLS keys, ours and Fission's, which may share a namespace with functions
+PRIVATE_SECRETS = (
+    KEYS_SECRET,
+    "warmpool-auth",
+    "warmpool-ca",
+    "warmpool-webhook-issued",
+    "warmpool-webhook-tls",
+    "fission-internal-auth",
+    "fission-internal-auth-keys",
+)
 
 _PODSPEC, _CONTAINER = "runtime.podspec", "runtime.container"
 _POD_RULES = {
@@ -96,6 +106,6 @@ def _key_references(value: object, path: str) -> Findings:
     elif isinstance(value, dict):
         for key, item in value.items():
             name = item.get("name") if isinstance(item, dict) else item
-            if name == KEYS_SECRET and "secret" in key.lower():
+            if name in PRIVATE_SECRETS and "secret" in key.lower():
                 yield f"{path}.{key}", ""
             yield from _key_references(item, f"{path}.{key}")

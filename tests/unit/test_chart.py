@@ -325,6 +325,7 @@ def test_network_policies_let_in_the_router_and_the_controllers_only():
     pods = {
         "controller": ("home", everything().pod("controller")["metadata"]["labels"]),
         "router": ("fission", {"svc": "router", "application": "fission-router"}),
+        "lookalike": ("pools", {"svc": "router", "application": "fission-router"}),
         "executor": ("fission", {"svc": "executor"}),
         "pool": ("pools", {"warmpool/pool": "a"}),
     }

@@ -50,6 +50,9 @@ async def test_a_generated_key_is_kept_required_and_never_given_to_pods(space):
     fetcher_key = signing.derive(controller.secret.encode(), "fetcher", space.name)
     assert base64.b64decode(keys["fetcherKey"]).decode() == fetcher_key.hex()
     assert stored not in keys.values() and controller.secret not in controller.logs + str(await space.pods())
+    for name in ("auth", "warmpool-fetcher-keys"):
+        refused = await refusal(controller.get(await space.function(name, secrets=[name])))
+        assert "holds the platform's keys" in refused.text
     await space.delete("Secret", "auth")
     assert (await eventually(lambda: space.find("Secret", "auth")))["data"]["secret"] == stored
 

@@ -68,6 +68,7 @@ def test_a_podspec_is_refused_with_the_fields_name(podspec, field, rule):
             None,
         ),
         ({"envFrom": [{"secretRef": {"name": KEYS}}]}, "envFrom[0].secretRef", None),
+        ({"envFrom": [{"secretRef": {"name": "warmpool-auth"}}]}, "envFrom[0].secretRef", None),
         ({"env": [{"name": "K", "valueFrom": {"secretKeyRef": {"name": KEYS}}}]}, "env[0].valueFrom", None),
     ],
 )

@@ -31,6 +31,13 @@ def test_a_pod_without_annotations_and_with_newer_fields_loses_nothing():
     assert admitted["spec"] == pod["spec"]
 
 
+def test_the_fetcher_keeps_its_own_user_in_a_pod_that_runs_as_root():
+    pod = pool_pod({"securityContext": {"runAsUser": 0}})
+    pod["spec"]["containers"][1]["securityContext"] = {"runAsNonRoot": True}
+    runtime, fetcher = admit(pod)["spec"]["containers"]
+    assert "securityContext" not in runtime and fetcher["securityContext"]["runAsUser"] == 10001
+
+
 def test_a_lowered_limit_takes_the_defaulted_request_with_it():
     lower = {"containers": [{"name": "python", "resources": {"limits": {"memory": "64Mi"}}}]}
     for pod in (admit(pool_pod(lower)), admit(pool_pod(), lower)):

@@ -1,6 +1,7 @@
 {{- $component := list . "controller" -}}
 {{- $own := .Values.controller -}}
 {{- $fetcher := .Values.fetcher -}}
+{{- $amounts := $fetcher.resources | default dict -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "warmpool.metadata" (list . "controller" "warmpool-controller") | nindent 2 }}
@@ -41,10 +42,10 @@ spec:
               "fetcher-image" ($fetcher.image | default (include "warmpool.image" .))
               "fetcher-image-pull-policy" ($fetcher.pullPolicy | default .Values.image.pullPolicy)
               "fetcher-image-pull-secrets" $fetcher.pullSecrets
-              "fetcher-cpu-request" (dig "requests" "cpu" "" $fetcher.resources | toString)
-              "fetcher-memory-request" (dig "requests" "memory" "" $fetcher.resources)
-              "fetcher-cpu-limit" (dig "limits" "cpu" "" $fetcher.resources | toString)
-              "fetcher-memory-limit" (dig "limits" "memory" "" $fetcher.resources)
+              "fetcher-cpu-request" (dig "requests" "cpu" "" $amounts | toString)
+              "fetcher-memory-request" (dig "requests" "memory" "" $amounts)
+              "fetcher-cpu-limit" (dig "limits" "cpu" "" $amounts | toString)
+              "fetcher-memory-limit" (dig "limits" "memory" "" $amounts)
               "fetcher-service-account" $fetcher.serviceAccount
               "runtime-image-pull-policy" .Values.pools.pullPolicy
               "disable-owner-references" (not .Values.pools.ownerReferences)

@@ -49,6 +49,7 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   backoffLimit: 2
+  activeDeadlineSeconds: 280 # a pod that cannot start fails the hook before Helm gives up
   template:
     metadata:
       labels:

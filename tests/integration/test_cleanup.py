@@ -1,0 +1,30 @@
+"""`warmpool cleanup` on the local cluster. tests/e2e runs it as Helm's hook."""
+
+import asyncio
+
+from hack.local.programs import WARMPOOL
+
+
+async def cleanup(space, home):
+    flags = (
+        f"--namespace={home}",
+        f"--pool-namespaces={space.name}",
+        f"--kubeconfig={space.cluster.kubeconfig}",
+    )
+    process = await asyncio.create_subprocess_exec(
+        *WARMPOOL, "cleanup", *flags, stderr=asyncio.subprocess.PIPE
+    )
+    return (await process.communicate())[1].decode(), process.returncode
+
+
+async def test_a_mistyped_namespace_spares_a_running_installation(space):
+    controller = await space.controller()
+    await space.environment()
+    await space.warm()
+    error, status = await cleanup(space, "mistyped")
+    assert status == 1 and f"a controller that is running in {space.name}" in error
+    assert not any(pod.deleted for pod in space.node.pods(space.name))
+
+    await controller.stop()
+    assert await cleanup(space, space.name) == ("", 0)
+    assert not await space.pods(terminating=True)
