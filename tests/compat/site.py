@@ -63,7 +63,7 @@ class Site(Namespace):
             **values,
             "fission": {"forwardUrl": EXECUTOR_URL, **values.get("fission", {})},
         }
-        auth = {"enabled": signed, "secret": secret, "oldSecret": old_secret}
+        auth = {"secret": secret, "oldSecret": old_secret} if signed else {"enabled": False}
         await self.install_fission({"internalAuth": auth}, self.recorder.url)
         if values != self._warmpool:
             await asyncio.to_thread(self.node.install, values)
@@ -139,6 +139,11 @@ class Site(Namespace):
         spec = {"image": self.image, "poolsize": 1, "terminationGracePeriod": 1, "runtime": runtime} | spec
         await self.api.apply(manifests.environment(name, self.name, **spec))
         return name
+
+    async def package(self, name, env, code):
+        """With a status, as the CLI makes it. Fission v1.18 would wait for ever to build one without."""
+        manifest = manifests.package(name, self.name, env, code)
+        return await self.api.create(manifest | {"status": {"buildstatus": "none"}})
 
     async def deploy(self, env="example", code=CODE, name="", **spec):
         """A Function behind an HTTP trigger of its name, which is returned once the router knows it."""

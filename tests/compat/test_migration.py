@@ -90,6 +90,7 @@ async def starts_cold(site):
     return pod.partition("-")[0]
 
 
+@pytest.mark.since(20)  # for newdeploy on this Kubernetes
 async def test_the_guide_moves_functions_and_moves_them_back(site, tmp_path):
     await site.uninstall()
     await site.install_fission({"executor": {"adoptExistingResources": True}})
@@ -158,7 +159,9 @@ def adapt(file, minor):
 
 
 async def test_the_kustomize_patch_changes_only_the_routers_url(site, tmp_path):
-    chart = await site.run("helm", "template", "fission", site.release.chart, f"--namespace={NAMESPACE}")
+    chart = await site.run(
+        "helm", "template", "fission", site.release.chart, f"--namespace={NAMESPACE}", "--set=analytics=false"
+    )
     (tmp_path / "fission.yaml").write_text(chart)
 
     async def build(patch):

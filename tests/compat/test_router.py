@@ -83,6 +83,7 @@ async def test_a_function_that_cannot_load_is_not_retried(site):
     assert "absent" in exchange.reply
 
 
+@pytest.mark.since(20)  # newdeploy needed an autoscaling API that Kubernetes 1.26 removed
 async def test_newdeploy_calls_and_taps_reach_the_stock_executor(site):
     fn = await site.deploy(name="steady", InvokeStrategy=NEWDEPLOY)
     assert (await site.call(fn))["pod"].startswith("newdeploy-")
