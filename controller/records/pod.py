@@ -45,9 +45,9 @@ class Loaded:
             return tuple(
                 cls(
                     Key.parse(entry["function"]),
-                    intern(entry["uid"]),
+                    str(entry["uid"]),
                     int(entry["generation"]),
-                    intern(entry["revision"]),
+                    str(entry["revision"]),
                     str(entry["address"]),
                     int(entry["restarts"]),
                     bool(entry["shared"]),
@@ -134,7 +134,7 @@ class Pod:
             obstacle=None if ready else _obstacle(status, conditions.get("PodScheduled", {})),
             term=intern(notes.get(labels.TERM, "")),
             claimed=tags.get(labels.STATE) != labels.IDLE,
-            function_uid=intern(tags.get(labels.FUNCTION_UID, "")),
+            function_uid=tags.get(labels.FUNCTION_UID, ""),
             loaded=Loaded.decode(notes.get(labels.LOADED, "")),
             served=tags.get(labels.SERVED) == "true",
             websocket=whole_number(notes.get(labels.WEBSOCKET, "")) or 0,

@@ -2,7 +2,6 @@
 
 import asyncio
 
-from hack.api import ApiError
 from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually
 from shared import labels
@@ -99,9 +98,16 @@ async def test_a_self_sizing_pool_grows_with_demand_and_shrinks_without_rolling(
     await space.environment(poolsize=1, annotations={labels.MIN_SIZE: "1", labels.MAX_SIZE: "4"})
     function = await space.function()
     await space.warm(size=1)
-    addresses = await asyncio.gather(*(controller.get(function) for _ in range(12)))
+    unready = space.node.hold_readiness(space.name)
+    calls = asyncio.gather(*(controller.get(function) for _ in range(12)))
+    await replicas(space, 4)
+    await space.patch("Environment", "python", {"metadata": {"annotations": {labels.MIN_SIZE: "4"}}})
+    unready.release()
+    for address in (addresses := await calls):
+        await recorded(space, address)
     grown = await space.warm(size=4)
-    await space.patch("Environment", "python", {"metadata": {"annotations": {labels.MAX_SIZE: "2"}}})
+    bounds = {labels.MIN_SIZE: "2", labels.MAX_SIZE: "2"}
+    await space.patch("Environment", "python", {"metadata": {"annotations": bounds}})
     kept = await space.warm(size=2)
     assert {pod["metadata"]["uid"] for pod in kept} < {pod["metadata"]["uid"] for pod in grown}
     assert len(await space.list("ReplicaSet")) == 1
@@ -242,7 +248,11 @@ async def test_a_pod_that_missed_admission_is_never_used(space):
     try:
         probe = {"metadata": {"name": "probe", "namespace": space.name, "labels": {labels.POOL: "x"}}}
         probe |= {"kind": "Pod", "spec": {"containers": [{"name": "x", "image": "x"}]}}
-        await eventually(lambda: _admits(space, probe))
+
+        async def bypassed():
+            return labels.STAMP not in str(await space.api.create(probe, dryRun="All"))
+
+        await eventually(bypassed)
         await space.environment(poolsize=1)
         call = asyncio.create_task(controller.get(await space.function()))
         await eventually(lambda: any(pod.deleted for pod in space.node.pods(space.name)))
@@ -250,13 +260,6 @@ async def test_a_pod_that_missed_admission_is_never_used(space):
     finally:
         await webhook.register()
     assert labels.STAMP in space.node.pod(await call).manifest["metadata"]["annotations"]
-
-
-async def _admits(space, pod):
-    try:
-        return await space.api.create(pod, dryRun="All")
-    except ApiError:
-        return None
 
 
 async def test_objects_that_are_not_ours_are_never_touched(space):
