@@ -2,18 +2,20 @@
 
 import asyncio
 import contextlib
-import os
 import signal
+import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 import uvloop
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from shared import logs
-from shared.errors import Refusal, UserError
+from shared.errors import Refusal
 from shared.settings import ServerSettings
+from shared.sockets import BACKLOG, open_port
+from shared.sockets import host_port as host_port
 from shared.wire import Malformed
 
 log = logs.Log(__name__)
@@ -38,7 +40,13 @@ def run(settings: ServerSettings, serve: Callable[[asyncio.Event], Awaitable[Non
 
 @contextlib.asynccontextmanager
 async def listen(
-    app: web.Application, host: str, port: int, *, tls: ssl.SSLContext | None = None, drain: float = 5
+    app: web.Application,
+    host: str,
+    port: int,
+    *,
+    tls: ssl.SSLContext | None = None,
+    drain: float = 5,
+    sockets: Sequence[socket.socket] = (),
 ) -> AsyncIterator[None]:
     """Serves `app`. A handler is cancelled when its caller leaves, and gets `drain` seconds at the end."""
     runner = web.AppRunner(
@@ -46,19 +54,12 @@ async def listen(
     )
     await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, host or None, port, ssl_context=tls, backlog=1024).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-            raise UserError(f"cannot listen on {host_port(host, port)}: {cause}") from error
+        for opened in sockets or open_port(host, port):
+            await web.SockSite(runner, opened, ssl_context=tls, backlog=BACKLOG).start()
         log.info("listening", address=host_port(host, port))
         yield
     finally:
         await runner.cleanup()
-
-
-def host_port(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def refusal_response(error: Refusal | Malformed) -> web.Response:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import gc
+import socket
 import time
 
 import aiohttp
@@ -20,6 +22,15 @@ from shared.wire import Malformed
 log = logs.Log(__name__)
 
 MAX_BODY = 4 * 1024 * 1024  # a literal is part of a Package, and the API server takes 3 MiB an object
+
+
+async def serve(settings: Settings, sockets: list[socket.socket], stop: asyncio.Event) -> None:
+    timeout = aiohttp.ClientTimeout(total=None)  # each call has its own deadline
+    async with aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as session:
+        app = Server(settings, session, stop).app()
+        gc.freeze()  # a collection during the one load would walk every imported module
+        async with serving.listen(app, settings.host, settings.port, drain=2, sockets=sockets):
+            await stop.wait()
 
 
 class Server:
