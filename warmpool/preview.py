@@ -12,7 +12,7 @@ from controller.records import Environment
 from controller.settings import Settings
 from shared import settings
 from shared.errors import UserError, printable
-from shared.podspec import documents, patch_file
+from shared.podspec import documents, patch_file, schema
 from shared.wire import Fields, Json, Malformed
 from webhook import diff
 from webhook.mutation import Mutation
@@ -66,6 +66,7 @@ def preview(environment: Environment, config: Settings, mutation: Mutation) -> J
             **base["metadata"],
         }
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": base["spec"]}
+        schema.read(base["spec"], "PodSpec", "spec")  # as the API server does before admission
         admitted = mutation.admit(pod)
         _require_images(admitted.pod["spec"])
     except Malformed as error:
