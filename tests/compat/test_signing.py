@@ -3,15 +3,18 @@
 import pytest
 
 from hack.router import Router
+from hack.waiting import eventually
 from shared import labels, signing
 from tests.compat.site import SECRET
 
 pytestmark = pytest.mark.since(23)
 
+POOL = "signed"  # its own, since the idle pods of an earlier installation serve until they are replaced
+
 
 async def test_only_what_the_router_signed_is_accepted(site):
     await site.configure()
-    await site.call(fn := await site.deploy(await site.pool()))
+    await site.call(fn := await site.deploy(await site.pool(POOL)))
     (sent,) = site.recorder.seen("getService", fn)
 
     async def status(body, *dropped):
@@ -29,18 +32,19 @@ async def test_only_what_the_router_signed_is_accepted(site):
 
 async def test_a_rotated_secret_is_picked_up_without_a_restart(site):
     await site.configure()
-    fn = await site.deploy(await site.pool(), concurrency=1, idletimeout=900)
+    fn = await site.deploy(await site.pool(POOL), concurrency=1, idletimeout=900)
     loaded = (await site.call(fn))["pod"]
-    (idle,) = await site.warm("example", 1)
+    await eventually(lambda: site.ours(fn))  # until then it still looks idle
+    (idle,) = await site.warm(POOL, 1)
     controllers = await site.api.list("Pod", "warmpool")
 
     await site.configure(secret="the-next-master-key-of-these-tests", old_secret=SECRET)
 
     await site.gone(idle["metadata"]["name"])
-    (fresh,) = await site.warm("example", 1)
+    (fresh,) = await site.warm(POOL, 1)
     assert fresh["metadata"]["annotations"][labels.KEY_ID] != idle["metadata"]["annotations"][labels.KEY_ID]
     assert (await site.call(fn))["pod"] == loaded
-    assert (await site.call(await site.deploy()))["pod"] == fresh["metadata"]["name"]
+    assert (await site.call(await site.deploy(POOL)))["pod"] == fresh["metadata"]["name"]
     assert identities(await site.api.list("Pod", "warmpool")) == identities(controllers)
 
 
