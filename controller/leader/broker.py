@@ -1,6 +1,7 @@
 """Turns a call into an address with a lease on it, and ends or extends such leases."""
 
 import asyncio
+import contextlib
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -101,26 +102,18 @@ class Broker:
 
         ticket = Ticket(answer, began, call.fresh, tracing.headers(), call.caller)
         calls.wait(fleet, recipe, ticket, time.monotonic())
-        loop = asyncio.get_running_loop()
-        timers = [loop.call_later(fleet.settings.pod_ready_timeout, lambda: expire(patient=True))]
-
-        def expire(patient: bool) -> None:
-            if patient and (lender := fleet.lenders.get(function.uid)) and lender.loading:
-                timers.append(loop.call_later(load_time(function, fleet.settings), expire, False))
-            elif not answers:
-                calls.cancel(fleet, function, ticket)
-                answer(self._timed_out(function))
-
         try:
-            await answered.wait()
+            await _within(fleet.settings.pod_ready_timeout, answered)
+            if not answers and (lender := fleet.lenders.get(function.uid)) and lender.loading:
+                await _within(load_time(function, fleet.settings), answered)
         except asyncio.CancelledError:  # the caller has left, perhaps just as it was given a lease
             calls.cancel(fleet, function, ticket)
             if answers and isinstance(answers[0], str):
                 calls.release(fleet, function.uid, answers[0], time.monotonic(), call.caller)
             raise
-        finally:
-            for timer in timers:
-                timer.cancel()
+        if not answers:
+            calls.cancel(fleet, function, ticket)
+            raise self._timed_out(function)
         if isinstance(answers[0], Blocked):
             raise answers[0].with_traceback(None)
         return answers[0]
@@ -156,3 +149,9 @@ class Broker:
         for lender in self._fleet.lenders.values():
             if lender.waiters:
                 self._fleet.refuse(lender, Deposed())
+
+
+async def _within(seconds: float, event: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
