@@ -279,4 +279,15 @@ async def test_the_ready_condition_is_written_behind_once_per_generation(space, 
         "Available",
         1,
     )
-    assert len([r for r in controller.proxy.requests if r.path.endswith("/status") and r.status == 200]) == 1
+
+    def written():
+        return sum(r.path.endswith("/status") and r.status == 200 for r in controller.proxy.requests)
+
+    await eventually(written)  # the proxy learns the outcome after the API server shows it
+    await controller.get(function)
+    await consistently(lambda: written() == 1, 1)
+
+    function = await space.patch("Function", function, {"spec": {"idletimeout": 77}})
+    await controller.get(function)
+    await eventually(lambda: written() == 2)
+    assert (await ready())[1]["observedGeneration"] == 2
