@@ -42,7 +42,8 @@ class Kind:
 
 CONTROLLERS = Kind(resources.PODS, f"{CHART},app.kubernetes.io/component=controller")
 PODS = Kind(resources.PODS, labels.POOL)
-POOLS = (Kind(resources.SERVICES, labels.SERVICE), Kind(resources.DEPLOYMENTS, labels.POOL))
+POOLS = Kind(resources.DEPLOYMENTS, labels.POOL)
+SERVICES = Kind(resources.SERVICES, labels.SERVICE)
 FETCHERS = (
     Kind(resources.SECRETS, MADE, "warmpool-fetcher-keys"),
     Kind(resources.ROLE_BINDINGS, MADE, "warmpool-fetcher"),
@@ -99,10 +100,8 @@ class _Cleaner:
         await self._stop_controllers()
         if not keep_pods:
             await self._check_unclaimed(namespaces)
-            for kind in POOLS:
-                await self._remove(kind, namespaces)
-            # Again and again, since a ReplicaSet replaces pods until it has heard of its own end.
-            await self._until_gone(lambda: self._remove(PODS, namespaces))
+            await self._remove(SERVICES, namespaces)
+            await self._until_gone(lambda: self._remove_pools(namespaces))
             for kind in FETCHERS:
                 await self._remove(kind, namespaces)
             await self._remove(SIGNING_KEY, [self._home])
@@ -147,10 +146,15 @@ class _Cleaner:
                     where = pod["metadata"]["namespace"]
                     raise UserError(f"the pools in {where} belong to a controller that is running in {home}")
 
-    async def _until_gone(self, pods: Callable[[], Awaitable[list[Json]]]) -> None:
-        while left := await pods():
+    async def _remove_pools(self, namespaces: Sequence[str]) -> list[Json]:
+        """A ReplicaSet replaces pods until it has heard of its end. Its Deployment is kept until then."""
+        pools = await self._remove(POOLS, namespaces)
+        return await self._remove(PODS, namespaces) + pools
+
+    async def _until_gone(self, objects: Callable[[], Awaitable[list[Json]]]) -> None:
+        while left := await objects():
             first = left[0]["metadata"]
-            self.awaited = f"{len(left)} pods to end, such as {first['namespace']}/{first['name']}"
+            self.awaited = f"{len(left)} objects to go, such as {first['namespace']}/{first['name']}"
             await asyncio.sleep(POLL)
         self.awaited = "the API server"
 
@@ -166,7 +170,8 @@ class _Cleaner:
 
     async def _delete(self, kind: Kind, metadata: Json) -> None:
         path = kind.resource.path(metadata.get("namespace", ""), metadata["name"])
-        await self._api.delete(path, uid=metadata["uid"], grace=self._grace if kind is PODS else None)
+        grace = self._grace if kind is PODS else None
+        await self._api.delete(path, uid=metadata["uid"], grace=grace, foreground=kind is POOLS)
         self._deleted.add(metadata["uid"])
 
     async def _list(self, kind: Kind, namespace: str) -> list[Json]:

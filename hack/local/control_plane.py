@@ -1,6 +1,9 @@
 """The real etcd, kube-apiserver and kube-controller-manager, with RBAC, admission and our CRDs."""
 
+import contextlib
 import secrets
+import signal
+from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
@@ -102,6 +105,16 @@ class ControlPlane:
     async def stop_api_server(self) -> None:
         if server := self._processes.pop("kube-apiserver", None):
             await server.kill()
+
+    @contextlib.contextmanager
+    def manager_frozen(self) -> Iterator[None]:
+        """Kubernetes' own controllers, the garbage collector among them, lag for this long."""
+        manager = self._processes["kube-controller-manager"]
+        manager.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            manager.signal(signal.SIGCONT)
 
     async def close(self) -> None:
         await self.api.close()

@@ -5,14 +5,14 @@ import asyncio
 from hack.local.programs import WARMPOOL
 
 
-async def cleanup(space, home):
+async def cleanup(space, home, *more):
     flags = (
         f"--namespace={home}",
         f"--pool-namespaces={space.name}",
         f"--kubeconfig={space.cluster.kubeconfig}",
     )
     process = await asyncio.create_subprocess_exec(
-        *WARMPOOL, "cleanup", *flags, stderr=asyncio.subprocess.PIPE
+        *WARMPOOL, "cleanup", *flags, *more, stderr=asyncio.subprocess.PIPE
     )
     return (await process.communicate())[1].decode(), process.returncode
 
@@ -28,3 +28,16 @@ async def test_a_mistyped_namespace_spares_a_running_installation(space):
     await controller.stop()
     assert await cleanup(space, space.name) == ("", 0)
     assert not await space.pods(terminating=True)
+
+
+async def test_it_is_not_done_while_a_replica_set_could_still_make_pods(space):
+    controller = await space.controller()
+    await space.environment()
+    await space.warm()
+    await controller.stop()
+    with space.cluster.plane.manager_frozen():
+        error, status = await cleanup(space, space.name, "--timeout=5s")
+    assert status == 1 and f"to go, such as {space.name}/warmpool-python" in error
+
+    assert await cleanup(space, space.name) == ("", 0)
+    assert not await space.list("ReplicaSet") and not await space.pods(terminating=True)
