@@ -35,6 +35,7 @@ async def busy(release):
     await release.space.environment(terminationGracePeriod=3600)
     function = await release.space.function(code=WHO, idletimeout=900)
     name = await release.router.answer(function)
+    await eventually(lambda: release.space.pods(functionName="hello"))
     await release.space.warm("python", 2)
     return function, name
 

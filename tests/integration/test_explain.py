@@ -43,9 +43,10 @@ async def site(cluster):
             await place.function("twin", code=None)
 
         failing = await space.function("failing")
-        space.node.on_load(failing, status=400, text=HOSTILE)
+        fault = space.node.on_load(failing, status=400, text=HOSTILE)
         with pytest.raises(Refused):
             await controller.get(failing)
+        await eventually(lambda: space.node.pod(fault.struck[0].pod).deleted)
         slow = await space.function("slow")
         space.node.on_load(slow, delay=1)
         await space.warm("python", 1)

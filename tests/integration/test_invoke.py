@@ -26,7 +26,9 @@ async def main(request):
 
 
 async def state(controller, name):
-    (function,) = (await controller.read(f"/v2/status?function={name}")).json()["functions"]
+    functions = (await controller.read(f"/v2/status?function={name}")).json()["functions"]
+    assert functions
+    (function,) = functions
     return {"leases": sum(pod["leases"] for pod in function["pods"]), "waiting": function["waiting"]}
 
 

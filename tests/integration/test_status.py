@@ -16,6 +16,7 @@ from tests.command import Warmpool, finish
 
 async def test_status_shows_pools_and_functions(space):
     controller, warmpool = await space.controller("--idle-timeout=1h"), Warmpool.of(space)
+    await eventually(lambda: controller.logged("leading"))
     empty = await warmpool("status", "-n", space.name)
     assert f"No Functions in namespace {space.name}." in empty.out
 

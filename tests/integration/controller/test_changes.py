@@ -127,8 +127,9 @@ async def test_a_deleted_function_is_drained_and_forgotten(space, controller):
 
 async def test_a_deleted_environment_is_drained_and_others_go_on(space, controller):
     function = await space.function()
-    await space.environment("go")
+    await space.environment("go"), await space.warm("go")
     other, address = await space.function("other", "go"), await controller.get(function)
+    await eventually(lambda: not space.node.pod(address).manifest["metadata"].get("ownerReferences"))
     await space.environment("fleeting"), await space.delete("Environment", "fleeting")
     await space.delete("Environment", "python")
     assert (await deployment(space))["metadata"]["labels"]["environmentName"] == "go"

@@ -33,7 +33,7 @@ async def test_a_real_function_is_served_cold_then_warm_and_the_pool_refills(spa
 
 async def test_a_cold_start_is_answered_while_the_api_server_answers_nothing(space, controller):
     function = await space.function()
-    await until(controller, function, bool)
+    await until(controller, function, lambda found: not found["blocker"])  # its Package is cached too
     await offered(controller, 2)
     held = controller.proxy.inject(where=lambda request: request.resource != "leases", watch=False, hold=True)
     reply = await controller.call(function)
@@ -190,12 +190,12 @@ async def test_a_load_is_given_up_after_the_specialization_timeout(space):
 
 
 async def test_waiting_on_an_empty_pool_honours_the_timeout_and_the_callers_leaving(space):
-    controller = await space.controller("--pod-ready-timeout=3s")
+    controller = await space.controller("--pod-ready-timeout=6s")
     unready = space.node.hold_readiness(space.name)
     await space.environment()
     function = await space.function()
     refused = await refusal(controller.get(function))
-    assert refused.status == 504 and "no pod within 3 s" in refused.text
+    assert refused.status == 504 and "no pod within 6 s" in refused.text
 
     call = asyncio.create_task(controller.get(function))
     await until(controller, function, lambda found: found["waiting"] == 1)

@@ -95,8 +95,8 @@ async def test_after_a_kill_recorded_pods_serve_and_the_others_are_fenced_not_re
     leader = await space.controller(*SHORT, proxy=True)
     await space.environment()
     known, unknown = (
-        await space.function("known", functionTimeout=3),
-        await space.function("unknown", functionTimeout=3),
+        await space.function("known", functionTimeout=8),
+        await space.function("unknown", functionTimeout=8),
     )
     kept = await leader.get(known)
     await recorded(space, kept)

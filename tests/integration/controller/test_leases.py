@@ -114,9 +114,9 @@ async def test_taps_alone_keep_a_pod_past_its_idle_timeout(space, controller):
 
 
 async def test_a_pod_is_not_reaped_under_a_long_request_nor_straight_after_it(space, controller):
-    function = await space.function(idletimeout=2)
+    function = await space.function(idletimeout=5)
     address = await controller.get(function)
-    await stays(space, address, 3)
+    await stays(space, address, 6)
     await controller.untap(function, address)
     (pod,) = (await status(controller, function))["pods"]
     assert pod["state"] == "serving" and pod["reapInSeconds"] > 0

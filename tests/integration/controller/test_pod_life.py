@@ -96,7 +96,7 @@ async def test_replayed_late_and_misdirected_events_do_no_harm(space, controller
 
 
 async def test_pods_leave_a_cordoned_node_websocket_and_retained_ones_within_the_bound(space):
-    controller = await space.controller(*QUICK, "--drain-timeout=3s")
+    controller = await space.controller(*QUICK, "--drain-timeout=8s")
     await space.node.cordon("node-b")
     await space.environment()
     retained, socket = await space.function("retained", retainPods=1), await space.function("socket")

@@ -83,7 +83,14 @@ async def test_poolsize_0_keeps_no_idle_pod_and_starts_one_on_demand(space):
     function, pool = await space.function(), await deployment(space)
     assert not await space.pods()
     addresses = await asyncio.gather(controller.get(function), controller.get(function))
+
+    async def scaled_down():  # until then, it replaces the claimed pods
+        (found,) = await space.list("ReplicaSet")
+        observed = found["status"].get("observedGeneration") == found["metadata"]["generation"]
+        return observed and found["spec"]["replicas"] == 0
+
     await replicas(space, 0)
+    await eventually(scaled_down)
 
     async def only_those():
         return {f"{pod['status'].get('podIP')}:8888" for pod in await space.pods()} == set(addresses)

@@ -5,7 +5,6 @@ import base64
 import contextlib
 import io
 import json
-import socket
 import sys
 import time
 import zipfile
@@ -13,15 +12,10 @@ import zipfile
 import aiohttp
 from aiohttp import web
 
+from hack.process import free_port
 from shared import signing
 
 UID = "9e2d64b1-03fa-4c87-b5d9-7a18c0e4f36d"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 async def eventually(check, timeout=60):

@@ -9,8 +9,9 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from controller.fetcher.server import from_own_pod
+from hack.process import free_port
 from shared import signing
-from tests.unit.fetcher.rig import Rig, eventually, free_port, literal, order, zipped
+from tests.unit.fetcher.rig import Rig, eventually, literal, order, zipped
 
 KEY, OLD_KEY = b"k" * 32, b"o" * 32
 HELLO = literal(b"print('hello')")

@@ -12,7 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.unit.fetcher.rig import free_port
+from hack.process import free_port
 
 
 def pair(year=2090):

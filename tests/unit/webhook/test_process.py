@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.unit.fetcher.rig import free_port
+from hack.process import free_port
 from tests.unit.webhook.pods import applied, pool_pod, review
 from tests.unit.webhook.process import command, pair, until, webhook
 
