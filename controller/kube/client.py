@@ -132,7 +132,8 @@ class Client:
     async def watch(self, path: str, query: Query, seconds: int) -> AsyncIterator[AsyncIterator[Json]]:
         """Events until the server ends the watch. One that outlives `seconds` has gone silent, and fails."""
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-        async with self.open("GET", path, query=query, timeout=seconds + 5) as response:
+        # TLS buffers stay as large as a connection's worst backlog, so the connection ends with the watch.
+        async with self.open("GET", path, query=query, timeout=seconds + 5, reuse=False) as response:
             yield _events(response.content)
 
     @contextlib.asynccontextmanager
@@ -144,9 +145,12 @@ class Client:
         query: Query | None = None,
         content_type: str = "application/json",
         timeout: float = TIMEOUT,
+        reuse: bool = True,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response, still unread."""
         headers = {"Accept": "application/json", "Content-Type": content_type, **await self._identity()}
+        if not reuse:
+            headers["Connection"] = "close"
         try:
             async with self._transport.pool_manager.request(
                 method,

@@ -49,6 +49,7 @@ class Request:
     resource: str  # the plural in the path, such as "pods"
     name: str
     watch: bool
+    connection: object = field(default=None, repr=False)
     time: float = field(default_factory=time.monotonic, repr=False)
     status: int = 0  # the real server's answer, once it has given one
 
@@ -140,6 +141,7 @@ class Proxy:
         watch = incoming.query.get("watch", "").lower() in ("true", "1")
         text = body.decode(errors="replace")
         request = Request(incoming.method, incoming.path, dict(incoming.query), text, resource, name, watch)
+        request.connection = incoming.transport
         self.requests.append(request)
 
         fault = self._faults.pick(request)

@@ -57,6 +57,14 @@ async def test_a_silent_watch_is_given_up(space):
     await space.warm()
 
 
+async def test_a_watch_takes_its_connection_with_it_and_so_the_buffers_that_it_grew(space):
+    requests = (await space.controller("--watch-timeout=1s", proxy=True)).proxy.requests
+    await eventually(lambda: sum(r.watch and r.resource == "pods" for r in requests) >= 3)
+    last = {request.connection: request for request in requests}
+    assert all(last[request.connection] is request for request in requests if request.watch)
+    assert len(last) < len(requests)  # other requests still share theirs
+
+
 async def test_an_environment_deleted_during_a_gap_loses_its_pool(space):
     controller = await space.controller("--disable-owner-references", proxy=True)
     await space.environment()
