@@ -94,6 +94,8 @@ async def starts_cold(site):
 async def test_the_guide_moves_functions_and_moves_them_back(site, tmp_path):
     await site.uninstall()
     await site.install_fission({"executor": {"adoptExistingResources": True}})
+    if site.release.minor < 25:
+        await let_the_executor_adopt_services(site)
     await site.pool(poolsize=2)
     for name in ("hello", "other"):
         await site.deploy(name=name, requestsPerPod=10)
@@ -144,6 +146,13 @@ async def test_the_guide_moves_functions_and_moves_them_back(site, tmp_path):
     assert not await site.pods(labels.POOL, terminating=True)
     assert not await site.list("Deployment", labels.POOL) + await site.list("Service", labels.SERVICE)
     print(f"Answered: {dict(traffic.answered)}. Refused by a restarting router: {traffic.refused}")
+
+
+async def let_the_executor_adopt_services(site):
+    """Its chart lacks this right, so that a restart deletes newdeploy's pods, with or without warmpool."""
+    await site.run("kubectl", "create", "role", "adopt", "--verb=update", "--resource=services")
+    account = f"--serviceaccount={NAMESPACE}:fission-executor"
+    await site.run("kubectl", "create", "rolebinding", "adopt", "--role=adopt", account)
 
 
 def adapt(file, minor):
