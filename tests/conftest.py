@@ -1,6 +1,7 @@
 """For every test: a task that it leaves running, or whose failure nobody saw, fails it."""
 
 import asyncio
+import signal
 
 import pytest
 
@@ -8,6 +9,8 @@ pytest.register_assert_rewrite("hack")
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("filterwarnings", "error:coroutine .* was never awaited")
     config.addinivalue_line(
         "filterwarnings", "error:(?s).*was never awaited:pytest.PytestUnraisableExceptionWarning"
