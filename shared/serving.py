@@ -38,6 +38,13 @@ def run(settings: ServerSettings, serve: Callable[[asyncio.Event], Awaitable[Non
     return 0
 
 
+async def pause(seconds: float, *, until: asyncio.Event) -> None:
+    """Sleeps, and wakes early if the event is set."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await until.wait()
+
+
 @contextlib.asynccontextmanager
 async def listen(
     app: web.Application,

@@ -1,13 +1,12 @@
 """Serves the certificate that is on disk now, or the last good one while the files are not a valid pair."""
 
 import asyncio
-import contextlib
 import ssl
 from pathlib import Path
 
 from cryptography import x509
 
-from shared import logs
+from shared import logs, serving
 from shared.errors import UserError
 
 log = logs.Log(__name__)
@@ -28,8 +27,7 @@ class Certificate:
     async def follow(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
             self.reload()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), POLL_INTERVAL)
+            await serving.pause(POLL_INTERVAL, until=stop)
 
     def reload(self) -> None:
         try:

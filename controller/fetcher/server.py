@@ -1,7 +1,6 @@
 """The fetcher's routes, and who may call each."""
 
 import asyncio
-import contextlib
 import gc
 import socket
 import time
@@ -76,8 +75,7 @@ class Server:
         """Keeps both containers running while a function may be at work, less a moment to exit in."""
         if self._loader.used:
             grace = int(request.match_info["seconds"])
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stop.wait(), grace - min(2, grace / 10))
+            await serving.pause(grace - min(2, grace / 10), until=self._stop)
         return web.Response()
 
     async def _websocket(self, request: web.Request) -> web.Response:

@@ -1,7 +1,6 @@
 """Turns a call into an address with a lease on it, and ends or extends such leases."""
 
 import asyncio
-import contextlib
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from controller.leader.functions import Functions
 from controller.leader.loader import load_time
 from controller.records import Function, Key
 from controller.telemetry.journal import Journal
-from shared import tracing
+from shared import serving, tracing
 
 
 @dataclass(slots=True)
@@ -103,9 +102,9 @@ class Broker:
         ticket = Ticket(answer, began, call.fresh, tracing.headers(), call.caller)
         calls.wait(fleet, recipe, ticket, time.monotonic())
         try:
-            await _within(fleet.settings.pod_ready_timeout, answered)
+            await serving.pause(fleet.settings.pod_ready_timeout, until=answered)
             if not answers and (lender := fleet.lenders.get(function.uid)) and lender.loading:
-                await _within(load_time(function, fleet.settings), answered)
+                await serving.pause(load_time(function, fleet.settings), until=answered)
         except asyncio.CancelledError:  # the caller has left, perhaps just as it was given a lease
             calls.cancel(fleet, function, ticket)
             if answers and isinstance(answers[0], str):
@@ -149,9 +148,3 @@ class Broker:
         for lender in self._fleet.lenders.values():
             if lender.waiters:
                 self._fleet.refuse(lender, Deposed())
-
-
-async def _within(seconds: float, event: asyncio.Event) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

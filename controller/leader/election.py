@@ -141,9 +141,8 @@ class Election:
         if since and since != self.lease:
             return
         changed = asyncio.Event()
-        with self._leases.listening(lambda old, new: changed.set()), contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await changed.wait()
+        with self._leases.listening(lambda old, new: changed.set()):
+            await serving.pause(seconds, until=changed)
 
 
 def _expiry(lease: Lease) -> float:
