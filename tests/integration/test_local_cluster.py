@@ -375,10 +375,8 @@ def processes():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
 async def test_a_cluster_leaves_no_process_behind(number, tmp_path):
-    code = (
-        f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n{CLUSTER_WITH_A_REAL_POD}"
-    )
-    owner = await Process.start([sys.executable, "-c", code, tmp_path], tmp_path / "owner.log")
+    command = [sys.executable, "-c", CLUSTER_WITH_A_REAL_POD, tmp_path]
+    owner = await Process.start(command, tmp_path / "owner.log")
     try:
 
         async def up():
