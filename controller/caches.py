@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from controller import records
-from controller.core.recipes import Catalog, Missing, Recipe
+from controller.core.resolve import Catalog, Missing, ResolvedFunction
 from controller.kube import resources
 from controller.kube.client import Client
 from controller.kube.informer import Informer
@@ -27,9 +27,9 @@ class Caches:
         self.environments = self._watch(resources.ENVIRONMENTS, own, records.Environment.parse)
         self.functions = self._watch(resources.FUNCTIONS, own, Function.parse)
         self.packages = self._watch(resources.PACKAGES, own, records.Package.parse)
-        self.config_maps = self._watch(resources.CONFIG_MAPS, own, records.Source.parse)
+        self.config_maps = self._watch(resources.CONFIG_MAPS, own, records.ContentDigest.parse)
         self.secrets = self._watch(
-            resources.SECRETS, {*own, *pools}, records.Source.parse, fields="type!=helm.sh/release.v1"
+            resources.SECRETS, {*own, *pools}, records.ContentDigest.parse, fields="type!=helm.sh/release.v1"
         )
         self.pods = self._watch(resources.PODS, pools, records.Pod.parse, labels=labels.POOL)
         self.deployments = self._watch(
@@ -45,7 +45,7 @@ class Caches:
         self.lease = self._watch(
             resources.LEASES,
             [settings.namespace],
-            records.Lease.parse,
+            records.LeaderLease.parse,
             fields=f"metadata.name={settings.lease_name}",
         )
         self._required = list(self.all)
@@ -97,13 +97,13 @@ class Caches:
             await self.functions.read(key)
         return self.function(key, uid)
 
-    async def recipe(self, key: Key, uid: str) -> Recipe:
+    async def resolve(self, key: Key, uid: str) -> ResolvedFunction:
         """As of the moment it returns. What the caches lack gets one direct read before it is Missing."""
         asked: set[tuple[str, Key]] = set()
         while True:
             try:
                 if function := self.function(key, uid):
-                    return self.catalog.recipe(function)
+                    return self.catalog.resolve(function)
                 raise Missing("Function", key)
             except Missing as missing:
                 informer = self._by_kind[missing.kind]

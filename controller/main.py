@@ -16,8 +16,8 @@ from controller.keyring import Keyring
 from controller.kube import client
 from controller.leader.leadership import Leadership
 from controller.settings import Settings
-from controller.telemetry.journal import Journal
 from controller.telemetry.metrics import Metrics, State
+from controller.telemetry.recorder import Recorder
 from controller.telemetry.status import Status
 from shared import logs, serving, settings, tracing
 
@@ -40,11 +40,11 @@ async def _serve(config: Settings, stop: asyncio.Event) -> None:
             )
         )
         caches, keyring, metrics = Caches(api, config), Keyring(api, config), Metrics()
-        journal = Journal(caches, metrics)
-        leadership = Leadership(caches, keyring, journal)
-        metrics.registry.register(State(caches, lambda: term.fleet if (term := leadership.term) else None))
+        recorder = Recorder(caches, metrics)
+        leadership = Leadership(caches, keyring, recorder)
+        metrics.registry.register(State(caches, lambda: term.state if (term := leadership.term) else None))
         relay = Relay(config, leadership, keyring, peers, stop)
-        server = Server(Executor(relay, Status(caches, keyring, journal)), keyring, metrics)
+        server = Server(Executor(relay, Status(caches, keyring, recorder)), keyring, metrics)
 
         listeners = await stack.enter_async_context(contextlib.AsyncExitStack())
         await listeners.enter_async_context(serving.listen(server.app(), config.host, config.port))
@@ -62,7 +62,7 @@ async def _serve(config: Settings, stop: asyncio.Event) -> None:
             await leadership.run(stop)
 
         async with asyncio.TaskGroup() as tasks:
-            background = [tasks.create_task(part.run()) for part in (caches, keyring, journal)]
+            background = [tasks.create_task(part.run()) for part in (caches, keyring, recorder)]
             working = tasks.create_task(work())
             await stop.wait()
             server.stopping = True

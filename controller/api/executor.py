@@ -9,7 +9,7 @@ from aiohttp import web
 
 from controller.api import bodies
 from controller.api.relay import Relay, caller
-from controller.core.recipes import NotOurs
+from controller.core.resolve import NotOurs
 from controller.leader.term import Term
 from controller.telemetry.status import Status
 from shared import logs, wire
@@ -41,7 +41,7 @@ class Executor:
         call.fresh, call.caller = fresh, caller(request)
 
         async def answer(term: Term) -> web.Response:
-            return web.Response(body=(await term.broker.acquire(call)).encode(), headers=_TEXT)
+            return web.Response(body=(await term.allocator.acquire(call)).encode(), headers=_TEXT)
 
         try:
             if why := bodies.foreign(function):
@@ -59,7 +59,7 @@ class Executor:
             raise Refusal(400, "FnExecutorType must be poolmgr: no other type has leases")
 
         async def answer(term: Term) -> web.Response:
-            if not term.broker.release(*lease, caller(request)) and self._relay.forwards:
+            if not term.allocator.release(*lease, caller(request)) and self._relay.forwards:
                 await self._relay.to_fission(request, body)
             return web.Response()
 
@@ -75,7 +75,7 @@ class Executor:
 
         async def answer(term: Term) -> web.Response:
             others = [
-                raw for raw, lease in records if not (lease and term.broker.tap(*lease, caller(request)))
+                raw for raw, lease in records if not (lease and term.allocator.tap(*lease, caller(request)))
             ]
             if not others:
                 return web.Response()
@@ -91,7 +91,7 @@ class Executor:
     async def status(self, request: web.Request, body: bytes) -> web.Response:
         async def answer(term: Term) -> web.Response:
             namespace, name = request.query.get("namespace", ""), request.query.get("function", "")
-            report = await self._status.report(term.fleet, namespace, name)
+            report = await self._status.report(term.state, namespace, name)
             return web.Response(body=orjson.dumps(report), content_type="application/json")
 
         return await self._relay.at_leader(request, body, answer)
@@ -100,7 +100,7 @@ class Executor:
         """As in Fission, the dump goes to a file of the leader's. Only the latest is kept."""
 
         async def answer(term: Term) -> web.Response:
-            dump = orjson.dumps(await self._status.report(term.fleet), option=orjson.OPT_INDENT_2)
+            dump = orjson.dumps(await self._status.report(term.state), option=orjson.OPT_INDENT_2)
             prefix = f"fission-dump-{time.time():.0f}-"
             try:
                 with tempfile.NamedTemporaryFile(prefix=prefix, suffix=".txt", delete=False) as file:

@@ -10,7 +10,7 @@ from aiohttp import web
 from yarl import URL
 
 from controller.keyring import Keyring
-from controller.leader.broker import Deposed
+from controller.leader.allocator import Deposed
 from controller.leader.leadership import Leadership
 from controller.leader.term import Term
 from controller.settings import Settings
@@ -69,7 +69,7 @@ class Relay:
     async def _seek_leader(self, request: web.Request, body: bytes, answer: Answer) -> web.Response:
         leadership, since = self._leadership, None
         while since is None or time.monotonic() < since + self._patience:
-            if (term := leadership.term) and not term.broker.closing:
+            if (term := leadership.term) and not term.allocator.closing:
                 with contextlib.suppress(Deposed):
                     return await answer(term)
             if RELAYED in request.headers and not leadership.election.term:

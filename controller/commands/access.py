@@ -16,7 +16,7 @@ from controller.commands.routes import Forward, Reply, Route
 from controller.kube import client, credentials
 from controller.kube.client import ApiError, Client
 from controller.kube.resources import LEASES, SECRETS
-from controller.records import Key, Lease
+from controller.records import Key, LeaderLease
 from shared import labels, signing
 from shared.errors import UserError
 from shared.wire import Json
@@ -149,7 +149,7 @@ class Access:
             raise UserError(f"no controller leads: nobody holds the Lease {key}")
         return self.route_to(Key(self.home, lease.holder.rpartition("_")[0]), lease.address)
 
-    async def _leases(self) -> list[tuple[Key, Lease]]:
+    async def _leases(self) -> list[tuple[Key, LeaderLease]]:
         query = {"labelSelector": f"{labels.MANAGED_BY}={labels.WARMPOOL}"}
         try:
             items = await self.api.items(LEASES.path(self.home), query)
@@ -159,7 +159,8 @@ class Access:
             self.home = USUAL_HOME  # for someone who may not look in every namespace
             return await self._leases()
         return [
-            (Key(raw["metadata"]["namespace"], raw["metadata"]["name"]), Lease.parse(raw)) for raw in items
+            (Key(raw["metadata"]["namespace"], raw["metadata"]["name"]), LeaderLease.parse(raw))
+            for raw in items
         ]
 
 

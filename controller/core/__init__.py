@@ -1,6 +1,6 @@
-"""Every decision, as synchronous code with time passed in.
+"""The decisions about pods, pools and functions, as synchronous code with the time passed in.
 
-`fleet` holds one leader's state: a `Slot` per pod, a `Pool` per Environment and a `Lender` per Function.
-`calls`, `pods`, `changes`, `reaper` and `rollout` each apply one kind of news to it, and `steps` says what
-must then be written to a pod.
+`state` holds what one leader knows: a `PodState` for each pod, a `Pool` for each Environment and a
+`FunctionState` for each Function. `on_call`, `on_pod`, `on_spec` and `reaper` each apply one kind of event
+to it. `pod_actions` says what must then be written to a pod, and `rollout` to a pool's Deployment.
 """

@@ -3,10 +3,10 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from controller.core.lender import Lender
-from controller.core.recipes import Blocked
+from controller.core.function_state import FunctionState
+from controller.core.pod_state import Phase, PodState
+from controller.core.resolve import Blocked
 from controller.core.sizing import Demand, Size
-from controller.core.slot import Phase, Slot
 from controller.records import Environment, Key, Obstacle
 
 
@@ -14,10 +14,10 @@ from controller.records import Environment, Key, Obstacle
 class Pool:
     key: Key
     environment: Environment | None = None
-    template: str = ""  # only its pods are held
-    members: set[Slot] = field(default_factory=set)  # in a ReplicaSet as far as we know, and the spares
-    ready: OrderedDict[Slot, None] = field(default_factory=OrderedDict)  # to be handed out, oldest first
-    queue: OrderedDict[Lender, None] = field(default_factory=OrderedDict)  # each gets one pod per turn
+    template_hash: str = ""  # only its pods are held
+    members: set[PodState] = field(default_factory=set)  # in a ReplicaSet as far as we know, and the spares
+    ready: OrderedDict[PodState, None] = field(default_factory=OrderedDict)  # to be handed out, oldest first
+    queue: OrderedDict[FunctionState, None] = field(default_factory=OrderedDict)  # each gets one pod per turn
     frozen: bool = False  # while it shrinks or rolls, no more pods are held
     proven: str = ""  # the latest runtime of which a pod has become ready
     on_trial: str = ""  # a runtime for which even an empty pool starts one pod, to prove it
@@ -38,27 +38,29 @@ class Pool:
 
     @property
     def waiting(self) -> int:
-        return sum(len(lender.waiters) for lender in list(self.queue))
+        return sum(len(function.waiters) for function in list(self.queue))
 
     @property
     def shared(self) -> bool:
         return self.environment is not None and self.environment.shared
 
-    def matches(self, slot: Slot) -> bool:
-        return self.environment is not None and slot.pod.runtime == self.environment.runtime
+    def matches(self, pod: PodState) -> bool:
+        return self.environment is not None and pod.observed.runtime_hash == self.environment.runtime_hash
 
-    def may_hold(self, slot: Slot) -> bool:
-        current = slot.pod.template == self.template and not self.frozen
-        return slot.pod.ready and bool(slot.pod.stamp) and self.matches(slot) and (current or slot.spare)
+    def may_hold(self, pod: PodState) -> bool:
+        current = pod.observed.template_hash == self.template_hash and not self.frozen
+        return (
+            pod.observed.ready and bool(pod.observed.stamp) and self.matches(pod) and (current or pod.spare)
+        )
 
-    def refile(self, slot: Slot) -> None:
+    def refile(self, pod: PodState) -> None:
         """Call after the slot's phase or pod, or the Environment, has changed."""
-        waiting = slot.phase in (Phase.NEW, Phase.HELD)
-        if slot.phase is not Phase.GONE and (not slot.pod.claimed or (slot.spare and waiting)):
-            self.members.add(slot)
+        waiting = pod.phase in (Phase.NEW, Phase.HELD)
+        if pod.phase is not Phase.GONE and (not pod.observed.claimed or (pod.spare and waiting)):
+            self.members.add(pod)
         else:
-            self.members.discard(slot)
-        if slot.phase is Phase.HELD and slot.pod.ready and self.matches(slot):
-            self.ready[slot] = None
+            self.members.discard(pod)
+        if pod.phase is Phase.HELD and pod.observed.ready and self.matches(pod):
+            self.ready[pod] = None
         else:
-            self.ready.pop(slot, None)
+            self.ready.pop(pod, None)

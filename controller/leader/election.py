@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from controller.caches import Caches
 from controller.kube.client import ApiError, Conflict, NotFound
 from controller.kube.resources import LEASES
-from controller.records import Key, Lease
+from controller.records import Key, LeaderLease
 from shared import labels, logs, serving
 
 log = logs.Log(__name__)
@@ -36,7 +36,7 @@ class Election:
         self._renewed = asyncio.Event()
 
     @property
-    def lease(self) -> Lease | None:
+    def lease(self) -> LeaderLease | None:
         return self._leases.items.get(self._key)
 
     def valid(self) -> bool:
@@ -97,7 +97,7 @@ class Election:
                 except ApiError as error:
                     await self._recover(error, "cannot release the Lease")
 
-    async def _write(self, holder: str, lease: Lease | None) -> None:
+    async def _write(self, holder: str, lease: LeaderLease | None) -> None:
         began, stamp = time.monotonic(), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         same = lease is not None and lease.holder == holder
         body = {
@@ -136,7 +136,7 @@ class Election:
         if not isinstance(error, Conflict):
             log.warning(message, lease=str(self._key), error=error)
 
-    async def _pause(self, seconds: float, since: Lease | None = None) -> None:
+    async def _pause(self, seconds: float, since: LeaderLease | None = None) -> None:
         """Ends early if the Lease changes, or has changed `since`."""
         if since and since != self.lease:
             return
@@ -145,5 +145,5 @@ class Election:
             await serving.pause(seconds, until=changed)
 
 
-def _expiry(lease: Lease) -> float:
+def _expiry(lease: LeaderLease) -> float:
     return time.monotonic() + lease.duration if lease.holder else 0

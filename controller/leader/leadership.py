@@ -8,19 +8,19 @@ from controller.caches import Caches
 from controller.keyring import Keyring
 from controller.leader.election import Election
 from controller.leader.term import Term
-from controller.telemetry.journal import Journal
+from controller.telemetry.recorder import Recorder
 from shared import logs
 
 log = logs.Log(__name__)
 
 
 class Leadership:
-    def __init__(self, caches: Caches, keyring: Keyring, journal: Journal) -> None:
+    def __init__(self, caches: Caches, keyring: Keyring, recorder: Recorder) -> None:
         self.election = Election(caches)
         self.term: Term | None = None  # set while it can take calls
         self._caches = caches
         self._keyring = keyring
-        self._journal = journal
+        self._recorder = recorder
         self._interested: set[asyncio.Timeout] = set()
 
     @property
@@ -61,13 +61,13 @@ class Leadership:
             await self.election.release()
 
     async def _lead(self, stop: asyncio.Event) -> None:
-        term = Term(self._caches, self._keyring, self._journal, self.election)
+        term = Term(self._caches, self._keyring, self._recorder, self.election)
 
         async def serve() -> None:
             async with term.running():
                 self.term = term
                 self._changed()
-                log.info("leading", term=term.fleet.term, pods=len(term.fleet.slots))
+                log.info("leading", term=term.state.term, pods=len(term.state.pods))
                 await stop.wait()
                 await term.hand_over()
 
@@ -76,9 +76,9 @@ class Leadership:
                 await _first(tasks.create_task(serve()), tasks.create_task(self.election.hold()))
         finally:
             self.term = None
-            term.broker.close()
+            term.allocator.close()
             self._changed()
-        log.info("no longer leading", term=term.fleet.term)
+        log.info("no longer leading", term=term.state.term)
 
 
 async def _first(*tasks: asyncio.Task[object]) -> None:

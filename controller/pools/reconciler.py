@@ -1,4 +1,4 @@
-"""Gives each Environment a steward, and the steward a turn whenever its pool may need one."""
+"""Gives each Environment a DeploymentReconciler, and runs it whenever its pool may have changed."""
 
 import asyncio
 import functools
@@ -6,15 +6,15 @@ import time
 
 from controller.caches import Caches
 from controller.core import rollout
-from controller.core.fleet import Fleet
+from controller.core.state import LeaderState
 from controller.keyring import Keyring
 from controller.kube.workqueue import Gate, WorkQueue
 from controller.pools import deployments, template
-from controller.pools.provisions import Provisions
-from controller.pools.steward import Steward
-from controller.records import Deployment, Key, Source
+from controller.pools.deployment_reconciler import DeploymentReconciler
+from controller.pools.fetcher_access import FetcherAccess
+from controller.records import ContentDigest, Deployment, Key
 from controller.settings import Settings
-from controller.telemetry.journal import Journal
+from controller.telemetry.recorder import Recorder
 from shared import logs
 from shared.errors import UserError
 from shared.podspec import patch_file
@@ -26,14 +26,16 @@ RESYNC = 30.0  # from memory
 
 
 class Pools:
-    def __init__(self, fleet: Fleet, caches: Caches, keyring: Keyring, journal: Journal, gate: Gate) -> None:
+    def __init__(
+        self, state: LeaderState, caches: Caches, keyring: Keyring, recorder: Recorder, gate: Gate
+    ) -> None:
         self.queue: WorkQueue[Key] = WorkQueue("pools", self._reconcile, workers=16, gate=gate)
-        self._fleet = fleet
+        self._state = state
         self._caches = caches
         self._keyring = keyring
-        self._journal = journal
-        self._provisions = Provisions(caches, keyring)
-        self._stewards: dict[Key, Steward] = {}
+        self._recorder = recorder
+        self._fetcher_access = FetcherAccess(caches, keyring)
+        self._reconcilers: dict[Key, DeploymentReconciler] = {}
         self._stamp = _expected_stamp(caches.settings)
 
     async def run(self) -> None:
@@ -52,7 +54,7 @@ class Pools:
             self._keyring.on_change = lambda: None
 
     def _resync(self) -> None:
-        for key in self._fleet.pools:
+        for key in self._state.pools:
             self.queue.add(key)
         for deployment in self._caches.deployments.items.values():
             self._on_deployment(None, deployment)
@@ -65,31 +67,33 @@ class Pools:
             ):
                 self.queue.add(key)
 
-    def _on_secret(self, old: Source | None, new: Source | None) -> None:
+    def _on_secret(self, old: ContentDigest | None, new: ContentDigest | None) -> None:
         if old and old.key.name == KEYS_SECRET:
             self._resync()
 
     async def _reconcile(self, key: Key) -> None:
-        fleet, environments = self._fleet, self._caches.environments
-        if key not in self._stewards:
+        state, environments = self._state, self._caches.environments
+        if key not in self._reconcilers:
             again = functools.partial(self.queue.add_after, key)
-            self._stewards[key] = Steward(fleet, self._caches, self._provisions, key, self._stamp, again)
-        steward, pool = self._stewards[key], fleet.pool(key)
+            self._reconcilers[key] = DeploymentReconciler(
+                state, self._caches, self._fetcher_access, key, self._stamp, again
+            )
+        reconciler, pool = self._reconcilers[key], state.pool(key)
         for found in list(self._caches.deployments.items.values()):
-            if found.key.name == steward.place.name and found.key != steward.place:  # pools have moved
+            if found.key.name == reconciler.place.name and found.key != reconciler.place:  # pools have moved
                 await deployments.delete(self._caches, found)
 
         confirmed = None if key in environments.items else await environments.read(key)
         if environment := environments.items.get(key, confirmed):
-            fleet.dispatch(pool, time.monotonic())  # for the calls that came while the Lease had lapsed
-            rollout.diagnose(fleet, pool, await steward.keep(environment))
+            state.dispatch(pool, time.monotonic())  # for the calls that came while the Lease had lapsed
+            rollout.diagnose(state, pool, await reconciler.reconcile(environment))
             if pool.obstacle:
-                self._journal.obstructed(environment, pool.obstacle)
+                self._recorder.obstructed(environment, pool.obstacle)
         else:
-            await steward.wind_up()
+            await reconciler.finalize()
             if not (pool.members or pool.environment):
-                del fleet.pools[key], self._stewards[key]
-                self._provisions.forget(key.namespace)
+                del state.pools[key], self._reconcilers[key]
+                self._fetcher_access.forget(key.namespace)
 
 
 def _expected_stamp(settings: Settings) -> str | None:

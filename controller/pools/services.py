@@ -11,8 +11,8 @@ import contextlib
 import aiohttp
 
 from controller.caches import Caches
-from controller.core.fleet import Fleet
-from controller.core.recipes import Blocked, NotOurs
+from controller.core.resolve import Blocked, NotOurs
+from controller.core.state import LeaderState
 from controller.kube.client import Conflict
 from controller.kube.resources import SERVICES
 from controller.kube.workqueue import Gate, WorkQueue
@@ -30,8 +30,10 @@ _MESH_PORTS = [
 
 
 class Services:
-    def __init__(self, fleet: Fleet, caches: Caches, session: aiohttp.ClientSession, gate: Gate) -> None:
-        self._fleet = fleet
+    def __init__(
+        self, state: LeaderState, caches: Caches, session: aiohttp.ClientSession, gate: Gate
+    ) -> None:
+        self._state = state
         self._caches = caches
         self._settings = caches.settings
         self._session = session
@@ -117,24 +119,24 @@ class Services:
     def _manifest(self, kind: str, function: Function, at: Key, *, exists: bool) -> Json | None:
         """None if it should not exist."""
         try:
-            self._caches.catalog.recipe(function)
+            self._caches.catalog.resolve(function)
         except Blocked as refusal:
             if isinstance(refusal, NotOurs) or function.deleting:
                 return None
-        tags = {
+        own_labels = {
             labels.FUNCTION_NAME: labels.label_value(function.key.name),
             labels.FUNCTION_UID: function.uid,
         }
         if kind == "istio":
             if not self._settings.enable_istio:
                 return None
-            spec: Json = {"selector": dict(tags), "ports": _MESH_PORTS}
+            spec: Json = {"selector": dict(own_labels), "ports": _MESH_PORTS}
         else:
-            lender = self._fleet.lenders.get(function.uid)
+            known = self._state.functions.get(function.uid)
             # A router that admits calls by itself would pass over `onceOnly` and our queue.
             if not self._settings.data_plane or function.once_only or function.queue:
                 return None
-            if not (exists or (lender and lender.serving)):
+            if not (exists or (known and known.serving)):
                 return None
             selector = {
                 labels.STATE: labels.CLAIMED,  # not the pods of Fission's own executor
@@ -144,7 +146,10 @@ class Services:
             }
             spec = {"clusterIP": "None", "selector": selector, "ports": [{"port": labels.RUNTIME_PORT}]}
             # Without `executorType`, Fission's executor neither adopts it nor deletes it.
-            tags |= {"fission.io/managed-by": "fission", labels.FUNCTION_NAMESPACE: function.key.namespace}
+            own_labels |= {
+                "fission.io/managed-by": "fission",
+                labels.FUNCTION_NAMESPACE: function.key.namespace,
+            }
         owned = at.namespace == function.key.namespace and not self._settings.disable_owner_references
         owner = {
             "apiVersion": "fission.io/v1",
@@ -152,7 +157,7 @@ class Services:
             "name": function.key.name,
             "uid": function.uid,
         }
-        return _service(kind, at, function.key, tags, [owner] if owned else [], spec)
+        return _service(kind, at, function.key, own_labels, [owner] if owned else [], spec)
 
     async def _create(self, manifest: Json) -> None:
         with contextlib.suppress(Conflict):  # ours, not yet seen; or an `istio-*` one of Fission's, as good
@@ -171,11 +176,13 @@ def _pod_service(pod: Pod) -> Json:
     return _service("pod", _pod_service_key(pod), pod.key, {}, [owner], spec)
 
 
-def _service(kind: str, at: Key, subject: Key, tags: dict[str, str], owners: list[Json], spec: Json) -> Json:
+def _service(
+    kind: str, at: Key, subject: Key, own_labels: dict[str, str], owners: list[Json], spec: Json
+) -> Json:
     metadata = {
         "namespace": at.namespace,
         "name": at.name,
-        "labels": {**tags, labels.SERVICE: kind, labels.MANAGED_BY: labels.WARMPOOL},
+        "labels": {**own_labels, labels.SERVICE: kind, labels.MANAGED_BY: labels.WARMPOOL},
         "annotations": {SERVICE_SUBJECT: str(subject)},
         "ownerReferences": owners,
     }

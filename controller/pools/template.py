@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from controller.core.steps import SAFE_TO_EVICT
+from controller.core.pod_actions import SAFE_TO_EVICT
 from controller.records import Environment, Key
 from controller.settings import Settings
 from shared import labels, overlay
@@ -133,7 +133,7 @@ def pod_template(
         labels.OVERLAY: overlay.Overlay(
             environment.podspec, resources, environment.external_network
         ).encode(),
-        labels.RUNTIME: environment.runtime,
+        labels.RUNTIME: environment.runtime_hash,
         labels.CONTAINER: containers[0]["name"],
         labels.FETCHER: settings.fetcher,
         labels.KEY_ID: key_id,

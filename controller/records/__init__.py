@@ -1,21 +1,21 @@
 """Small typed records, made from raw Kubernetes JSON at the edge."""
 
-from controller.records.cluster import Deployment, Lease, Service, SocketEvent, Source
+from controller.records.cluster import ContentDigest, Deployment, LeaderLease, Service, SocketEvent
 from controller.records.fission import Environment, Function, Package
 from controller.records.meta import Key, Obstacle
 from controller.records.pod import Loaded, Pod
 
 __all__ = [
+    "ContentDigest",
     "Deployment",
     "Environment",
     "Function",
     "Key",
-    "Lease",
+    "LeaderLease",
     "Loaded",
     "Obstacle",
     "Package",
     "Pod",
     "Service",
     "SocketEvent",
-    "Source",
 ]

@@ -18,7 +18,7 @@ class Deployment:
     generation: int
     environment: Key
     replicas: int
-    template: str
+    template_hash: str
     shape: str  # digest of all that we write except `replicas`, to notice another's edit
     observed: bool  # Kubernetes has acted on this spec, and has no more pods to remove
     obstacle: Obstacle | None
@@ -26,8 +26,10 @@ class Deployment:
     @classmethod
     def parse(cls, raw: Json) -> Self:
         metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
-        notes = spec["template"]["metadata"].get("annotations", {})
-        owner = metadata.get("annotations", {}).get(labels.ENVIRONMENT) or notes.get(labels.ENVIRONMENT, "")
+        annotations = spec["template"]["metadata"].get("annotations", {})
+        owner = metadata.get("annotations", {}).get(labels.ENVIRONMENT) or annotations.get(
+            labels.ENVIRONMENT, ""
+        )
         failures = [
             f"pods are refused: {condition.get('message', '')}"
             for condition in status.get("conditions", ())
@@ -40,7 +42,7 @@ class Deployment:
             generation=metadata["generation"],
             environment=Key.parse(owner),
             replicas=spec["replicas"],
-            template=notes.get(labels.TEMPLATE, ""),
+            template_hash=annotations.get(labels.TEMPLATE, ""),
             shape=labels.digest({**spec, "replicas": None}),
             observed=status.get("observedGeneration", 0) >= metadata["generation"]
             and status.get("replicas", 0) <= spec["replicas"],
@@ -69,7 +71,7 @@ class Service:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ContentDigest:
     """A Secret or ConfigMap, without its contents."""
 
     key: Key
@@ -109,7 +111,7 @@ class SocketEvent:
 
 
 @dataclass(frozen=True, slots=True)
-class Lease:
+class LeaderLease:
     version: str
     holder: str
     address: str

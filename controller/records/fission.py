@@ -62,7 +62,7 @@ class Environment:
     external_network: bool = False
     keep_archive: bool = False
 
-    runtime: str = ""
+    runtime_hash: str = ""
     """Changes when a loaded pod no longer matches. It is stored on pods, so its recipe must not change."""
 
     @classmethod
@@ -111,7 +111,7 @@ class Environment:
             poolsize=poolsize,
             min_size=low,
             max_size=high,
-            runtime=_digest([uid, pod]),
+            runtime_hash=_digest([uid, pod]),
             **pod,
         )
 

@@ -68,8 +68,8 @@ class Pod:
     owned: bool = False  # its ReplicaSet has not let go of it yet
 
     # From its template, and from admission
-    template: str = ""
-    runtime: str = ""
+    template_hash: str = ""
+    runtime_hash: str = ""
     container: str = ""
     key_id: str = ""
     builtin_fetcher: bool = True
@@ -93,14 +93,14 @@ class Pod:
     loaded: tuple[Loaded, ...] = ()
     served: bool = False
     websocket: int = 0
-    cheap: bool = False  # its ReplicaSet will delete it first
+    low_deletion_cost: bool = False  # its ReplicaSet will delete it first
     foreign_id: bool = False  # Fission's executor has marked it as its own
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
         metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
-        tags, notes = metadata.get("labels", {}), metadata.get("annotations", {})
-        container = notes.get(labels.CONTAINER, "")
+        pod_labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+        container = annotations.get(labels.CONTAINER, "")
         runtime: Json = next((c for c in spec["containers"] if c["name"] == container), {})
         statuses = status.get("containerStatuses", ())
         conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
@@ -113,16 +113,16 @@ class Pod:
         return cls(
             key=Key(intern(metadata["namespace"]), metadata["name"]),
             uid=metadata["uid"],
-            environment=Key.parse(notes.get(labels.ENVIRONMENT, "")),
+            environment=Key.parse(annotations.get(labels.ENVIRONMENT, "")),
             version=metadata["resourceVersion"],
             created=unix_time(metadata["creationTimestamp"]),
             owned=bool(metadata.get("ownerReferences")),
-            template=intern(notes.get(labels.TEMPLATE, "")),
-            runtime=intern(notes.get(labels.RUNTIME, "")),
+            template_hash=intern(annotations.get(labels.TEMPLATE, "")),
+            runtime_hash=intern(annotations.get(labels.RUNTIME, "")),
             container=intern(container),
-            key_id=intern(notes.get(labels.KEY_ID, "")),
-            builtin_fetcher=notes.get(labels.FETCHER) != "fission",
-            stamp=intern(notes.get(labels.STAMP, "")),
+            key_id=intern(annotations.get(labels.KEY_ID, "")),
+            builtin_fetcher=annotations.get(labels.FETCHER) != "fission",
+            stamp=intern(annotations.get(labels.STAMP, "")),
             cpu_limit=cores(runtime.get("resources", {}).get("limits", {}).get("cpu", "0")),
             tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),
             node=intern(spec.get("nodeName", "")),
@@ -132,14 +132,14 @@ class Pod:
             finished=status.get("phase") in ("Failed", "Succeeded"),
             terminating="deletionTimestamp" in metadata,
             obstacle=None if ready else _obstacle(status, conditions.get("PodScheduled", {})),
-            term=intern(notes.get(labels.TERM, "")),
-            claimed=tags.get(labels.STATE) != labels.IDLE,
-            function_uid=tags.get(labels.FUNCTION_UID, ""),
-            loaded=Loaded.decode(notes.get(labels.LOADED, "")),
-            served=tags.get(labels.SERVED) == "true",
-            websocket=whole_number(notes.get(labels.WEBSOCKET, "")) or 0,
-            cheap=notes.get(DELETION_COST, "").startswith("-"),
-            foreign_id=labels.INSTANCE_ID in notes,
+            term=intern(annotations.get(labels.TERM, "")),
+            claimed=pod_labels.get(labels.STATE) != labels.IDLE,
+            function_uid=pod_labels.get(labels.FUNCTION_UID, ""),
+            loaded=Loaded.decode(annotations.get(labels.LOADED, "")),
+            served=pod_labels.get(labels.SERVED) == "true",
+            websocket=whole_number(annotations.get(labels.WEBSOCKET, "")) or 0,
+            low_deletion_cost=annotations.get(DELETION_COST, "").startswith("-"),
+            foreign_id=labels.INSTANCE_ID in annotations,
         )
 
 

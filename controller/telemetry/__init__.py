@@ -1,1 +1,1 @@
-"""What an operator sees: `journal` notes what happens, and `metrics`, `events` and `status` show it."""
+"""What an operator sees: `recorder` notes what happens, and `metrics`, `events` and `status` show it."""

@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from controller.caches import Caches
-from controller.core.fleet import Fleet
+from controller.core.state import LeaderState
 from controller.records import Key
 
 FUNCTION = ("function_name", "function_namespace")
@@ -60,11 +60,11 @@ class Metrics:
 
 
 class State(Collector):
-    """Gauges that are read from the caches and the fleet, through copies, at the time of the scrape."""
+    """Gauges that are read from copies of the caches and the leader's state, at the time of the scrape."""
 
-    def __init__(self, caches: Caches, fleet: Callable[[], Fleet | None]) -> None:
+    def __init__(self, caches: Caches, state: Callable[[], LeaderState | None]) -> None:
         self._caches = caches
-        self._fleet = fleet
+        self._state = state
 
     def collect(self) -> Iterator[Metric]:
         healthy = GaugeMetricFamily(
@@ -74,32 +74,33 @@ class State(Collector):
         for informer in self._caches.all:
             healthy.add_metric([informer.resource.plural], informer.healthy)
             restarts.add_metric([informer.resource.plural], informer.restarts)
-        fleet = self._fleet()
-        leading = fleet is not None and fleet.effects.may_claim()
+        state = self._state()
+        leading = state is not None and state.effects.may_claim()
         yield from (
             healthy,
             restarts,
             GaugeMetricFamily("warmpool_leader", "Whether this one leads", leading),
         )
-        if fleet:
-            yield from _pools(fleet)
-            yield from self._functions(fleet)
+        if state:
+            yield from _pools(state)
+            yield from self._functions(state)
 
-    def _functions(self, fleet: Fleet) -> Iterator[Metric]:
+    def _functions(self, state: LeaderState) -> Iterator[Metric]:
         pods = GaugeMetricFamily("warmpool_function_pods", "Pods that serve the function", labels=FUNCTION)
         leases = GaugeMetricFamily("warmpool_function_leases", "Leases on its pods", labels=FUNCTION)
-        for lender in list(fleet.lenders.values()):
-            key = lender.function.key
-            if self._caches.function(key, lender.function.uid):
-                pods.add_metric([key.name, key.namespace], len(lender.serving))
+        for function in list(state.functions.values()):
+            key = function.spec.key
+            if self._caches.function(key, function.spec.uid):
+                pods.add_metric([key.name, key.namespace], len(function.serving))
                 leases.add_metric(
-                    [key.name, key.namespace], sum(len(i.leases) for i in list(lender.instances.values()))
+                    [key.name, key.namespace],
+                    sum(len(i.leases) for i in list(function.specializations.values())),
                 )
         yield from (pods, leases)
 
 
-def _pools(fleet: Fleet) -> Iterator[Metric]:
-    pools = [pool for pool in list(fleet.pools.values()) if pool.environment]
+def _pools(state: LeaderState) -> Iterator[Metric]:
+    pools = [pool for pool in list(state.pools.values()) if pool.environment]
     for name, text, values in (
         ("ready_pods", "Idle pods ready to be loaded", [len(pool.ready) for pool in pools]),
         ("wanted_pods", "The size of the pool", [pool.wanted for pool in pools]),

@@ -4,17 +4,17 @@ import time
 from importlib import metadata
 
 from controller.caches import Caches
-from controller.core import calls, reaper, rollout
-from controller.core.fleet import Fleet
-from controller.core.lender import Lender
+from controller.core import on_call, reaper, rollout
+from controller.core.function_state import FunctionState
+from controller.core.pod_state import Specialization
 from controller.core.pool import Pool
-from controller.core.recipes import Blocked, NotOurs
-from controller.core.slot import Instance
+from controller.core.resolve import Blocked, NotOurs
+from controller.core.state import LeaderState
 from controller.keyring import Keyring
-from controller.leader.chores import gently
 from controller.records import Function
-from controller.telemetry.journal import History, Journal
+from controller.telemetry.recorder import History, Recorder
 from shared.wire import Json
+from shared.yielding import yielding
 
 
 def _version() -> str:
@@ -25,34 +25,34 @@ def _version() -> str:
 
 
 class Status:
-    def __init__(self, caches: Caches, keyring: Keyring, journal: Journal) -> None:
+    def __init__(self, caches: Caches, keyring: Keyring, recorder: Recorder) -> None:
         self._caches = caches
         self._keyring = keyring
-        self._journal = journal
+        self._recorder = recorder
         self._version = _version()
 
-    async def report(self, fleet: Fleet, namespace: str = "", name: str = "") -> Json:
+    async def report(self, state: LeaderState, namespace: str = "", name: str = "") -> Json:
         """Of one namespace or one function, if those are given."""
         functions = [
-            self._function(fleet, function)
-            async for function in gently(self._caches.functions.items.values())
+            self._function(state, function)
+            async for function in yielding(self._caches.functions.items.values())
             if namespace in ("", function.key.namespace) and name in ("", function.key.name)
         ]
         used = {function["environment"] for function in functions}
         pools = [
-            _pool(fleet, pool)
-            for key, pool in sorted(fleet.pools.items())
+            _pool(state, pool)
+            for key, pool in sorted(state.pools.items())
             if pool.environment and (str(key) in used or (namespace in ("", key.namespace) and not name))
         ]
         functions.sort(key=lambda function: (function["namespace"], function["name"]))
-        return {"controller": self._controller(fleet), "pools": pools, "functions": functions}
+        return {"controller": self._controller(state), "pools": pools, "functions": functions}
 
-    def _controller(self, fleet: Fleet) -> Json:
-        settings, secret = fleet.settings, self._keyring.secret
+    def _controller(self, state: LeaderState) -> Json:
+        settings, secret = state.settings, self._keyring.secret
         return {
             "version": self._version,
-            "leader": fleet.term.rpartition("_")[0],
-            "leaseValid": fleet.effects.may_claim(),
+            "leader": state.term.rpartition("_")[0],
+            "leaseValid": state.effects.may_claim(),
             "namespace": settings.namespace,
             "namespaces": [name for name in settings.watched if name],
             "allNamespaces": settings.all_namespaces,
@@ -69,25 +69,28 @@ class Status:
             "failingWatches": [item.resource.plural for item in self._caches.all if not item.healthy],
         }
 
-    def _function(self, fleet: Fleet, function: Function) -> Json:
-        lender = fleet.lenders.get(function.uid) or Lender(function)
-        history = self._journal.histories.get(function.key) or History()
-        blocker, failure = self._blocker(fleet, function, lender), history.failure
-        retained = len(lender.serving) <= function.retain_pods
+    def _function(self, state: LeaderState, spec: Function) -> Json:
+        function = state.functions.get(spec.uid) or FunctionState(spec)
+        history = self._recorder.histories.get(spec.key) or History()
+        blocker, failure = self._blocker(state, spec, function), history.failure
+        retained = len(function.serving) <= spec.retain_pods
         return {
-            "namespace": function.key.namespace,
-            "name": function.key.name,
-            "uid": function.uid,
-            "generation": function.generation,
-            "environment": str(function.environment) if function.environment.name else "",
-            "package": str(function.package) if function.package.name else "",
-            "executorType": function.executor,
+            "namespace": spec.key.namespace,
+            "name": spec.key.name,
+            "uid": spec.uid,
+            "generation": spec.generation,
+            "environment": str(spec.environment) if spec.environment.name else "",
+            "package": str(spec.package) if spec.package.name else "",
+            "executorType": spec.executor,
             "served": not isinstance(blocker, NotOurs),
-            "concurrency": function.concurrency,
-            "requestsPerPod": function.requests_per_pod,
-            "timeoutSeconds": function.timeout,
-            "waiting": len(lender.waiters),
-            "pods": [_pod(fleet, lender, instance, retained) for instance in lender.instances.values()],
+            "concurrency": spec.concurrency,
+            "requestsPerPod": spec.requests_per_pod,
+            "timeoutSeconds": spec.timeout,
+            "waiting": len(function.waiters),
+            "pods": [
+                _pod(state, function, specialization, retained)
+                for specialization in function.specializations.values()
+            ],
             "coldStarts": history.cold_starts,
             "recentColdStarts": [
                 {"time": item.at, "pod": item.pod, "waitSeconds": item.wait, "loadSeconds": item.load}
@@ -103,30 +106,28 @@ class Status:
             "blocker": blocker and {"cause": blocker.cause, "message": str(blocker)},
         }
 
-    def _blocker(self, fleet: Fleet, function: Function, lender: Lender) -> Blocked | None:
+    def _blocker(self, state: LeaderState, spec: Function, function: FunctionState) -> Blocked | None:
         """What stands between a call that needs a new pod and that pod."""
         try:
-            self._caches.catalog.recipe(function)
+            self._caches.catalog.resolve(spec)
         except Blocked as refusal:
             return refusal
-        if not lender.free and (refused := calls.cold_refusal(fleet, lender, time.monotonic())):
+        if not function.free and (refused := on_call.cold_refusal(state, function, time.monotonic())):
             return refused
-        if not lender.free and not fleet.room(lender):
-            return Blocked(
-                429, "concurrency", f"calls queue at the concurrency limit of {function.concurrency}"
-            )
-        pool = fleet.pool(function.environment)
+        if not function.free and not state.room(function):
+            return Blocked(429, "concurrency", f"calls queue at the concurrency limit of {spec.concurrency}")
+        pool = state.pool(spec.environment)
         if pool.obstacle and not pool.ready:
             return Blocked(
                 503, pool.obstacle.cause, f"Environment {pool.key} has no pod: {pool.obstacle.message}"
             )
-        if lender in pool.queue and not pool.ready:
+        if function in pool.queue and not pool.ready:
             return Blocked(503, "empty-pool", f"calls wait for Environment {pool.key} to get a ready pod")
         return None
 
 
-def _pool(fleet: Fleet, pool: Pool) -> Json:
-    low, high = rollout.bounds(fleet, pool) or (None, None)
+def _pool(state: LeaderState, pool: Pool) -> Json:
+    low, high = rollout.bounds(state, pool) or (None, None)
     return {
         "namespace": pool.key.namespace,
         "name": pool.key.name,
@@ -140,15 +141,17 @@ def _pool(fleet: Fleet, pool: Pool) -> Json:
     }
 
 
-def _pod(fleet: Fleet, lender: Lender, instance: Instance, retained: bool) -> Json:
-    due = reaper.reap_at(fleet, instance) if instance in lender.serving and not retained else None
+def _pod(state: LeaderState, function: FunctionState, specialization: Specialization, retained: bool) -> Json:
+    due = (
+        reaper.reap_at(state, specialization) if specialization in function.serving and not retained else None
+    )
     return {
-        "namespace": instance.slot.pod.key.namespace,
-        "name": instance.slot.pod.key.name,
-        "address": instance.record.address,
-        "state": instance.state.value,
-        "ready": instance.slot.pod.ready,
-        "leases": len(instance.leases),
-        "websocket": instance.slot.websocket,
+        "namespace": specialization.pod.observed.key.namespace,
+        "name": specialization.pod.observed.key.name,
+        "address": specialization.record.address,
+        "state": specialization.state.value,
+        "ready": specialization.pod.observed.ready,
+        "leases": len(specialization.leases),
+        "websocket": specialization.pod.websocket,
         "reapInSeconds": None if due is None else round(max(0, due - time.monotonic()), 1),
     }

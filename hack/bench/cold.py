@@ -7,8 +7,8 @@ import time
 import orjson
 
 from controller import records
-from controller.core.recipes import Catalog
-from controller.leader import loader
+from controller.core.resolve import Catalog
+from controller.leader import specializer
 from controller.settings import Settings
 from hack.bench import plots, usage
 from hack.bench.common import BRIEF, SECRET, as_routed, check_serves, each, no_new_pods, timed
@@ -95,8 +95,8 @@ async def _order(space: Space, function: Json, environment: Json, pod: Json) -> 
     package = records.Package.parse(await space.get("Package", function))
     parsed = records.Environment.parse(environment)
     catalog = Catalog(Settings(), {parsed.key: parsed}, {package.key: package}, {}, {})
-    recipe = catalog.recipe(records.Function.parse(function))
-    return orjson.dumps(loader.order(recipe, parsed, records.Pod.parse(pod)))
+    resolved = catalog.resolve(records.Function.parse(function))
+    return orjson.dumps(specializer.order(resolved, parsed, records.Pod.parse(pod)))
 
 
 async def _call_fetcher(pod: Json, body: bytes) -> tuple[float, str]:

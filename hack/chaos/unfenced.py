@@ -6,24 +6,24 @@ A new leader then treats a pod that an earlier one held, and did not record, as 
 import sys
 from unittest import mock
 
-from controller.core import steps
-from controller.core.fleet import Fleet
-from controller.core.slot import Slot
+from controller.core import pod_actions
+from controller.core.pod_state import PodState
+from controller.core.state import LeaderState
 from shared import labels
 from warmpool.__main__ import main
 
 COMMAND = (sys.executable, "-m", "hack.chaos.unfenced")
 
-_fenced = steps._take_over
+_fenced = pod_actions._take_over
 
 
-def _trusting(fleet: Fleet, slot: Slot) -> steps.Step | None:
-    pod = slot.pod
-    if not (slot.used or pod.claimed or pod.loaded) and pod.term not in ("", fleet.term):
-        return steps.Seize({}, {labels.TERM: fleet.term})
-    return _fenced(fleet, slot)
+def _trusting(state: LeaderState, pod: PodState) -> pod_actions.Step | None:
+    observed = pod.observed
+    if not (pod.used or observed.claimed or observed.loaded) and observed.term not in ("", state.term):
+        return pod_actions.Seize({}, {labels.TERM: state.term})
+    return _fenced(state, pod)
 
 
 if __name__ == "__main__":
-    with mock.patch.object(steps, "_take_over", _trusting):
+    with mock.patch.object(pod_actions, "_take_over", _trusting):
         sys.exit(main())

@@ -4,9 +4,9 @@ import copy
 
 import pytest
 
-from controller.core.recipes import Catalog
+from controller.core.resolve import Catalog
 from controller.pools import template
-from controller.records import Environment, Function, Key, Loaded, Package, Pod, Source
+from controller.records import ContentDigest, Environment, Function, Key, Loaded, Package, Pod
 from controller.records.meta import cores
 from controller.settings import Settings
 from hack import manifests
@@ -56,8 +56,8 @@ def test_building_a_pod_changes_nothing_of_the_environment_and_gives_the_same_po
 
 def test_a_secrets_record_holds_none_of_its_contents():
     secret = stored({"metadata": {"name": "s", "namespace": "n"}, "data": {"password": "aHVudGVyMg=="}})
-    assert "aHVudGVyMg" not in repr(Source.parse(secret))
-    assert Source.parse(secret).digest != Source.parse(stored(secret, "another")).digest
+    assert "aHVudGVyMg" not in repr(ContentDigest.parse(secret))
+    assert ContentDigest.parse(secret).digest != ContentDigest.parse(stored(secret, "another")).digest
 
 
 @pytest.mark.parametrize(
@@ -97,11 +97,15 @@ def test_what_the_first_release_stored_still_means_the_same():
     environment = Environment.parse(stored(manifests.environment("python", "n", "image")))
     function = Function.parse(stored(manifests.function("f", "n", "python", secrets=["s"])))
     package = Package.parse(stored(manifests.package("f", "n", "python", "code")))
-    secret = Source.parse(stored({"metadata": {"name": "s", "namespace": "n"}, "data": {"a": "Yg=="}}))
+    secret = ContentDigest.parse(stored({"metadata": {"name": "s", "namespace": "n"}, "data": {"a": "Yg=="}}))
     catalog = Catalog(
         Settings(), {environment.key: environment}, {package.key: package}, {secret.key: secret}, {}
     )
-    assert (template.pool_name(environment.key), environment.runtime, catalog.recipe(function).revision) == (
+    assert (
+        template.pool_name(environment.key),
+        environment.runtime_hash,
+        catalog.resolve(function).revision,
+    ) == (
         "warmpool-python-n-b93f6b70",
         "5a20b9bc09608be8",
         "d7f7bfdf73321ec8",

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from controller.core.steps import SAFE_TO_EVICT
+from controller.core.pod_actions import SAFE_TO_EVICT
 from hack.manifests import pod_event
 from hack.waiting import eventually
 from shared import labels

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from controller.core import calls, changes, pods, reaper, rollout
-from controller.core.lender import Ticket, lease_time
-from controller.core.recipes import Blocked, Missing, Recipe
-from controller.core.slot import Phase, State
+from controller.core import on_call, on_pod, on_spec, reaper, rollout
+from controller.core.function_state import Waiter, lease_time
+from controller.core.pod_state import Phase, State
+from controller.core.resolve import Blocked, Missing, ResolvedFunction
 from controller.records import Environment, Function, Key, Package, SocketEvent
 from tests.unit.core.world import POOL, World
 
@@ -60,11 +60,11 @@ class Lease:
 
 class Interleavings:
     def __init__(self, shared, data_plane, a, b):
-        environment = Environment(POOL, "env", poolsize=2, shared=shared, runtime="runtime-0")
+        environment = Environment(POOL, "env", poolsize=2, shared=shared, runtime_hash="runtime-0")
         self.world = World(environment, function_services=data_plane, max_loads=2)
         self.world.deleting = self.check_deletion
         self.serial = itertools.count(1)
-        self.revisions, self.tickets, self.leases, self.orphaned, self.sockets = {}, {}, [], [], {}
+        self.revisions, self.waiters, self.leases, self.orphaned, self.sockets = {}, {}, [], [], {}
         for name, fields in (("a", a), ("b", b)):
             self.store(Function(Key("ns", name), f"{name}-0", environment=POOL), fields)
         for _ in range(3):
@@ -72,8 +72,8 @@ class Interleavings:
         self.world.settle()
 
     @property
-    def fleet(self):
-        return self.world.fleet
+    def state(self):
+        return self.world.state
 
     def store(self, function, fields):
         fields = fields | ({"requests_per_pod": 1} if fields.get("once_only") else {})
@@ -82,11 +82,11 @@ class Interleavings:
 
     def revise(self, uid):
         self.revisions[uid] = f"revision-{next(self.serial)}"
-        if uid in self.fleet.lenders:
-            changes.recipe_seen(self.fleet, self.recipe(uid), self.world.now)
+        if uid in self.state.functions:
+            on_spec.function_resolved(self.state, self.resolve(uid), self.world.now)
 
-    def recipe(self, uid):
-        return Recipe(self.world.functions[uid], Package(Key("ns", "package")), self.revisions[uid])
+    def resolve(self, uid):
+        return ResolvedFunction(self.world.functions[uid], Package(Key("ns", "package")), self.revisions[uid])
 
     # Callers
 
@@ -94,48 +94,50 @@ class Interleavings:
     def call(self, which, fresh, count):
         function = one(self.world.functions.values(), which)
         for _ in range(count):
-            if not fresh and (address := calls.lend(self.fleet, function, self.world.now)):
+            if not fresh and (address := on_call.lend(self.state, function, self.world.now)):
                 self.granted(function.uid, address)
             else:
                 self.wait(function, fresh)
 
     def wait(self, function, fresh):
         def answer(outcome):
-            del self.tickets[ticket]  # so a second answer fails
+            del self.waiters[waiter]  # so a second answer fails
             if isinstance(outcome, str):
                 self.granted(function.uid, outcome)
 
-        ticket = Ticket(answer, self.world.now, fresh)
-        self.tickets[ticket] = function
+        waiter = Waiter(answer, self.world.now, fresh)
+        self.waiters[waiter] = function
         try:
-            calls.wait(self.fleet, self.recipe(function.uid), ticket, self.world.now)
+            on_call.wait(self.state, self.resolve(function.uid), waiter, self.world.now)
         except Blocked:
-            del self.tickets[ticket]
+            del self.waiters[waiter]
 
     def granted(self, uid, address):
         world, function = self.world, self.world.functions[uid]
-        (pod,) = (slot.pod for slot in self.fleet.slots.values() if address == f"{slot.pod.ip}:8888")
-        generation, restarts = world.holds[pod.uid, uid]
-        assert pod.ready and pod.stamp and not pod.terminating
-        assert generation == function.generation and pod.restarts <= restarts
-        self.leases.append(Lease(function, address, pod.uid, world.now + lease_time(function)))
-        held = [lease for lease in self.leases if (lease.pod, lease.function.uid) == (pod.uid, uid)]
+        (observed,) = (
+            pod.observed for pod in self.state.pods.values() if address == f"{pod.observed.ip}:8888"
+        )
+        generation, restarts = world.holds[observed.uid, uid]
+        assert observed.ready and observed.stamp and not observed.terminating
+        assert generation == function.generation and observed.restarts <= restarts
+        self.leases.append(Lease(function, address, observed.uid, world.now + lease_time(function)))
+        held = [lease for lease in self.leases if (lease.pod, lease.function.uid) == (observed.uid, uid)]
         assert len(held) <= function.requests_per_pod
 
-    @rule(when=lambda self: self.tickets, which=pick)
+    @rule(when=lambda self: self.waiters, which=pick)
     def caller_leaves(self, which):
-        ticket = one(self.tickets, which)
-        calls.cancel(self.fleet, self.tickets.pop(ticket), ticket)
+        waiter = one(self.waiters, which)
+        on_call.cancel(self.state, self.waiters.pop(waiter), waiter)
 
     @rule(4, when=lambda self: self.leases, which=pick)
     def untap(self, which):
         self.leases.remove(lease := one(self.leases, which))
-        calls.release(self.fleet, lease.function.uid, lease.address, self.world.now)
+        on_call.release(self.state, lease.function.uid, lease.address, self.world.now)
 
     @rule(when=lambda self: self.leases, which=pick)
     def tap(self, which):
         lease = one(self.leases, which)
-        if calls.tap(self.fleet, lease.function.uid, lease.address, self.world.now):
+        if on_call.tap(self.state, lease.function.uid, lease.address, self.world.now):
             lease.until = self.world.now + lease_time(lease.function)
 
     # Fetchers, the watch and the writer
@@ -143,15 +145,18 @@ class Interleavings:
     @rule(8, when=lambda self: self.world.loads, which=pick, status=[200, 200, 200, 200, 422, 502])
     def load_ends(self, which, status):
         world = self.world
-        world.loads.remove(instance := one(world.loads, which))
-        pod = world.pods.get(instance.slot.pod.uid)
+        world.loads.remove(specialization := one(world.loads, which))
+        pod = world.pods.get(specialization.pod.observed.uid)
         if pod and status == 200:
-            if instance.state is State.LOADING:
-                world.holds[pod.uid, instance.function.uid] = instance.function.generation, pod.restarts
-            calls.loaded(self.fleet, instance, world.now)
+            if specialization.state is State.LOADING:
+                world.holds[pod.uid, specialization.function.uid] = (
+                    specialization.function.generation,
+                    pod.restarts,
+                )
+            on_call.loaded(self.state, specialization, world.now)
         else:
-            calls.load_failed(
-                self.fleet, instance, Blocked(status if pod else 502, "load-failed", ""), world.now
+            on_call.load_failed(
+                self.state, specialization, Blocked(status if pod else 502, "load-failed", ""), world.now
             )
 
     @rule(
@@ -172,15 +177,17 @@ class Interleavings:
     def everything_lands(self):
         self.world.settle()
 
-    def check_deletion(self, slot):
-        pod, now = slot.pod, self.world.now
-        if any(pod.restarts > held[1] for (uid, _), held in self.world.holds.items() if uid == pod.uid):
+    def check_deletion(self, pod):
+        observed, now = pod.observed, self.world.now
+        if any(
+            observed.restarts > held[1] for (uid, _), held in self.world.holds.items() if uid == observed.uid
+        ):
             return  # nothing runs in it any more
-        if any(instance.record.restarts != pod.restarts for instance in slot.instances):
+        if any(specialization.record.restarts != observed.restarts for specialization in pod.specializations):
             return
         for lease in (*self.leases, *self.orphaned):
-            assert lease.pod != pod.uid or now >= lease.until or now >= slot.drain_deadline > 0
-        assert pod.uid not in self.sockets or now >= slot.drain_deadline
+            assert lease.pod != observed.uid or now >= lease.until or now >= pod.drain_deadline > 0
+        assert observed.uid not in self.sockets or now >= pod.drain_deadline
 
     # Pods
 
@@ -204,18 +211,18 @@ class Interleavings:
             self.leases = [lease for lease in self.leases if lease.pod != pod.uid]
         else:
             self.world.change(pod.uid, node="cordoned")
-            pods.cordons_seen(self.fleet, {"cordoned"}, self.world.now)
+            on_pod.cordons_seen(self.state, {"cordoned"}, self.world.now)
 
     @rule(when=lambda self: self.leases, which=pick, opened=booleans)
     def websocket(self, which, opened):
-        if slot := self.fleet.slots.get(one(self.leases, which).pod):
+        if pod := self.state.pods.get(one(self.leases, which).pod):
             reason = SocketEvent.OPENED if opened else SocketEvent.CLOSED
-            pods.socket_event(
-                self.fleet, slot, SocketEvent(slot.pod.key, slot.pod.uid, reason, next(self.serial))
+            on_pod.socket_event(
+                self.state, pod, SocketEvent(pod.observed.key, pod.observed.uid, reason, next(self.serial))
             )
-            self.sockets.pop(slot.pod.uid, None)
+            self.sockets.pop(pod.observed.uid, None)
             if opened:
-                self.sockets[slot.pod.uid] = None
+                self.sockets[pod.observed.uid] = None
 
     # Owners and operators
 
@@ -233,29 +240,29 @@ class Interleavings:
         self.store(replace(function, uid=f"{function.key.name}-{next(self.serial)}"), {})
 
     def delete(self, uid):
-        function = self.world.functions.pop(uid)
-        if lender := self.fleet.lenders.get(uid):
-            changes.function_gone(self.fleet, lender, Missing("Function", function.key), self.world.now)
-        return function
+        spec = self.world.functions.pop(uid)
+        if function := self.state.functions.get(uid):
+            on_spec.function_gone(self.state, function, Missing("Function", spec.key), self.world.now)
+        return spec
 
     @rule(when=lambda self: self.world.claiming, size=range(4), roll=booleans)
     def pool_shrinks_or_rolls(self, size, roll):
         """Once the pool is settled, its ReplicaSets delete what they please."""
-        world, pool = self.world, self.fleet.pool(POOL)
-        runtime = f"runtime-{next(self.serial)}" if roll else world.environment.runtime
-        world.environment = replace(world.environment, poolsize=size, runtime=runtime)
-        changes.environment_seen(self.fleet, world.environment, world.now)
-        rollout.resize(self.fleet, pool, None, world.now)
-        rollout.set_template(self.fleet, pool, runtime)
+        world, pool = self.world, self.state.pool(POOL)
+        runtime = f"runtime-{next(self.serial)}" if roll else world.environment.runtime_hash
+        world.environment = replace(world.environment, poolsize=size, runtime_hash=runtime)
+        on_spec.environment_seen(self.state, world.environment, world.now)
+        rollout.resize(self.state, pool, None, world.now)
+        rollout.set_template(self.state, pool, runtime)
         for _ in range(2):
-            rollout.withdraw(self.fleet, pool)
+            rollout.withdraw(self.state, pool)
             world.settle()
-        assert rollout.settled(self.fleet, pool)
+        assert rollout.settled(self.state, pool)
         for pod in list(world.pods.values()):
-            if not pod.claimed and (pod.template != runtime or pod.cheap):
+            if not pod.claimed and (pod.template_hash != runtime or pod.low_deletion_cost):
                 assert not world.asked[pod.uid]
                 world.remove(pod.uid)
-        rollout.finish(self.fleet, pool, world.now)
+        rollout.finish(self.state, pool, world.now)
 
     # Time and leadership
 
@@ -264,32 +271,32 @@ class Interleavings:
         world = self.world
         world.now += seconds
         self.leases = [lease for lease in self.leases if lease.until > world.now]
-        for lender in list(self.fleet.lenders.values()):
-            reaper.sweep_function(self.fleet, lender, world.now)
-        for slot in list(self.fleet.slots.values()):
-            reaper.sweep_pod(self.fleet, slot, world.now)
-        reaper.refresh_one(self.fleet, world.now)
+        for function in list(self.state.functions.values()):
+            reaper.sweep_function(self.state, function, world.now)
+        for pod in list(self.state.pods.values()):
+            reaper.sweep_pod(self.state, pod, world.now)
+        reaper.refresh_one(self.state, world.now)
 
     @rule(2, valid=[True, True, True, False])
     def lease_lapses_or_is_renewed(self, valid):
         self.world.claiming = valid
-        self.fleet.dispatch(self.fleet.pool(POOL), self.world.now)
+        self.state.dispatch(self.state.pool(POOL), self.world.now)
 
     @rule(clean=booleans)
     def leader_changes(self, clean):
         world = self.world
         if clean and world.claiming:
             world.claiming = False
-            for uid in list(self.fleet.slots):
+            for uid in list(self.state.pods):
                 world.step(uid, parting=True)
         # The successor knows of these requests only that they end within their function's timeout.
         for lease in self.leases:
             self.orphaned.append(replace(lease, until=min(lease.until, world.now + lease.function.timeout)))
-        self.leases, self.tickets = [], {}
+        self.leases, self.waiters = [], {}
         self.sockets = {uid: None for uid in self.sockets if uid in world.pods and world.pods[uid].websocket}
         world.lead()
-        for uid in list(self.fleet.lenders):
-            changes.recipe_seen(self.fleet, self.recipe(uid), world.now)
+        for uid in list(self.state.functions):
+            on_spec.function_resolved(self.state, self.resolve(uid), world.now)
 
     @invariant
     def no_pod_is_loaded_twice(self):
@@ -297,23 +304,27 @@ class Interleavings:
 
     @invariant
     def no_function_exceeds_its_concurrency(self):
-        for lender in self.fleet.lenders.values():
-            assert len(lender.serving) + len(lender.loading) <= lender.function.concurrency
-            assert set(lender.free) == {instance for instance in lender.serving if instance.lendable}
+        for function in self.state.functions.values():
+            assert len(function.serving) + len(function.loading) <= function.spec.concurrency
+            assert set(function.free) == {
+                specialization for specialization in function.serving if specialization.lendable
+            }
 
     @invariant
     def nobody_waits_for_what_is_there(self):
-        pool = self.fleet.pool(POOL)
-        assert {t for lender in self.fleet.lenders.values() for t in lender.waiters} == set(self.tickets)
-        for lender in self.fleet.lenders.values():
-            assert not (lender.free and any(not ticket.fresh for ticket in lender.waiters))
-            if self.fleet.shortfall(lender):
-                assert lender in pool.queue and not (pool.ready and self.world.claiming)
+        pool = self.state.pool(POOL)
+        assert {t for function in self.state.functions.values() for t in function.waiters} == set(
+            self.waiters
+        )
+        for function in self.state.functions.values():
+            assert not (function.free and any(not waiter.fresh for waiter in function.waiters))
+            if self.state.shortfall(function):
+                assert function in pool.queue and not (pool.ready and self.world.claiming)
 
     @invariant
     def only_held_pods_are_on_offer(self):
-        for slot in self.fleet.pool(POOL).ready:
-            assert slot.phase is Phase.HELD and slot.pod.term == self.fleet.term and slot.pod.stamp
+        for pod in self.state.pool(POOL).ready:
+            assert pod.phase is Phase.HELD and pod.observed.term == self.state.term and pod.observed.stamp
 
     def teardown(self):
         """Nothing leaks: without its functions, only a pool's own pods are left."""
@@ -325,9 +336,9 @@ class Interleavings:
             world.settle()
             self.time_passes(700)
         world.settle()
-        assert not self.tickets and not self.fleet.outdated
-        assert self.fleet.slots.keys() == world.pods.keys()
-        assert not any(lender.instances for lender in self.fleet.lenders.values())
+        assert not self.waiters and not self.state.outdated
+        assert self.state.pods.keys() == world.pods.keys()
+        assert not any(function.specializations for function in self.state.functions.values())
         for pod in world.pods.values():
             assert not pod.loaded
             assert world.environment.shared or not (pod.claimed or world.asked[pod.uid])

@@ -4,9 +4,9 @@ import itertools
 from collections import Counter, deque
 from dataclasses import replace
 
-from controller.core import changes, pods, steps
-from controller.core.fleet import Fleet
-from controller.core.slot import Phase
+from controller.core import on_pod, on_spec, pod_actions
+from controller.core.pod_state import Phase
+from controller.core.state import LeaderState
 from controller.records import Key, Loaded, Pod
 from controller.records.pod import DELETION_COST
 from controller.settings import Settings
@@ -16,7 +16,7 @@ POOL = Key("ns", "python")
 
 
 class World:
-    """It is the fleet's `Effects`, and plays the writer's part in `step`."""
+    """It is the state's `Effects`, and plays the writer's part in `step`."""
 
     def __init__(self, environment, **settings):
         self.now = 1000.0
@@ -26,42 +26,44 @@ class World:
         self.pods = {}  # by UID
         self.asked = Counter()  # loads, by the pod's UID
         self.holds = {}  # (pod UID, function UID) -> (generation, restarts)
-        self.deleting = lambda slot: None
+        self.deleting = lambda pod: None
         self._serial = itertools.count(1)
         self.lead()
 
     def lead(self):
         """A new leader, whose cache is current."""
-        self.fleet = Fleet(self.settings, f"term-{next(self._serial)}", self)
+        self.state = LeaderState(self.settings, f"term-{next(self._serial)}", self)
         self.claiming, self.loads, self.events, self.dirty = True, [], deque(), {}
-        changes.environment_seen(self.fleet, self.environment, self.now)
-        self.fleet.pool(POOL).template = self.environment.runtime
-        for pod in self.pods.values():
-            pods.seen(self.fleet, pod, self.now)
-        for slot in list(self.fleet.slots.values()):
-            self._adopt(slot)
+        on_spec.environment_seen(self.state, self.environment, self.now)
+        self.state.pool(POOL).template_hash = self.environment.runtime_hash
+        for observed in self.pods.values():
+            on_pod.seen(self.state, observed, self.now)
+        for pod in list(self.state.pods.values()):
+            self._adopt(pod)
 
     def may_claim(self):
         return self.claiming
 
-    def load(self, instance, recipe, environment, ticket):
-        self.asked[instance.slot.pod.uid] += 1
-        self.loads.append(instance)
+    def load(self, specialization, resolved, environment, waiter):
+        self.asked[specialization.pod.observed.uid] += 1
+        self.loads.append(specialization)
 
-    def pod_changed(self, slot, delay=0):
-        self.dirty[slot.pod.uid] = None
+    def pod_changed(self, pod, delay=0):
+        self.dirty[pod.observed.uid] = None
 
     def pool_changed(self, pool):
         pass
 
-    def retired(self, slot, reason):
+    def retired(self, pod, reason):
         pass
 
     def add_pod(self, **fields):
-        number, runtime = next(self._serial), self.environment.runtime
+        number, runtime = next(self._serial), self.environment.runtime_hash
         pod = Pod(Key("ns", f"pod-{number}"), f"uid-{number}", POOL, ip=f"10.0.0.{number}", stamp="stamp")
         self.pods[pod.uid] = pod
-        return self.change(pod.uid, **{"template": runtime, "runtime": runtime, "ready": True, **fields})
+        return self.change(
+            pod.uid, **{"template_hash": runtime, "runtime_hash": runtime, "ready": True, **fields}
+        )
 
     def change(self, uid, **fields):
         self.pods[uid] = replace(self.pods[uid], version=str(next(self._serial)), **fields)
@@ -77,41 +79,41 @@ class World:
         if pod:
             self._show(pod)
         else:
-            pods.removed(self.fleet, uid, self.now)
+            on_pod.removed(self.state, uid, self.now)
 
-    def _show(self, pod):
-        slot = self.fleet.slots.get(pod.uid)
-        if slot is None or int(pod.version) > int(slot.pod.version):
-            pods.seen(self.fleet, pod, self.now)
+    def _show(self, observed):
+        pod = self.state.pods.get(observed.uid)
+        if pod is None or int(observed.version) > int(pod.observed.version):
+            on_pod.seen(self.state, observed, self.now)
 
     def step(self, uid, *, reply=True, parting=False):
         """One run of the writer. Without `reply`, a write lands and its answer is lost."""
         self.dirty.pop(uid, None)
-        if not (slot := self.fleet.slots.get(uid)):
+        if not (pod := self.state.pods.get(uid)):
             return
-        pods.review(self.fleet, slot, self.now)
+        on_pod.review(self.state, pod, self.now)
         true = self.pods.get(uid)
-        match (steps.parting_step if parting else steps.next_step)(self.fleet, slot, self.now):
-            case steps.Seize(tags, notes) if true and true.version == slot.pod.version:
-                slot.term = "" if parting else slot.term
+        match (pod_actions.parting_step if parting else pod_actions.next_step)(self.state, pod, self.now):
+            case pod_actions.Seize(tags, notes) if true and true.version == pod.observed.version:
+                pod.term = "" if parting else pod.term
                 self._write(true, tags, notes, reply)
-            case steps.Record(tags, notes) if true and true.term == slot.pod.term:
+            case pod_actions.Record(tags, notes) if true and true.term == pod.observed.term:
                 self._write(true, tags, notes, reply)
-            case steps.Adopt():
-                self._adopt(slot)
-            case steps.Offer():
-                pods.held(self.fleet, slot, slot.pod.ip, self.now)
-            case steps.Discard():
-                pods.fenced(self.fleet, slot, 60, self.now)
-            case steps.Delete():
-                self.deleting(slot)
+            case pod_actions.Adopt():
+                self._adopt(pod)
+            case pod_actions.Offer():
+                on_pod.held(self.state, pod, pod.observed.ip, self.now)
+            case pod_actions.Discard():
+                on_pod.fenced(self.state, pod, 60, self.now)
+            case pod_actions.Delete():
+                self.deleting(pod)
                 self.remove(uid)
                 if reply:
-                    pods.lost(self.fleet, slot, self.now)
+                    on_pod.lost(self.state, pod, self.now)
 
     def settle(self):
         """Until the watch has caught up and nothing is left to write."""
-        self.dirty |= {uid: None for uid, slot in self.fleet.slots.items() if slot.phase is Phase.DRAINING}
+        self.dirty |= {uid: None for uid, pod in self.state.pods.items() if pod.phase is Phase.DRAINING}
         for _ in range(10_000):
             if self.events:
                 self.deliver()
@@ -121,9 +123,9 @@ class World:
                 return
         raise AssertionError("the writer never comes to rest")
 
-    def _adopt(self, slot):
-        functions = {r.uid: self.functions[r.uid] for r in slot.pod.loaded if r.uid in self.functions}
-        pods.adopt(self.fleet, slot, functions, self.now)
+    def _adopt(self, pod):
+        functions = {r.uid: self.functions[r.uid] for r in pod.observed.loaded if r.uid in self.functions}
+        on_pod.adopt(self.state, pod, functions, self.now)
 
     def _write(self, pod, tags, notes, reply):
         fields = {}
@@ -134,7 +136,7 @@ class World:
             (notes, labels.TERM, "term", str),
             (notes, labels.LOADED, "loaded", Loaded.decode),
             (notes, labels.WEBSOCKET, "websocket", lambda value: int(value or 0)),
-            (notes, DELETION_COST, "cheap", bool),
+            (notes, DELETION_COST, "low_deletion_cost", bool),
         ):
             if key in changed:
                 fields[field] = read(changed[key] or "")

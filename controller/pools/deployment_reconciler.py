@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 
 from controller.caches import Caches
-from controller.core import changes, rollout
-from controller.core.fleet import Fleet
-from controller.core.slot import Slot
+from controller.core import on_spec, rollout
+from controller.core.pod_state import PodState
+from controller.core.state import LeaderState
 from controller.kube.client import ApiError
 from controller.kube.resources import DEPLOYMENTS, PODS
 from controller.pools import deployments, template
-from controller.pools.provisions import Provisions
+from controller.pools.fetcher_access import FetcherAccess
 from controller.records import Deployment, Environment, Key, Obstacle
 from shared import labels, logs, tracing
 from shared.wire import Json, Malformed
@@ -23,25 +23,25 @@ RETRY_REFUSED = 10.0
 ORPHAN_AGE = 10.0  # by when the garbage collector would have removed a deleted Deployment's pods
 
 
-class Steward:
+class DeploymentReconciler:
     """`again` asks for another turn after so many seconds. With no `stamp`, the newest pod's counts."""
 
     def __init__(
         self,
-        fleet: Fleet,
+        state: LeaderState,
         caches: Caches,
-        provisions: Provisions,
+        fetcher_access: FetcherAccess,
         key: Key,
         stamp: str | None,
         again: Callable[[float], None],
     ) -> None:
-        self._fleet = fleet
+        self._state = state
         self._caches = caches
-        self._provisions = provisions
+        self._fetcher_access = fetcher_access
         self._stamp = stamp
         self._again = again
-        self.pool = fleet.pool(key)
-        self.place = Key(fleet.settings.pool_namespace(key.namespace), template.pool_name(key))
+        self.pool = state.pool(key)
+        self.place = Key(state.settings.pool_namespace(key.namespace), template.pool_name(key))
 
         self._inputs: tuple[Environment, str, str] | None = None  # of the next three
         self._template: Json = {}
@@ -57,11 +57,11 @@ class Steward:
     def _current(self) -> Deployment | None:
         return self._caches.deployments.items.get(self.place)
 
-    async def keep(self, environment: Environment) -> Obstacle | None:
+    async def reconcile(self, environment: Environment) -> Obstacle | None:
         """Gives what holds the pool back. A template that is refused leaves the Deployment as it is."""
         self._gone_at = None
         try:
-            self._build(environment, *await self._provisions.ensure(environment.key.namespace))
+            self._build(environment, *await self._fetcher_access.ensure(environment.key.namespace))
             if not self._refused:
                 if self.pool.environment == environment:  # else it changed meanwhile, and is queued again
                     await self._converge(environment)
@@ -69,8 +69,8 @@ class Steward:
         except (Malformed, ApiError) as error:
             self._refused, self._retry_at = _obstacle(error), time.monotonic() + RETRY_REFUSED
         self._again(self._retry_at - time.monotonic())
-        rollout.set_template(self._fleet, self.pool, self._current.template if self._current else "")
-        rollout.finish(self._fleet, self.pool, time.monotonic())
+        rollout.set_template(self._state, self.pool, self._current.template_hash if self._current else "")
+        rollout.finish(self._state, self.pool, time.monotonic())
         return self._refused
 
     def _build(self, environment: Environment, account: str, key_id: str) -> None:
@@ -79,48 +79,48 @@ class Steward:
             self._inputs, self._accepted, self._refused = inputs, False, None
             self._template = template.pod_template(
                 environment,
-                self._fleet.settings,
+                self._state.settings,
                 account=account,
                 key_id=key_id,
                 variables=tracing.inheritable(),
             )
 
     async def _converge(self, environment: Environment) -> None:
-        fleet, caches, pool, current = self._fleet, self._caches, self.pool, self._current
+        state, caches, pool, current = self._state, self._caches, self.pool, self._current
         digest = self._template["metadata"]["annotations"][labels.TEMPLATE]
-        wanted = rollout.resize(fleet, pool, current.replicas if current else None, time.monotonic())
-        if (limits := rollout.bounds(fleet, pool)) and wanted > limits[0]:
+        wanted = rollout.resize(state, pool, current.replicas if current else None, time.monotonic())
+        if (limits := rollout.bounds(state, pool)) and wanted > limits[0]:
             self._again(1)
-        manifest = template.deployment(environment, fleet.settings, self._template, wanted)
+        manifest = template.deployment(environment, state.settings, self._template, wanted)
 
-        if current and current.template != digest and not self._accepted:
+        if current and current.template_hash != digest and not self._accepted:
             await deployments.rewrite(caches, current, manifest, dry_run=True)
             self._accepted = True
-        rollout.set_template(fleet, pool, digest)
+        rollout.set_template(state, pool, digest)
         if current is None:
             if created := await deployments.create(caches, manifest):
                 self._shape = created.shape
                 log.info("created a pool", environment=str(pool.key), size=wanted)
             return
 
-        if current.template != digest or wanted < current.replicas:
-            if not self._make_way():
+        if current.template_hash != digest or wanted < current.replicas:
+            if not self._prepare_scale_down():
                 return
-            await self._hurry(rollout.withdrawn(pool))
+            await self._delete_without_grace(rollout.withdrawn(pool))
         self._settled_at = None
-        if current.template != digest or current.shape != self._shape:
+        if current.template_hash != digest or current.shape != self._shape:
             self._shape = (await deployments.rewrite(caches, current, manifest)).shape
             self._again(0)
         elif wanted != current.replicas:
             await deployments.scale(caches, current, wanted)
         else:
-            await self._tend(current)
+            await self._maintain(current)
 
-    def _make_way(self) -> bool:
+    def _prepare_scale_down(self) -> bool:
         """Whether the ReplicaSet may now be left to delete pods."""
         now = time.monotonic()
-        rollout.withdraw(self._fleet, self.pool)
-        if not rollout.settled(self._fleet, self.pool):
+        rollout.withdraw(self._state, self.pool)
+        if not rollout.settled(self._state, self.pool):
             self._settled_at = None
         elif self._settled_at is None:
             self._settled_at = now
@@ -129,49 +129,49 @@ class Steward:
         self._again((self._settled_at or now) + SETTLE - now)
         return False
 
-    async def _tend(self, current: Deployment) -> None:
+    async def _maintain(self, current: Deployment) -> None:
         """For a Deployment that is as wanted."""
-        fleet, pool, now = self._fleet, self.pool, time.monotonic()
+        state, pool, now = self._state, self.pool, time.monotonic()
         if current.observed:
-            rollout.finish(fleet, pool, now)
-            if rollout.stalled(fleet, pool, now) and self._caches.pods.healthy_in(self.place.namespace):
+            rollout.finish(state, pool, now)
+            if rollout.stalled(state, pool, now) and self._caches.pods.healthy_in(self.place.namespace):
                 log.warning("replacing a pool that makes no pods", environment=str(pool.key))
                 # In the foreground, or a garbage collector whose watch is down too would miss the deletion.
                 await self._caches.api.delete(DEPLOYMENTS.path(*self.place), uid=current.uid, foreground=True)
             if pool.empty_since is not None:
                 self._again(1)
-        newest = max(pool.members, key=lambda slot: (slot.pod.created, slot.seen), default=None)
-        stamp = self._stamp if self._stamp is not None else newest.pod.stamp if newest else ""
-        if not pool.frozen and rollout.replace_stale(fleet, pool, stamp, now):
+        newest = max(pool.members, key=lambda pod: (pod.observed.created, pod.seen), default=None)
+        stamp = self._stamp if self._stamp is not None else newest.observed.stamp if newest else ""
+        if not pool.frozen and rollout.replace_stale(state, pool, stamp, now):
             self._again(max(pool.replace_at - now, 0.5))
         if current.obstacle:
             if now >= self._nudge_at:
                 self._nudge_at = now + NUDGE_EVERY
                 if "service account" in current.obstacle.message:
-                    self._provisions.forget(pool.key.namespace)
+                    self._fetcher_access.forget(pool.key.namespace)
                 await deployments.nudge(self._caches, current)
             self._again(self._nudge_at - now)
 
-    async def wind_up(self) -> None:
+    async def finalize(self) -> None:
         """For a pool whose Environment is gone, until it has no members."""
-        fleet, pool, now = self._fleet, self.pool, time.monotonic()
-        changes.environment_gone(fleet, pool.key, now)
+        state, pool, now = self._state, self.pool, time.monotonic()
+        on_spec.environment_gone(state, pool.key, now)
         self._gone_at = self._gone_at or now
         if now - self._gone_at > ORPHAN_AGE:
             self._gone_at = now
-            for slot in list(pool.members):
-                fleet.drain(slot, "environment-removed", now)
+            for pod in list(pool.members):
+                state.drain(pod, "environment-removed", now)
         if pool.members:
             self._again(1)
-        if self._current and rollout.settled(fleet, pool):
+        if self._current and rollout.settled(state, pool):
             await deployments.delete(self._caches, self._current)
-        await self._hurry([slot for slot in pool.members if slot.idle])
+        await self._delete_without_grace([pod for pod in pool.members if pod.idle])
 
-    async def _hurry(self, slots: list[Slot]) -> None:
+    async def _delete_without_grace(self, pods: list[PodState]) -> None:
         """Fission's fetcher cannot tell preStop that a pod was never used, so we shorten the wait."""
-        for slot in slots:
-            if not slot.pod.builtin_fetcher:
-                await self._caches.api.delete(PODS.path(*slot.pod.key), uid=slot.pod.uid, grace=1)
+        for pod in pods:
+            if not pod.observed.builtin_fetcher:
+                await self._caches.api.delete(PODS.path(*pod.observed.key), uid=pod.observed.uid, grace=1)
 
 
 def _obstacle(error: Malformed | ApiError) -> Obstacle:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from controller.records import Environment, Function, Key, Package, Source
+from controller.records import ContentDigest, Environment, Function, Key, Package
 from controller.settings import Settings
 from shared import labels
 from shared.errors import Refusal
@@ -33,7 +33,7 @@ class NotOurs(Blocked):
 
 
 @dataclass(frozen=True, slots=True)
-class Recipe:
+class ResolvedFunction:
     function: Function
     package: Package
 
@@ -48,8 +48,8 @@ class Catalog:
     settings: Settings
     environments: Mapping[tuple[str, str], Environment]
     packages: Mapping[tuple[str, str], Package]
-    secrets: Mapping[tuple[str, str], Source]
-    config_maps: Mapping[tuple[str, str], Source]
+    secrets: Mapping[tuple[str, str], ContentDigest]
+    config_maps: Mapping[tuple[str, str], ContentDigest]
 
     def check_ours(self, function: Function) -> None:
         settings, key = self.settings, function.key
@@ -62,7 +62,7 @@ class Catalog:
         if function.deleting:
             raise Missing("Function", key)
 
-    def recipe(self, function: Function) -> Recipe:
+    def resolve(self, function: Function) -> ResolvedFunction:
         self.check_ours(function)
         if function.error:
             raise Blocked(422, "invalid-function", f"Function {function.key} is invalid: {function.error}")
@@ -72,7 +72,7 @@ class Catalog:
         package = self._package(function)
         secrets = [_digest("Secret", self.secrets, key) for key in function.secrets]
         config_maps = [_digest("ConfigMap", self.config_maps, key) for key in function.config_maps]
-        return Recipe(
+        return ResolvedFunction(
             function, package, labels.digest([function.generation, package.digest, secrets, config_maps])
         )
 
@@ -110,7 +110,7 @@ class Catalog:
         return package
 
 
-def _digest(kind: str, sources: Mapping[tuple[str, str], Source], key: Key) -> str:
+def _digest(kind: str, sources: Mapping[tuple[str, str], ContentDigest], key: Key) -> str:
     if key not in sources:
         raise Missing(kind, key)
     return sources[key].digest

@@ -7,15 +7,15 @@ from collections.abc import Callable
 import aiohttp
 import orjson
 
-from controller.core import calls
-from controller.core.fleet import Fleet
-from controller.core.lender import Ticket
-from controller.core.recipes import Blocked, Recipe
-from controller.core.slot import Instance, State
+from controller.core import on_call
+from controller.core.function_state import Waiter
+from controller.core.pod_state import Specialization, State
+from controller.core.resolve import Blocked, ResolvedFunction
+from controller.core.state import LeaderState
 from controller.keyring import Keyring
 from controller.records import Environment, Function, Key, Pod
 from controller.settings import Settings
-from controller.telemetry.journal import Journal
+from controller.telemetry.recorder import Recorder
 from shared import labels, serving, signing, tracing
 from shared.wire import Json
 
@@ -28,18 +28,18 @@ def load_time(function: Function, settings: Settings) -> float:
     return max(function.specialization_timeout, settings.specialization_timeout)
 
 
-class Loader:
+class Specializer:
     def __init__(
         self,
-        fleet: Fleet,
+        state: LeaderState,
         keyring: Keyring,
-        journal: Journal,
+        recorder: Recorder,
         session: aiohttp.ClientSession,
         served: Callable[[Function], None],
     ) -> None:
-        self._fleet = fleet
+        self._state = state
         self._keyring = keyring
-        self._journal = journal
+        self._recorder = recorder
         self._session = session
         self._served = served
         self._loads: set[asyncio.Task[None]] = set()
@@ -57,8 +57,14 @@ class Loader:
         if self._loads:
             await asyncio.wait(self._loads, timeout=timeout)
 
-    def start(self, instance: Instance, recipe: Recipe, environment: Environment, ticket: Ticket) -> None:
-        load = asyncio.create_task(self._load(instance, recipe, environment, ticket))
+    def start(
+        self,
+        specialization: Specialization,
+        resolved: ResolvedFunction,
+        environment: Environment,
+        waiter: Waiter,
+    ) -> None:
+        load = asyncio.create_task(self._load(specialization, resolved, environment, waiter))
         self._loads.add(load)
         load.add_done_callback(self._ended)
 
@@ -68,32 +74,38 @@ class Loader:
             self._crash.set_exception(error)
 
     async def _load(
-        self, instance: Instance, recipe: Recipe, environment: Environment, ticket: Ticket
+        self,
+        specialization: Specialization,
+        resolved: ResolvedFunction,
+        environment: Environment,
+        waiter: Waiter,
     ) -> None:
-        pod = instance.slot.pod
-        with tracing.span("coldstart/specialize", ticket.trace):
+        pod = specialization.pod.observed
+        with tracing.span("coldstart/specialize", waiter.trace):
             tracing.event("foundPod", {"pod-name": pod.key.name, "pod-namespace": pod.key.namespace})
             tracing.event("podRelabel", {"pod-ip": pod.ip})
             try:
-                await self._specialize(instance, orjson.dumps(order(recipe, environment, pod)))
+                await self._specialize(specialization, orjson.dumps(order(resolved, environment, pod)))
             except Blocked as refusal:
                 tracing.event("MarkSpecializationFailure")
-                if instance.state is State.LOADING:
-                    self._journal.load_failed(instance, refusal)
-                calls.load_failed(self._fleet, instance, refusal, time.monotonic())
+                if specialization.state is State.LOADING:
+                    self._recorder.load_failed(specialization, refusal)
+                on_call.load_failed(self._state, specialization, refusal, time.monotonic())
                 return
             tracing.event("specializedPod")
             tracing.event("addFunctionLabel")
             now = time.monotonic()
-            calls.loaded(self._fleet, instance, now)
+            on_call.loaded(self._state, specialization, now)
             await asyncio.sleep(0)  # the caller is answered first
-            self._journal.cold_start(instance, instance.began - ticket.since, now - instance.began)
-            self._served(instance.function)
+            self._recorder.cold_start(
+                specialization, specialization.began - waiter.since, now - specialization.began
+            )
+            self._served(specialization.function)
 
-    async def _specialize(self, instance: Instance, body: bytes) -> None:
-        pod, limit = instance.slot.pod, load_time(instance.function, self._fleet.settings)
-        url = f"http://{serving.host_port(instance.slot.host, labels.FETCHER_PORT)}/specialize"
-        failed = f"Function {instance.function.key} did not load in pod {pod.key.name}"
+    async def _specialize(self, specialization: Specialization, body: bytes) -> None:
+        pod, limit = specialization.pod.observed, load_time(specialization.function, self._state.settings)
+        url = f"http://{serving.host_port(specialization.pod.host, labels.FETCHER_PORT)}/specialize"
+        failed = f"Function {specialization.function.key} did not load in pod {pod.key.name}"
         timeout = aiohttp.ClientTimeout(total=limit, connect=min(CONNECT_TIMEOUT, limit / 2))
         try:
             for key in self._keyring.fetcher_keys(pod.key.namespace, pod.key_id) or [b""]:
@@ -118,13 +130,13 @@ class Loader:
         )
 
 
-def order(recipe: Recipe, environment: Environment, pod: Pod) -> Json:
+def order(resolved: ResolvedFunction, environment: Environment, pod: Pod) -> Json:
     """The body of /specialize."""
-    function, package = recipe.function, recipe.package
+    function, package = resolved.function, resolved.package
     filename = "user" if environment.version == 1 else "deployarchive"
     if environment.shared and environment.version > 1:
         # Fission's fetcher keeps a file that exists, and runtimes cache modules by their path.
-        filename = f"{function.uid}-{recipe.revision}"
+        filename = f"{function.uid}-{resolved.revision}"
     body = {
         "FetchReq": {
             "fetchType": 1,

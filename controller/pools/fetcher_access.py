@@ -8,7 +8,7 @@ from controller.keyring import Keyring
 from controller.kube import resources
 from controller.kube.client import Conflict
 from controller.pools.template import ACCOUNT
-from controller.records import Key, Source
+from controller.records import ContentDigest, Key
 from shared import labels
 from shared.podspec.safety import KEYS_SECRET
 from shared.wire import Json
@@ -23,14 +23,14 @@ _RULES = [
 ]
 
 
-class Provisions:
+class FetcherAccess:
     def __init__(self, caches: Caches, keyring: Keyring) -> None:
         self._caches = caches
         self._api = caches.api
         self._keyring = keyring
         self._accounts: dict[str, str] = {}  # by the Environment's namespace
         self._keys: dict[
-            str, tuple[list[bytes], Source]
+            str, tuple[list[bytes], ContentDigest]
         ] = {}  # by the pool's: what we wrote there, from what
 
     def forget(self, namespace: str) -> None:

@@ -30,19 +30,19 @@ class State(enum.Enum):
 
 
 @dataclass(eq=False, slots=True)
-class Slot:
-    pod: Pod
+class PodState:
+    observed: Pod
     seen: float
     phase: Phase = Phase.NEW
     host: str = ""  # the pod's IP, or its own Service
     term: str = ""  # under which we hold it, or found it loaded
-    instances: list["Instance"] = field(default_factory=list)
+    specializations: list["Specialization"] = field(default_factory=list)
     used: bool = False  # a load may have reached it
     shared: bool = False
     spare: bool = False  # of an old template: out of its ReplicaSet, and used until the new pods are ready
     new_born: bool = False  # first seen unready, so the time until it is ready is a refill time
     pinned: bool = False  # made for a node that was cordoned already, as its replacement would be
-    hot: bool = False
+    cpu_saturated: bool = False
     unready_since: float | None = None
     socket_opened: int = 0
     socket_closed: int = 0
@@ -55,7 +55,7 @@ class Slot:
 
     @property
     def idle(self) -> bool:
-        return self.phase in (Phase.NEW, Phase.HELD) and not self.used and not self.pod.loaded
+        return self.phase in (Phase.NEW, Phase.HELD) and not self.used and not self.observed.loaded
 
     @property
     def websocket(self) -> bool:
@@ -68,17 +68,17 @@ class Slot:
     def busy_until(self) -> float:
         """When a draining pod may be deleted, unless more news comes."""
         until = self.drain_deadline if self.websocket else 0
-        for instance in self.instances:
-            if instance.leases or instance.streaming:
-                until = max(until, min(instance.leases.last_deadline, self.drain_deadline))
+        for specialization in self.specializations:
+            if specialization.leases or specialization.streaming:
+                until = max(until, min(specialization.leases.last_deadline, self.drain_deadline))
         return max(until, self.keep_until)
 
 
 @dataclass(eq=False, slots=True)
-class Instance:
+class Specialization:
     """One function in one pod."""
 
-    slot: Slot
+    pod: PodState
     function: Function
     record: Loaded
     began: float
@@ -93,6 +93,6 @@ class Instance:
         return (
             self.state is State.SERVING
             and len(self.leases) < self.function.requests_per_pod
-            and self.slot.pod.ready
-            and not (self.slot.hot or self.spent)
+            and self.pod.observed.ready
+            and not (self.pod.cpu_saturated or self.spent)
         )

@@ -5,8 +5,8 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from controller.caches import Caches
-from controller.core.recipes import Blocked
-from controller.core.slot import Instance, Slot
+from controller.core.pod_state import PodState, Specialization
+from controller.core.resolve import Blocked
 from controller.records import Environment, Function, Key, Obstacle
 from controller.telemetry.events import Events
 from controller.telemetry.metrics import Metrics
@@ -41,7 +41,7 @@ class History:
     failure: Failure | None = None
 
 
-class Journal:
+class Recorder:
     """Only a Function that exists has a history or series, so callers cannot make them grow."""
 
     def __init__(self, caches: Caches, metrics: Metrics) -> None:
@@ -64,20 +64,20 @@ class Journal:
             return None
         return self.histories.get(key) or self.histories.setdefault(key, History())
 
-    def cold_start(self, instance: Instance, wait: float, load: float) -> None:
-        key, pod = instance.function.key, instance.slot.pod.key.name
+    def cold_start(self, specialization: Specialization, wait: float, load: float) -> None:
+        key, pod = specialization.function.key, specialization.pod.observed.key.name
         log.info("cold start", function=str(key), pod=pod, wait=round(wait, 4), load=round(load, 4))
         self._metrics.phases.labels("wait").observe(wait)
         self._metrics.phases.labels("load").observe(load)
-        if history := self._history(key, instance.function.uid):
+        if history := self._history(key, specialization.function.uid):
             history.cold_starts += 1
             history.recent.append(ColdStart(time.time(), pod, wait, load))
             self._metrics.cold_starts.labels(key.name, key.namespace).inc()
             self._metrics.errors.labels(key.name, key.namespace)  # from zero, so that rate() sees the first
 
-    def load_failed(self, instance: Instance, refusal: Blocked) -> None:
-        log.warning("load failed", function=str(instance.function.key), error=refusal)
-        self._failed(instance.function.key, refusal, counts=True)
+    def load_failed(self, specialization: Specialization, refusal: Blocked) -> None:
+        log.warning("load failed", function=str(specialization.function.key), error=refusal)
+        self._failed(specialization.function.key, refusal, counts=True)
 
     def refused(self, key: Key, refusal: Blocked) -> None:
         counted = refusal.cause.startswith("load-")  # when the load failed
@@ -99,14 +99,14 @@ class Journal:
         if self._events.warn(environment, obstacle.cause, obstacle.message):
             log.warning("a pool is held back", environment=str(environment.key), error=obstacle.message)
 
-    def retired(self, slot: Slot, reason: str) -> None:
-        if reason == "deleted" and not slot.used:
+    def retired(self, pod: PodState, reason: str) -> None:
+        if reason == "deleted" and not pod.used:
             return  # a ReplicaSet's everyday work
-        log.info("retiring a pod", pod=str(slot.pod.key), reason=reason)
+        log.info("retiring a pod", pod=str(pod.observed.key), reason=reason)
         self._metrics.retired.labels(reason).inc()
-        for instance in slot.instances if reason != "load-failed" else ():
-            key = instance.function.key
-            if self._caches.function(key, instance.function.uid):
+        for specialization in pod.specializations if reason != "load-failed" else ():
+            key = specialization.function.key
+            if self._caches.function(key, specialization.function.uid):
                 self._metrics.running.labels(key.name, key.namespace).observe(
-                    time.monotonic() - instance.began
+                    time.monotonic() - specialization.began
                 )

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from controller.core import calls, rollout
-from controller.core.lender import Ticket
-from controller.core.recipes import Blocked, Recipe
-from controller.leader.broker import Broker, Call
+from controller.core import on_call, rollout
+from controller.core.function_state import Waiter
+from controller.core.resolve import Blocked, ResolvedFunction
+from controller.leader.allocator import Allocator, Call
 from controller.records import Environment, Function, Key, Package
 from tests.unit.core.world import POOL, World
 
@@ -19,20 +19,20 @@ FUNCTION = Function(Key("ns", "f"), "uid", 1, environment=POOL)
 
 async def waiting_call(pods=1, **settings):
     """The world, and the task of a call that has had its first turn."""
-    world = World(Environment(POOL, "env", poolsize=1, runtime="runtime"), **settings)
+    world = World(Environment(POOL, "env", poolsize=1, runtime_hash="runtime"), **settings)
     world.now = time.monotonic()
-    rollout.resize(world.fleet, world.fleet.pool(POOL), None, world.now)
+    rollout.resize(world.state, world.state.pool(POOL), None, world.now)
     for _ in range(pods):
         world.add_pod()
     world.settle()
 
-    async def recipe(*_):
-        return Recipe(FUNCTION, Package(Key("ns", "p")), "revision")
+    async def resolve(*_):
+        return ResolvedFunction(FUNCTION, Package(Key("ns", "p")), "revision")
 
     caches = SimpleNamespace(function=lambda *_: None, functions=SimpleNamespace(covers=bool))
-    journal = SimpleNamespace(refused=lambda *_: None)
-    broker = Broker(world.fleet, caches, SimpleNamespace(recipe=recipe), journal)
-    call = asyncio.create_task(broker.acquire(Call(FUNCTION.key, FUNCTION.uid)))
+    recorder = SimpleNamespace(refused=lambda *_: None)
+    allocator = Allocator(world.state, caches, SimpleNamespace(resolve=resolve), recorder)
+    call = asyncio.create_task(allocator.acquire(Call(FUNCTION.key, FUNCTION.uid)))
     await asyncio.sleep(0)
     return world, call
 
@@ -42,36 +42,36 @@ async def test_a_call_outwaits_the_pod_ready_timeout_only_while_its_pod_is_loadi
     empty, podless = await waiting_call(pods=0, pod_ready_timeout=0.05)
     with pytest.raises(Blocked, match="got no pod within"):
         await podless
-    assert not empty.fleet.lenders["uid"].waiters
+    assert not empty.state.functions["uid"].waiters
 
-    calls.loaded(world.fleet, instance := world.loads.pop(), world.now)
-    assert await loading == instance.record.address
+    on_call.loaded(world.state, specialization := world.loads.pop(), world.now)
+    assert await loading == specialization.record.address
 
 
 @pytest.mark.parametrize("leaves_first", [True, False])
 async def test_a_caller_that_leaves_in_the_turn_of_its_answer_keeps_no_lease(leaves_first):
     world, call = await waiting_call()
-    instance = world.loads.pop()
-    events = [call.cancel, lambda: calls.loaded(world.fleet, instance, world.now)]
+    specialization = world.loads.pop()
+    events = [call.cancel, lambda: on_call.loaded(world.state, specialization, world.now)]
     for event in events if leaves_first else reversed(events):
         event()
-    assert len(instance.leases) == 1
+    assert len(specialization.leases) == 1
     with pytest.raises(asyncio.CancelledError):
         await call
-    assert len(instance.leases) == 0
+    assert len(specialization.leases) == 0
 
 
 async def test_a_cold_start_is_freed_without_the_cycle_collector_which_the_controller_seldom_runs():
-    def tickets():
-        return sum(type(item) is Ticket for item in gc.get_objects())
+    def waiters():
+        return sum(type(item) is Waiter for item in gc.get_objects())
 
     gc.collect()
     gc.disable()
     try:
-        before = tickets()
+        before = waiters()
         world, call = await waiting_call()
-        calls.loaded(world.fleet, world.loads.pop(), world.now)
+        on_call.loaded(world.state, world.loads.pop(), world.now)
         await call
-        assert tickets() == before
+        assert waiters() == before
     finally:
         gc.enable()

@@ -6,15 +6,15 @@ from collections import Counter
 from dataclasses import dataclass
 
 from controller.caches import Caches
-from controller.core import calls
-from controller.core.fleet import Fleet
-from controller.core.lender import Ticket
-from controller.core.recipes import Blocked, NotOurs, Recipe
+from controller.core import on_call
+from controller.core.function_state import Waiter
+from controller.core.resolve import Blocked, NotOurs, ResolvedFunction
+from controller.core.state import LeaderState
 from controller.kube.client import ApiError
-from controller.leader.functions import Functions
-from controller.leader.loader import load_time
+from controller.leader.function_reconciler import FunctionReconciler
+from controller.leader.specializer import load_time
 from controller.records import Function, Key
-from controller.telemetry.journal import Journal
+from controller.telemetry.recorder import Recorder
 from shared import serving, tracing
 
 
@@ -34,13 +34,15 @@ class Deposed(Blocked):
         super().__init__(503, "no-leader", "the leader is handing over", retry_after=1)
 
 
-class Broker:
-    def __init__(self, fleet: Fleet, caches: Caches, functions: Functions, journal: Journal) -> None:
+class Allocator:
+    def __init__(
+        self, state: LeaderState, caches: Caches, functions: FunctionReconciler, recorder: Recorder
+    ) -> None:
         self.closing = False
-        self._fleet = fleet
+        self._state = state
         self._caches = caches
         self._functions = functions
-        self._journal = journal
+        self._recorder = recorder
         self._waiting = 0
         self._waiting_for: Counter[Key] = Counter()
 
@@ -49,11 +51,11 @@ class Broker:
         if function and function.generation >= call.generation and not call.fresh:
             self._caches.catalog.check_ours(function)
             tracing.event("GetFuncSvcFromCache")
-            if address := calls.lend(self._fleet, function, time.monotonic(), call.caller):
+            if address := on_call.lend(self._state, function, time.monotonic(), call.caller):
                 return address
         # A function gets no more places than are left, so that some always remain for the others.
         waiting = self._waiting
-        admitted = self._waiting_for[call.key] < self._fleet.settings.max_waiting - waiting
+        admitted = self._waiting_for[call.key] < self._state.settings.max_waiting - waiting
         self._waiting += 1
         self._waiting_for[call.key] += 1
         try:
@@ -62,7 +64,7 @@ class Broker:
             return await self._cold_start(call)
         except Blocked as refusal:
             if not isinstance(refusal, NotOurs | Deposed):
-                self._journal.refused(call.key, refusal)
+                self._recorder.refused(call.key, refusal)
             raise
         finally:
             self._waiting -= 1
@@ -77,21 +79,21 @@ class Broker:
         tracing.event("createServiceForFunction", {"function-name": call.key.name})
         tracing.event("GetFuncSvc", {"function-namespace": call.key.namespace})
         try:
-            recipe = await self._functions.recipe(call.key, call.uid, call.generation)
+            resolved = await self._functions.resolve(call.key, call.uid, call.generation)
         except ApiError as error:
             raise Blocked(503, "api-server", f"cannot look up Function {call.key}: {error}") from None
         if self.closing:
             raise Deposed
-        environment = recipe.function.environment
+        environment = resolved.function.environment
         tracing.event("getFunctionEnv", {"environment-name": environment.name})
         tracing.event("getPool", {"environment-namespace": environment.namespace})
         tracing.event("waitForPod")
-        address = await self._wait(recipe, call, began)
+        address = await self._wait(resolved, call, began)
         tracing.event("getFuncSvcComplete", {"address": address})
         return address
 
-    async def _wait(self, recipe: Recipe, call: Call, began: float) -> str:
-        fleet, function = self._fleet, recipe.function
+    async def _wait(self, resolved: ResolvedFunction, call: Call, began: float) -> str:
+        state, spec = self._state, resolved.function
         answers: list[str | Blocked] = []
         answered = asyncio.Event()
 
@@ -99,44 +101,42 @@ class Broker:
             answers.append(outcome)
             answered.set()
 
-        ticket = Ticket(answer, began, call.fresh, tracing.headers(), call.caller)
-        calls.wait(fleet, recipe, ticket, time.monotonic())
+        waiter = Waiter(answer, began, call.fresh, tracing.headers(), call.caller)
+        on_call.wait(state, resolved, waiter, time.monotonic())
         try:
-            await serving.pause(fleet.settings.pod_ready_timeout, until=answered)
-            if not answers and (lender := fleet.lenders.get(function.uid)) and lender.loading:
-                await serving.pause(load_time(function, fleet.settings), until=answered)
+            await serving.pause(state.settings.pod_ready_timeout, until=answered)
+            if not answers and (function := state.functions.get(spec.uid)) and function.loading:
+                await serving.pause(load_time(spec, state.settings), until=answered)
         except asyncio.CancelledError:  # the caller has left, perhaps just as it was given a lease
-            calls.cancel(fleet, function, ticket)
+            on_call.cancel(state, spec, waiter)
             if answers and isinstance(answers[0], str):
-                calls.release(fleet, function.uid, answers[0], time.monotonic(), call.caller)
+                on_call.release(state, spec.uid, answers[0], time.monotonic(), call.caller)
             raise
         if not answers:
-            calls.cancel(fleet, function, ticket)
-            raise self._timed_out(function)
+            on_call.cancel(state, spec, waiter)
+            raise self._timed_out(spec)
         if isinstance(answers[0], Blocked):
             raise answers[0].with_traceback(None)
         return answers[0]
 
-    def _timed_out(self, function: Function) -> Blocked:
-        fleet = self._fleet
-        late = f"Function {function.key} got no pod within {fleet.settings.pod_ready_timeout:g} s"
-        if (lender := fleet.lenders.get(function.uid)) and not fleet.room(lender):
-            limit = f"it is at its concurrency limit of {function.concurrency}"
+    def _timed_out(self, spec: Function) -> Blocked:
+        state = self._state
+        late = f"Function {spec.key} got no pod within {state.settings.pod_ready_timeout:g} s"
+        if (function := state.functions.get(spec.uid)) and not state.room(function):
+            limit = f"it is at its concurrency limit of {spec.concurrency}"
             return Blocked(429, "concurrency", f"{late}: {limit}", retry_after=1)
-        if (pool := fleet.pools.get(function.environment)) and pool.obstacle:
+        if (pool := state.pools.get(spec.environment)) and pool.obstacle:
             return Blocked(504, pool.obstacle.cause, f"{late}: {pool.obstacle.message}")
-        return Blocked(
-            504, "empty-pool", f"{late}: no pod of Environment {function.environment} became ready"
-        )
+        return Blocked(504, "empty-pool", f"{late}: no pod of Environment {spec.environment} became ready")
 
     def release(self, call: Call, address: str, caller: str) -> bool:
         """False if the address is not ours, here and in `tap`."""
         tracing.event("UnTapService")
-        return calls.release(self._fleet, self._uid(call), address, time.monotonic(), caller)
+        return on_call.release(self._state, self._uid(call), address, time.monotonic(), caller)
 
     def tap(self, call: Call, address: str, caller: str) -> bool:
         tracing.event("TapService")
-        return calls.tap(self._fleet, self._uid(call), address, time.monotonic(), caller)
+        return on_call.tap(self._state, self._uid(call), address, time.monotonic(), caller)
 
     def _uid(self, call: Call) -> str:
         function = None if call.uid else self._caches.function(call.key, "")
@@ -145,6 +145,6 @@ class Broker:
     def close(self) -> None:
         """Sends the calls that still wait to the next leader."""
         self.closing = True
-        for lender in self._fleet.lenders.values():
-            if lender.waiters:
-                self._fleet.refuse(lender, Deposed())
+        for function in self._state.functions.values():
+            if function.waiters:
+                self._state.refuse(function, Deposed())

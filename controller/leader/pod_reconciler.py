@@ -1,0 +1,119 @@
+"""Carries out `core.pod_actions`, one at a time for each pod, until the cluster agrees with its state."""
+
+import asyncio
+import contextlib
+import time
+
+from controller.caches import Caches
+from controller.core import on_pod, pod_actions
+from controller.core.pod_state import PodState
+from controller.core.state import LeaderState
+from controller.keyring import Keyring
+from controller.kube import patches
+from controller.kube.client import ApiError, Conflict
+from controller.kube.resources import PODS
+from controller.kube.workqueue import Gate, WorkQueue
+from controller.leader.function_reconciler import FunctionReconciler
+from controller.pools.services import Services
+from controller.records import Pod
+from shared import labels
+from shared.wire import Json
+
+PROBE_EVERY = 0.25
+
+
+class PodReconciler:
+    def __init__(
+        self,
+        state: LeaderState,
+        caches: Caches,
+        keyring: Keyring,
+        functions: FunctionReconciler,
+        services: Services,
+        gate: Gate,
+    ) -> None:
+        self.queue: WorkQueue[str] = WorkQueue("pods", self._reconcile, workers=32, gate=gate)
+        self.run = self.queue.run
+        self._state = state
+        self._caches = caches
+        self._keyring = keyring
+        self._functions = functions
+        self._services = services
+        self._parting = False
+
+    async def part(self, timeout: float) -> None:
+        """Flushes what is recorded behind, and releases the unused holds."""
+        self._parting = True
+        for uid, pod in self._state.pods.items():
+            if pod_actions.parting_step(self._state, pod, time.monotonic()):
+                self.queue.add(uid)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self.queue.busy:
+                    await asyncio.sleep(0.005)
+
+    async def _reconcile(self, uid: str) -> None:
+        state, now = self._state, time.monotonic()
+        if (pod := state.pods.get(uid)) is None:
+            return
+        on_pod.review(state, pod, now)
+        observed = pod.observed
+        match (
+            pod_actions.parting_step(state, pod, now)
+            if self._parting
+            else pod_actions.next_step(state, pod, now)
+        ):
+            case pod_actions.Seize(pod_labels, annotations):
+                if self._parting:
+                    pod.term = ""  # or the release would look like another's meddling
+                metadata = {
+                    "resourceVersion": observed.version,
+                    "labels": pod_labels,
+                    "annotations": annotations,
+                }
+                await self._patch(pod, {"metadata": metadata})
+            case pod_actions.Record(pod_labels, annotations):
+                changes = patches.entries("labels", pod_labels) + patches.entries("annotations", annotations)
+                await self._patch(pod, _unchanged(observed) + changes)
+            case pod_actions.Adopt():
+                await self._functions.adopt(pod)
+            case pod_actions.Offer():
+                await self._offer(pod)
+            case pod_actions.Discard():
+                on_pod.fenced(state, pod, self._functions.longest_timeout(observed.environment), now)
+            case pod_actions.Wait(until):
+                self.queue.add_after(uid, until - now)
+            case pod_actions.Delete(grace):
+                await self._caches.api.delete(PODS.path(*observed.key), uid=uid, grace=grace)
+                on_pod.lost(state, pod, time.monotonic())
+
+    async def _offer(self, pod: PodState) -> None:
+        state = self._state
+        if not self._keyring.opens(pod.observed.key_id):
+            state.drain(pod, "stale-key", time.monotonic())
+        elif host := await self._services.reach(pod.observed):
+            on_pod.held(state, pod, host, time.monotonic())
+        else:
+            self.queue.add_after(pod.observed.uid, PROBE_EVERY)
+
+    async def _patch(self, pod: PodState, patch: Json | list[Json]) -> None:
+        observed, cache = pod.observed, self._caches.pods
+        try:
+            cache.put(await self._caches.api.patch(PODS.path(*observed.key), patch))
+        except ApiError as error:
+            if error.status not in patches.STALE:
+                raise
+            current = await cache.read(observed.key)  # the watch may be stalled
+            if current is None or current.uid != observed.uid:
+                on_pod.lost(self._state, pod, time.monotonic())
+            elif current.version == observed.version:
+                raise
+            else:
+                raise Conflict(409, "the pod has changed") from error
+
+
+def _unchanged(pod: Pod) -> list[Json]:
+    """The conditions of a record: this pod, and nobody has fenced it."""
+    if not pod.term:
+        return [patches.test(pod.version, "resourceVersion")]
+    return [patches.test(pod.uid, "uid"), patches.test(pod.term, "annotations", labels.TERM)]
