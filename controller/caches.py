@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from controller import records
-from controller.core.resolve import Catalog, Missing, ResolvedFunction
+from controller.core.errors import Missing
+from controller.core.resolve import Catalog, ResolvedFunction
 from controller.kube import resources
 from controller.kube.client import Client
 from controller.kube.informer import Informer

@@ -5,17 +5,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from controller.core.errors import Blocked
 from controller.core.pod_state import Specialization, State
-from controller.core.resolve import Blocked, ResolvedFunction
+from controller.core.resolve import ResolvedFunction
 from controller.records import Function
-
-# The router has given up on a request by the function's timeout. The rest is for its untap to arrive.
-LEASE_MARGIN = 5
-STREAM_SILENCE = 40  # routers tap a stream every 30 s at most, and send taps in batches every 5 s
-
-
-def lease_time(function: Function) -> float:
-    return max(function.timeout, STREAM_SILENCE if function.streaming else 0) + LEASE_MARGIN
 
 
 @dataclass(eq=False, slots=True)
@@ -47,25 +40,17 @@ class FunctionState:
         if not self.free:
             return None
         specialization = next(reversed(self.free))
-        self.grant(specialization, caller, now)
+        specialization.grant(caller, now)
         return specialization
 
-    def grant(self, specialization: Specialization, caller: str, now: float) -> None:
-        specialization.leases.grant(caller, now + lease_time(specialization.function))
-        specialization.spent = specialization.function.once_only
-        specialization.last_used = now
-        self.refile(specialization)
+    def refuse_waiters(self, refusal: Blocked) -> None:
+        while self.waiters:
+            self.waiters.popitem(last=False)[0].answer(refusal)
 
-    def set_state(self, specialization: Specialization, state: State) -> None:
-        self.loading.discard(specialization)
-        self.serving.discard(specialization)
-        specialization.state = state
-        if state is not State.RETIRED:
-            (self.loading if state is State.LOADING else self.serving).add(specialization)
-        self.refile(specialization)
-
-    def refile(self, specialization: Specialization) -> None:
-        """Call after anything that `Instance.lendable` depends on has changed."""
+    def index(self, specialization: Specialization) -> None:
+        """Called by way of the specialization's `on_change`."""
+        for state, members in ((State.LOADING, self.loading), (State.SERVING, self.serving)):
+            (members.add if specialization.state is state else members.discard)(specialization)
         if specialization.lendable:
             self.free[specialization] = None
         else:

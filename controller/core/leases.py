@@ -6,6 +6,16 @@ expires before its request has. And the leases of a router that died expire, how
 
 from dataclasses import dataclass, field
 
+from controller.records import Function
+
+# The router has given up on a request by the function's timeout. The rest is for its untap to arrive.
+LEASE_MARGIN = 5
+STREAM_SILENCE = 40  # routers tap a stream every 30 s at most, and send taps in batches every 5 s
+
+
+def lease_time(function: Function) -> float:
+    return max(function.timeout, STREAM_SILENCE if function.streaming else 0) + LEASE_MARGIN
+
 
 @dataclass(slots=True)
 class Leases:

@@ -1,9 +1,11 @@
 """Calls for an address, the ends of their leases, and the outcomes of loads."""
 
+from controller.causes import Cause, RetireReason
 from controller.core import on_spec
-from controller.core.function_state import FunctionState, Waiter, lease_time
+from controller.core.errors import Blocked
+from controller.core.function_state import FunctionState, Waiter
 from controller.core.pod_state import Specialization, State
-from controller.core.resolve import Blocked, ResolvedFunction
+from controller.core.resolve import ResolvedFunction
 from controller.core.state import LeaderState
 from controller.records import Function
 from controller.records.fission import DEFAULT_QUEUE
@@ -25,11 +27,13 @@ def wait(state: LeaderState, resolved: ResolvedFunction, waiter: Waiter, now: fl
         if not function.free and not state.room(
             function
         ):  # a pod that cannot serve must not block one that can
-            state.retire([item for item in function.serving if not item.pod.observed.ready], "unready", now)
+            state.retire(
+                [item for item in function.serving if not item.pod.observed.ready], RetireReason.UNREADY, now
+            )
         if refusal := cold_refusal(state, function, now, fresh=waiter.fresh):
             raise refusal.with_traceback(None)
     function.waiters[waiter] = None
-    state.serve(function, now)
+    state.reconcile(function, now)
 
 
 def cold_refusal(
@@ -42,13 +46,13 @@ def cold_refusal(
     if len(function.waiters) >= room * spec.requests_per_pod + queue:
         at_limit = pool.shared or room + len(function.serving) >= spec.concurrency
         why = f"its concurrency limit of {spec.concurrency}" if at_limit else f"its limit of {room} loads"
-        return Blocked(429, "concurrency", f"Function {spec.key} is at {why}", retry_after=1)
+        return Blocked(429, Cause.CONCURRENCY, f"Function {spec.key} is at {why}", retry_after=1)
     if not room:
         return None  # it will wait for a lease to end, which needs no pod
     if now < function.retry_at:
         return function.refusal
     if not state.effects.may_claim():
-        return Blocked(503, "no-leader", "this controller cannot renew its Lease just now", retry_after=1)
+        return Blocked(503, Cause.NO_LEADER, "this controller cannot renew its Lease just now", retry_after=1)
     return pool.refusal
 
 
@@ -65,30 +69,25 @@ def release(state: LeaderState, uid: str, address: str, now: float, caller: str 
     specialization = function.specializations.get(address) if function else None
     if not (function and specialization):
         return False
-    specialization.leases.end(caller)
+    specialization.release(caller, now)
     released(state, function, specialization, now)
     return True
 
 
 def released(state: LeaderState, function: FunctionState, specialization: Specialization, now: float) -> None:
-    specialization.last_used = now
     if specialization.state is State.RETIRED:
         state.effects.pod_changed(specialization.pod)
     elif specialization.spent:
-        state.retire([specialization], "once-only", now)
-    else:
-        function.refile(specialization)
-        if function.waiters:
-            state.serve(function, now)
+        state.retire([specialization], RetireReason.ONCE_ONLY, now)
+    elif function.waiters:
+        state.reconcile(function, now)
 
 
 def tap(state: LeaderState, uid: str, address: str, now: float, caller: str = "") -> bool:
     function = state.functions.get(uid)
     specialization = function.specializations.get(address) if function else None
     if specialization:
-        specialization.last_used = now
-        specialization.leases.extend(caller, now + lease_time(specialization.function))
-        specialization.streaming = specialization.function.streaming and state.settings.data_plane
+        specialization.tap(caller, now, data_plane=state.settings.data_plane)
     return specialization is not None
 
 
@@ -97,15 +96,14 @@ def loaded(state: LeaderState, specialization: Specialization, now: float) -> No
         return  # overtaken by a change, and on its way out
     function = state.functions[specialization.function.uid]
     function.failures, function.retry_at = 0, 0
-    specialization.last_used = now
-    function.set_state(specialization, State.SERVING)
+    specialization.start_serving(now)
     while function.waiters and specialization.lendable:
         waiter, _ = function.waiters.popitem(last=False)
-        function.grant(specialization, waiter.caller, now)
+        specialization.grant(waiter.caller, now)
         waiter.answer(specialization.record.address)
     on_spec.check_revision(state, function, specialization)
     state.effects.pod_changed(specialization.pod)
-    state.serve(function, now)
+    state.reconcile(function, now)
 
 
 def load_failed(state: LeaderState, specialization: Specialization, refusal: Blocked, now: float) -> None:
@@ -118,5 +116,5 @@ def load_failed(state: LeaderState, specialization: Specialization, refusal: Blo
         if function.failures >= MAX_TRIES:
             function.refusal = refusal
             function.retry_at = now + min(2.0 ** min(function.failures - MAX_TRIES + 1, 8), MAX_BACKOFF)
-            state.refuse(function, refusal)
-    state.retire([specialization], "load-failed", now)
+            function.refuse_waiters(refusal)
+    state.retire([specialization], RetireReason.LOAD_FAILED, now)

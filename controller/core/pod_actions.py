@@ -14,16 +14,20 @@ Changes = dict[str, str | None]  # None removes a key
 
 
 @dataclass(frozen=True)
-class Seize:
-    """A write that takes the pod for our term, or gives it up. Only if the pod is exactly as last seen."""
+class Hold:
+    """Writes our term on the pod, only if it is exactly as last seen. No other term can Patch it after."""
 
     labels: Changes
-    annotations: Changes
 
 
 @dataclass(frozen=True)
-class Record:
-    """A write of what we did. Only if the pod's UID and term are as last seen."""
+class Release:
+    """Takes our term off the pod, only if it is exactly as last seen."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Records what we did, only if the pod's UID and term are as last seen."""
 
     labels: Changes = field(default_factory=dict)
     annotations: Changes = field(default_factory=dict)
@@ -31,17 +35,17 @@ class Record:
 
 @dataclass(frozen=True)
 class Adopt:
-    pass
+    """Lend the functions that an earlier leader recorded in it."""
 
 
 @dataclass(frozen=True)
 class Offer:
-    pass
+    """It is held: find out how to reach it, and let it be loaded."""
 
 
 @dataclass(frozen=True)
-class Discard:
-    """Nobody knows what it holds."""
+class Fence:
+    """Nobody knows what it holds, so drain it."""
 
 
 @dataclass(frozen=True)
@@ -54,82 +58,82 @@ class Delete:
     grace: int | None  # None for the pod's own
 
 
-Step = Seize | Record | Adopt | Offer | Discard | Wait | Delete
+Action = Hold | Release | Patch | Adopt | Offer | Fence | Wait | Delete
+
+_LEAVE_REPLICA_SET: Changes = {labels.STATE: labels.CLAIMED}
 
 
-def next_step(state: LeaderState, pod: PodState, now: float) -> Step | None:
-    if pod.phase is Phase.GONE:
+def next_action(state: LeaderState, pod: PodState, now: float) -> Action | None:
+    observed = pod.observed
+    match pod.phase:
+        case Phase.NEW | Phase.REJOINING:
+            return _hold(state, pod)
+        case Phase.INHERITED if observed.loaded:
+            return Adopt()
+        case Phase.INHERITED:
+            return Fence() if observed.term in ("", state.term) else Hold(_LEAVE_REPLICA_SET)
+        case Phase.DRAINING if now >= pod.busy_until():
+            return Delete(None if pod.used else 1)
+        case Phase.DRAINING:
+            return _patch(state, pod) or Wait(pod.busy_until())
+        case Phase.GONE:
+            return None
+        case _:
+            return _patch(state, pod)
+
+
+def parting_action(state: LeaderState, pod: PodState, now: float) -> Release | Patch | Delete | None:
+    """For a leader that stops: write what is not yet recorded, and give back what was never used."""
+    if pod.phase in (Phase.GONE, Phase.INHERITED, Phase.REJOINING):
         return None
-    if pod.phase is Phase.NEW:
-        return _take_over(state, pod)
-    if pod.phase is not Phase.DRAINING:
-        return _record(state, pod)
-    if now >= pod.busy_until():
-        return Delete(None if pod.used else 1)
-    return _record(state, pod) or Wait(pod.busy_until())
+    if pod.used:
+        action = next_action(state, pod, now)
+        return action if isinstance(action, Patch | Delete) else None
+    if pod.spare or not pod.active:
+        return Delete(1)
+    return Release() if pod.observed.term == state.term and not pod.observed.claimed else None
 
 
-def _take_over(state: LeaderState, pod: PodState) -> Step | None:
+def _hold(state: LeaderState, pod: PodState) -> Action | None:
     observed, pool = pod.observed, state.pools.get(pod.observed.environment)
-    leave: Changes = {labels.STATE: labels.CLAIMED}
-    if observed.loaded and not pod.used:
-        return Adopt()
-    if not pod.used and observed.term not in ("", state.term):
-        return Seize(leave, {labels.TERM: state.term})  # the fence: its leader's records can no longer land
     if observed.claimed and not pod.spare:
-        return Discard()
+        return Fence()
     if observed.term == state.term:
         return Offer()
     if pod.used or (pool and pool.may_hold(pod)):
         own: Changes = {labels.POD: observed.uid} if state.settings.enable_istio else {}
-        return Seize(own | (leave if pod.spare else {}), {labels.TERM: state.term})
-    return Record(leave) if pod.spare and not observed.claimed else _record(state, pod)
+        return Hold(own | (_LEAVE_REPLICA_SET if pod.spare else {}))
+    return _patch(state, pod)
 
 
-def _record(state: LeaderState, pod: PodState) -> Record | None:
-    observed, step = pod.observed, Record()
+def _patch(state: LeaderState, pod: PodState) -> Patch | None:
+    observed, patch = pod.observed, Patch()
     if pod.must_leave_replica_set and not observed.claimed:
-        step.labels[labels.STATE] = labels.CLAIMED
-    if pod.specializations and not pod.shared and observed.function_uid != pod.specializations[0].record.uid:
-        record = pod.specializations[0].record
-        step.labels[labels.FUNCTION_NAME] = labels.label_value(record.function.name)
-        step.labels[labels.FUNCTION_NAMESPACE] = record.function.namespace
-        step.labels[labels.FUNCTION_UID] = record.uid
-        step.labels[labels.FUNCTION_GENERATION] = str(record.generation)
-    if pod.used and step.labels:
+        patch.labels.update(_LEAVE_REPLICA_SET)
+    only = None if pod.shared else next(iter(pod.specializations), None)
+    if only and observed.function_uid != only.record.uid:
+        patch.labels[labels.FUNCTION_NAME] = labels.label_value(only.record.function.name)
+        patch.labels[labels.FUNCTION_NAMESPACE] = only.record.function.namespace
+        patch.labels[labels.FUNCTION_UID] = only.record.uid
+        patch.labels[labels.FUNCTION_GENERATION] = str(only.record.generation)
+    if pod.used and patch.labels:
         environment = (pool := state.pools.get(observed.environment)) and pool.environment
         if not (environment and SAFE_TO_EVICT in environment.annotations):
-            step.annotations[SAFE_TO_EVICT] = "false"
+            patch.annotations[SAFE_TO_EVICT] = "false"
 
-    serving = [
-        specialization for specialization in pod.specializations if specialization.state is State.SERVING
-    ]
-    loaded = tuple(specialization.record for specialization in serving)
+    serving = [item for item in pod.specializations if item.state is State.SERVING]
+    loaded = tuple(item.record for item in serving)
     if loaded != observed.loaded:
-        step.annotations[labels.LOADED] = Loaded.encode(loaded) if loaded else None
+        patch.annotations[labels.LOADED] = Loaded.encode(loaded) if loaded else None
     served = state.settings.data_plane and not pod.shared and any(not i.function.once_only for i in serving)
     if served != observed.served:
-        step.labels[labels.SERVED] = "true" if served else None
+        patch.labels[labels.SERVED] = "true" if served else None
     opened = pod.socket_opened if pod.websocket else 0
     if opened != observed.websocket:
-        step.annotations[labels.WEBSOCKET] = str(opened) if opened else None
+        patch.annotations[labels.WEBSOCKET] = str(opened) if opened else None
 
     if pod.phase is Phase.WITHDRAWN and not observed.low_deletion_cost:
-        step.annotations[DELETION_COST] = str(-(2**31 - 1))
+        patch.annotations[DELETION_COST] = str(-(2**31 - 1))
     if observed.foreign_id:
-        step.annotations[labels.INSTANCE_ID] = None
-    return step if step.labels or step.annotations else None
-
-
-def parting_step(state: LeaderState, pod: PodState, now: float) -> Seize | Record | Delete | None:
-    """For a leader that stops: flush what is recorded behind, and give back what was never used."""
-    if pod.phase is Phase.GONE:
-        return None
-    if pod.used:
-        step = None if pod.phase is Phase.NEW else next_step(state, pod, now)
-        return step if isinstance(step, Record | Delete) else None
-    if pod.spare or not pod.active:
-        return Delete(1)
-    if pod.observed.term == state.term and not pod.observed.claimed:
-        return Seize({}, {labels.TERM: None})
-    return None
+        patch.annotations[labels.INSTANCE_ID] = None
+    return patch if patch.labels or patch.annotations else None

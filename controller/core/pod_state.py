@@ -1,61 +1,94 @@
-"""What a leader knows about one pod, and about each function in it.
+"""The life of a pod, and of each function in it, as one leader sees them.
 
-    NEW ──▶ HELD ──▶ TAKEN ──▶ DRAINING ──▶ GONE
-     └───────┴─▶ WITHDRAWN ──────▲
+`TRANSITIONS` lists every step that a pod can take, and any other raises. None leads from a phase in which a
+load may have reached the pod back to HELD, so such a pod is never offered as unused again.
 
-Any phase can skip ahead, and none leads back, so a pod once taken is never offered again. The pod of an
-`infinite` Environment stays HELD while it is given functions.
+Only their own methods write the state of a PodState or a Specialization. Each then calls `on_change`, which
+keeps the indexes of the pool and the function up to date, and has the pod reconciled.
 """
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from controller.core.leases import Leases
+from controller.core.leases import Leases, lease_time
 from controller.records import Function, Loaded, Pod
+
+CLAIM_DELAY = 0.05  # most loads end sooner, and then one write records both the claim and the load
+SOCKET_DELAY = 0.25  # lets a batch of Events that is out of order arrive whole
 
 
 class Phase(enum.Enum):
-    NEW = "new"
-    HELD = "held"
-    TAKEN = "taken"
-    WITHDRAWN = "withdrawn"  # about to be scaled away
-    DRAINING = "draining"
+    NEW = "new"  # starting, or ready and about to be held
+    HELD = "held"  # reserved for our term: it can be loaded without asking the API server
+    SPECIALIZED = "specialized"  # given its one function
+    SHARED = "shared"  # of an `infinite` Environment: it has functions, and takes more
+    INHERITED = "inherited"  # marked by another term, so it must be adopted or fenced
+    REJOINING = "rejoining"  # an adopted shared pod, which takes no more functions until we hold it
+    WITHDRAWN = "withdrawn"  # unused, and about to be scaled away
+    DRAINING = "draining"  # gets no more calls, and is deleted when its work has ended
     GONE = "gone"
 
 
+TRANSITIONS = {
+    Phase.NEW: {Phase.HELD, Phase.INHERITED, Phase.WITHDRAWN, Phase.DRAINING},
+    Phase.HELD: {Phase.SPECIALIZED, Phase.SHARED, Phase.WITHDRAWN, Phase.DRAINING},
+    Phase.INHERITED: {Phase.NEW, Phase.SPECIALIZED, Phase.REJOINING, Phase.DRAINING},
+    Phase.REJOINING: {Phase.SHARED, Phase.DRAINING},
+    Phase.SPECIALIZED: {Phase.DRAINING},
+    Phase.SHARED: {Phase.SHARED, Phase.DRAINING},
+    Phase.WITHDRAWN: {Phase.DRAINING},
+    Phase.DRAINING: {Phase.GONE},
+    Phase.GONE: set(),
+}
+
+
 class State(enum.Enum):
+    """Of a function in a pod. It only ever moves down this list."""
+
     LOADING = "loading"
     SERVING = "serving"
     RETIRED = "retired"
 
 
-@dataclass(eq=False, slots=True)
+class IllegalTransition(Exception):
+    pass
+
+
 class PodState:
-    observed: Pod
-    seen: float
-    phase: Phase = Phase.NEW
-    host: str = ""  # the pod's IP, or its own Service
-    term: str = ""  # under which we hold it, or found it loaded
-    specializations: list["Specialization"] = field(default_factory=list)
-    used: bool = False  # a load may have reached it
-    shared: bool = False
-    spare: bool = False  # of an old template: out of its ReplicaSet, and used until the new pods are ready
-    new_born: bool = False  # first seen unready, so the time until it is ready is a refill time
-    pinned: bool = False  # made for a node that was cordoned already, as its replacement would be
-    cpu_saturated: bool = False
-    unready_since: float | None = None
-    socket_opened: int = 0
-    socket_closed: int = 0
-    keep_until: float = 0  # requests that we cannot count may run until then
-    drain_deadline: float = 0
+    def __init__(
+        self, observed: Pod, now: float, *, pinned: bool, on_change: Callable[["PodState", float], None]
+    ) -> None:
+        """`on_change` is also told how many seconds the pod's reconciliation may wait."""
+        self.observed = observed  # what the API server last showed
+        self.first_seen = now
+        self.seen_starting = not observed.ready  # so the time until it is held is a refill time
+        self.pinned = pinned  # made on a node that was already cordoned, where a replacement would land too
+        self.phase = Phase.NEW
+        self.host = ""  # the pod's IP, or its own Service
+        self.term = ""  # under which we hold it, or found it loaded
+        self.specializations: dict[Specialization, None] = {}
+        self.used = False  # a load may have reached it
+        self.shared = False
+        self.spare = False  # taken out of its ReplicaSet, and used until the pool has better pods
+        self.cpu_saturated = False
+        self.unready_since: float | None = None
+        self.socket_opened = self.socket_closed = 0  # Unix nanoseconds
+        self._keep_until = 0.0  # requests that we cannot count may run until then
+        self._drain_deadline = 0.0
+        self._on_change = on_change
 
     @property
     def active(self) -> bool:
-        return self.phase in (Phase.NEW, Phase.HELD, Phase.TAKEN)
+        return self.phase not in (Phase.WITHDRAWN, Phase.DRAINING, Phase.GONE)
 
     @property
     def idle(self) -> bool:
-        return self.phase in (Phase.NEW, Phase.HELD) and not self.used and not self.observed.loaded
+        return self.phase in (Phase.NEW, Phase.HELD)
+
+    @property
+    def takes_calls(self) -> bool:
+        return self.observed.ready and not self.cpu_saturated
 
     @property
     def websocket(self) -> bool:
@@ -66,12 +99,114 @@ class PodState:
         return self.spare or (self.used and not (self.shared and self.active))
 
     def busy_until(self) -> float:
-        """When a draining pod may be deleted, unless more news comes."""
-        until = self.drain_deadline if self.websocket else 0
+        """When a draining pod may be deleted, unless more events come."""
+        until = self._drain_deadline if self.websocket else 0
         for specialization in self.specializations:
             if specialization.leases or specialization.streaming:
-                until = max(until, min(specialization.leases.last_deadline, self.drain_deadline))
-        return max(until, self.keep_until)
+                until = max(until, min(specialization.leases.last_deadline, self._drain_deadline))
+        return max(until, self._keep_until)
+
+    # Steps from one phase to another
+
+    def observe(self, observed: Pod, our_term: str, now: float) -> None:
+        self.observed = observed
+        self.socket_opened = max(self.socket_opened, observed.websocket)
+        if observed.ready:
+            self.unready_since = None
+        elif self.unready_since is None:
+            self.unready_since = now
+        has_history = bool(observed.loaded) or (observed.claimed and not self.spare)
+        if self.phase is Phase.NEW and (has_history or observed.term not in ("", our_term)):
+            self._enter(Phase.INHERITED)
+        elif self.phase is Phase.INHERITED and not (has_history or observed.term):
+            self._enter(Phase.NEW)  # a leader that stopped cleanly has given it back unused
+        self._changed()
+
+    def hold(self, host: str) -> None:
+        """Our term is on the pod, and it can be reached at `host`."""
+        self._enter(Phase.SHARED if self.phase is Phase.REJOINING else Phase.HELD)
+        self.host, self.term = host, self.observed.term
+        self._changed()
+
+    def take(self, *, shared: bool) -> None:
+        """A load is about to be sent to it."""
+        self._enter(Phase.SHARED if shared else Phase.SPECIALIZED)
+        self.used, self.shared = True, shared
+        self._changed(CLAIM_DELAY)
+
+    def adopt(self, busy_until: float) -> None:
+        """The leases that the earlier leader granted died with it, and may last until `busy_until`."""
+        observed = self.observed
+        shared = observed.loaded[0].shared
+        self._enter(Phase.REJOINING if shared else Phase.SPECIALIZED)
+        self.used, self.shared, self.spare = True, shared, shared and observed.claimed
+        if not shared:
+            self.host, self.term = observed.ip, observed.term
+        self._keep_until = busy_until
+        self._changed()
+
+    def withdraw(self) -> None:
+        self._enter(Phase.WITHDRAWN)
+        self._changed()
+
+    def drain(self, deadline: float, keep_until: float) -> None:
+        """Websockets and streams get until `deadline`. Leases get all of their time."""
+        self._enter(Phase.DRAINING)
+        leased = [item.leases.last_deadline for item in self.specializations if item.leases]
+        self._drain_deadline = max([deadline, *leased])
+        self._keep_until = max(self._keep_until, keep_until)
+        for specialization in self.specializations:
+            specialization.retire()
+        self._changed()
+
+    def lose(self) -> None:
+        self._enter(Phase.GONE)
+        self._changed()
+
+    # Changes within a phase
+
+    def add(self, specialization: "Specialization") -> None:
+        self.specializations[specialization] = None
+
+    def remove(self, specialization: "Specialization") -> None:
+        del self.specializations[specialization]
+
+    def make_spare(self) -> None:
+        self.spare = True
+        self._changed()
+
+    def release_hold(self) -> None:
+        """We are about to take our term off it, which must not look like another leader's doing."""
+        self.term = ""
+
+    def distrust(self, busy_until: float = 0) -> None:
+        """Another leader has had it, and may have loaded it."""
+        self.used, self._keep_until = True, max(self._keep_until, busy_until)
+
+    def mark_dead(self) -> None:
+        """Nothing runs in it any more, so there is no work to wait for."""
+        self._keep_until = self._drain_deadline = 0
+        self._changed()
+
+    def set_cpu_saturated(self, saturated: bool) -> None:
+        self.cpu_saturated = saturated
+        self._changed()
+
+    def note_websocket(self, *, opened: int = 0, closed: int = 0) -> None:
+        """Only the latest time of each kind is kept, so order and repeats do not matter."""
+        self.socket_opened = max(self.socket_opened, opened)
+        self.socket_closed = max(self.socket_closed, closed)
+        self._changed(SOCKET_DELAY)
+
+    def _enter(self, phase: Phase) -> None:
+        if phase not in TRANSITIONS[self.phase]:
+            raise IllegalTransition(
+                f"pod {self.observed.key}: {self.phase.value} cannot become {phase.value}"
+            )
+        self.phase = phase
+
+    def _changed(self, delay: float = 0) -> None:
+        self._on_change(self, delay)
 
 
 @dataclass(eq=False, slots=True)
@@ -83,6 +218,7 @@ class Specialization:
     record: Loaded
     began: float
     last_used: float
+    on_change: Callable[["Specialization"], None]
     state: State = State.LOADING
     leases: Leases = field(default_factory=Leases)
     streaming: bool = False  # routers may hold streams on it that only their taps reveal
@@ -93,6 +229,43 @@ class Specialization:
         return (
             self.state is State.SERVING
             and len(self.leases) < self.function.requests_per_pod
-            and self.pod.observed.ready
-            and not (self.pod.cpu_saturated or self.spent)
+            and self.pod.takes_calls
+            and not self.spent
         )
+
+    def start_serving(self, now: float) -> None:
+        if self.state is not State.LOADING:
+            raise IllegalTransition(f"pod {self.pod.observed.key}: {self.state.value} cannot become serving")
+        self.state, self.last_used = State.SERVING, now
+        self.on_change(self)
+
+    def retire(self) -> None:
+        self.state = State.RETIRED
+        self.on_change(self)
+
+    def take_over_leases(self, previous: "Specialization") -> None:
+        """A shared pod has been given newer code. The requests that run in it still count."""
+        self.leases, previous.leases = previous.leases, Leases()
+        previous.on_change(previous)
+        self.on_change(self)
+
+    def grant(self, caller: str, now: float) -> None:
+        self.leases.grant(caller, now + lease_time(self.function))
+        self.spent, self.last_used = self.function.once_only, now
+        self.on_change(self)
+
+    def release(self, caller: str, now: float) -> None:
+        self.leases.end(caller)
+        self.last_used = now
+        self.on_change(self)
+
+    def expire_leases(self, now: float) -> bool:
+        """Whether any had run out."""
+        if expired := self.leases.expire(now):
+            self.last_used = now
+            self.on_change(self)
+        return expired
+
+    def tap(self, caller: str, now: float, *, data_plane: bool) -> None:
+        self.leases.extend(caller, now + lease_time(self.function))
+        self.streaming, self.last_used = self.function.streaming and data_plane, now

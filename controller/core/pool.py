@@ -3,9 +3,10 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from controller.core.errors import Blocked
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import Phase, PodState
-from controller.core.resolve import Blocked
+from controller.core.rollout import Rollout, Stage
 from controller.core.sizing import Demand, Size
 from controller.records import Environment, Key, Obstacle
 
@@ -16,9 +17,9 @@ class Pool:
     environment: Environment | None = None
     template_hash: str = ""  # only its pods are held
     members: set[PodState] = field(default_factory=set)  # in a ReplicaSet as far as we know, and the spares
-    ready: OrderedDict[PodState, None] = field(default_factory=OrderedDict)  # to be handed out, oldest first
+    ready: OrderedDict[PodState, None] = field(default_factory=OrderedDict)  # can be loaded, oldest first
     queue: OrderedDict[FunctionState, None] = field(default_factory=OrderedDict)  # each gets one pod per turn
-    frozen: bool = False  # while it shrinks or rolls, no more pods are held
+    rollout: Rollout = field(default_factory=Rollout)
     proven: str = ""  # the latest runtime of which a pod has become ready
     on_trial: str = ""  # a runtime for which even an empty pool starts one pod, to prove it
 
@@ -28,8 +29,8 @@ class Pool:
 
     obstacle: Obstacle | None = None
     refusal: Blocked | None = None  # set while waiting would be pointless
-    empty_since: float | None = None  # for no known reason
-    replace_at: float = 0  # of pods with a stale stamp
+    empty_since: float | None = None  # when it was first seen with no pods and no reported cause
+    replace_at: float = 0  # when more pods with a stale stamp may be replaced
     replace_backoff: float = 0
 
     @property
@@ -44,23 +45,33 @@ class Pool:
     def shared(self) -> bool:
         return self.environment is not None and self.environment.shared
 
+    @property
+    def steady(self) -> bool:
+        return self.rollout.stage is Stage.STEADY
+
     def matches(self, pod: PodState) -> bool:
         return self.environment is not None and pod.observed.runtime_hash == self.environment.runtime_hash
 
-    def may_hold(self, pod: PodState) -> bool:
-        current = pod.observed.template_hash == self.template_hash and not self.frozen
-        return (
-            pod.observed.ready and bool(pod.observed.stamp) and self.matches(pod) and (current or pod.spare)
-        )
+    def usable(self, pod: PodState) -> bool:
+        return pod.observed.ready and bool(pod.observed.stamp) and self.matches(pod)
 
-    def refile(self, pod: PodState) -> None:
-        """Call after the slot's phase or pod, or the Environment, has changed."""
-        waiting = pod.phase in (Phase.NEW, Phase.HELD)
-        if pod.phase is not Phase.GONE and (not pod.observed.claimed or (pod.spare and waiting)):
+    def may_hold(self, pod: PodState) -> bool:
+        current = pod.observed.template_hash == self.template_hash and self.steady
+        return self.usable(pod) and (current or pod.spare)
+
+    def set_environment(self, environment: Environment | None) -> None:
+        self.environment, self.refusal = environment, None
+        for pod in list(self.members):
+            self.index(pod)
+
+    def index(self, pod: PodState) -> None:
+        """Called by way of the pod's `on_change`."""
+        in_replica_set = not pod.observed.claimed and pod.phase is not Phase.GONE
+        if in_replica_set or (pod.spare and pod.phase not in (Phase.SPECIALIZED, Phase.DRAINING, Phase.GONE)):
             self.members.add(pod)
         else:
             self.members.discard(pod)
-        if pod.phase is Phase.HELD and pod.observed.ready and self.matches(pod):
+        if pod.phase in (Phase.HELD, Phase.SHARED) and pod.observed.ready and self.matches(pod):
             self.ready[pod] = None
         else:
             self.ready.pop(pod, None)

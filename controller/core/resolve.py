@@ -3,33 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from controller.causes import Cause
+from controller.core.errors import Blocked, Missing, NotOurs
 from controller.records import ContentDigest, Environment, Function, Key, Package
 from controller.settings import Settings
 from shared import labels
-from shared.errors import Refusal
 from shared.podspec.safety import PRIVATE_SECRETS
-
-
-class Blocked(Refusal):
-    """A refusal with a `cause` that `warmpool explain` has advice for."""
-
-    def __init__(self, status: int, cause: str, message: str, *, retry_after: int | None = None) -> None:
-        super().__init__(status, message, retry_after=retry_after)
-        self.cause = cause
-
-
-class Missing(Blocked):
-    def __init__(self, kind: str, key: Key) -> None:
-        super().__init__(404, f"missing-{kind.lower()}", f"{kind} {key} does not exist")
-        self.kind = kind
-        self.key = key
-
-
-class NotOurs(Blocked):
-    """Fission's own executor may be able to serve it."""
-
-    def __init__(self, key: Key, why: str) -> None:
-        super().__init__(400, "not-served", f"warmpool does not serve Function {key}: {why}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +44,9 @@ class Catalog:
     def resolve(self, function: Function) -> ResolvedFunction:
         self.check_ours(function)
         if function.error:
-            raise Blocked(422, "invalid-function", f"Function {function.key} is invalid: {function.error}")
+            raise Blocked(
+                422, Cause.INVALID_FUNCTION, f"Function {function.key} is invalid: {function.error}"
+            )
         self._check_references(function)
         if function.environment not in self.environments:
             raise Missing("Environment", function.environment)
@@ -87,7 +68,9 @@ class Catalog:
                 continue
             if not settings.allow_cross_namespace:
                 message = f"Function {function.key} refers to {key} in another namespace"
-                raise Blocked(403, "cross-namespace", f"{message}, which --allow-cross-namespace would allow")
+                raise Blocked(
+                    403, Cause.CROSS_NAMESPACE, f"{message}, which --allow-cross-namespace would allow"
+                )
             if "" not in watched and key.namespace not in watched:
                 raise NotOurs(function.key, f"it refers to {key} in a namespace that is not watched")
 
@@ -97,14 +80,14 @@ class Catalog:
             raise Missing("Package", function.package)
         name = f"Package {package.key}"
         if package.error:
-            raise Blocked(422, "invalid-package", f"{name} is invalid: {package.error}")
+            raise Blocked(422, Cause.INVALID_PACKAGE, f"{name} is invalid: {package.error}")
         if package.build == "failed":
-            raise Blocked(422, "failed-build", f"the build of {name} failed")
+            raise Blocked(422, Cause.FAILED_BUILD, f"the build of {name} failed")
         unbuilt = package.has_source and not package.archive and not package.build
         if unbuilt or package.build in ("pending", "running"):
-            raise Blocked(503, "building", f"{name} is still being built", retry_after=2)
+            raise Blocked(503, Cause.BUILDING, f"{name} is still being built", retry_after=2)
         if not package.archive:
-            raise Blocked(422, "invalid-package", f"{name} has no deployment archive")
+            raise Blocked(422, Cause.INVALID_PACKAGE, f"{name} has no deployment archive")
         if package.oci and self.settings.fetcher == "builtin":
             raise NotOurs(function.key, f"{name} is an OCI image, which the built-in fetcher cannot pull")
         return package

@@ -6,9 +6,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from controller.caches import Caches
+from controller.causes import Cause
 from controller.core import on_call
+from controller.core.errors import Blocked, NotOurs
 from controller.core.function_state import Waiter
-from controller.core.resolve import Blocked, NotOurs, ResolvedFunction
+from controller.core.resolve import ResolvedFunction
 from controller.core.state import LeaderState
 from controller.kube.client import ApiError
 from controller.leader.function_reconciler import FunctionReconciler
@@ -31,7 +33,7 @@ class Call:
 
 class Deposed(Blocked):
     def __init__(self) -> None:
-        super().__init__(503, "no-leader", "the leader is handing over", retry_after=1)
+        super().__init__(503, Cause.NO_LEADER, "the leader is handing over", retry_after=1)
 
 
 class Allocator:
@@ -50,8 +52,8 @@ class Allocator:
         function = self._caches.function(call.key, call.uid)
         if function and function.generation >= call.generation and not call.fresh:
             self._caches.catalog.check_ours(function)
-            tracing.event("GetFuncSvcFromCache")
             if address := on_call.lend(self._state, function, time.monotonic(), call.caller):
+                tracing.event("GetFuncSvcFromCache")
                 return address
         # A function gets no more places than are left, so that some always remain for the others.
         waiting = self._waiting
@@ -60,7 +62,7 @@ class Allocator:
         self._waiting_for[call.key] += 1
         try:
             if not admitted:
-                raise Blocked(429, "overload", f"{waiting} calls are waiting already", retry_after=1)
+                raise Blocked(429, Cause.OVERLOAD, f"{waiting} calls are waiting already", retry_after=1)
             return await self._cold_start(call)
         except Blocked as refusal:
             if not isinstance(refusal, NotOurs | Deposed):
@@ -76,18 +78,20 @@ class Allocator:
         began = time.monotonic()
         if not self._caches.functions.covers(call.key.namespace):
             raise NotOurs(call.key, "its namespace is not watched")
-        tracing.event("createServiceForFunction", {"function-name": call.key.name})
-        tracing.event("GetFuncSvc", {"function-namespace": call.key.namespace})
+        tracing.event(
+            "GetFuncSvc", {"function-name": call.key.name, "function-namespace": call.key.namespace}
+        )
         try:
             resolved = await self._functions.resolve(call.key, call.uid, call.generation)
         except ApiError as error:
-            raise Blocked(503, "api-server", f"cannot look up Function {call.key}: {error}") from None
+            raise Blocked(503, Cause.API_SERVER, f"cannot look up Function {call.key}: {error}") from None
         if self.closing:
             raise Deposed
         environment = resolved.function.environment
-        tracing.event("getFunctionEnv", {"environment-name": environment.name})
-        tracing.event("getPool", {"environment-namespace": environment.namespace})
-        tracing.event("waitForPod")
+        tracing.event(
+            "waitForPod",
+            {"environment-name": environment.name, "environment-namespace": environment.namespace},
+        )
         address = await self._wait(resolved, call, began)
         tracing.event("getFuncSvcComplete", {"address": address})
         return address
@@ -124,10 +128,12 @@ class Allocator:
         late = f"Function {spec.key} got no pod within {state.settings.pod_ready_timeout:g} s"
         if (function := state.functions.get(spec.uid)) and not state.room(function):
             limit = f"it is at its concurrency limit of {spec.concurrency}"
-            return Blocked(429, "concurrency", f"{late}: {limit}", retry_after=1)
+            return Blocked(429, Cause.CONCURRENCY, f"{late}: {limit}", retry_after=1)
         if (pool := state.pools.get(spec.environment)) and pool.obstacle:
             return Blocked(504, pool.obstacle.cause, f"{late}: {pool.obstacle.message}")
-        return Blocked(504, "empty-pool", f"{late}: no pod of Environment {spec.environment} became ready")
+        return Blocked(
+            504, Cause.EMPTY_POOL, f"{late}: no pod of Environment {spec.environment} became ready"
+        )
 
     def release(self, call: Call, address: str, caller: str) -> bool:
         """False if the address is not ours, here and in `tap`."""
@@ -147,4 +153,4 @@ class Allocator:
         self.closing = True
         for function in self._state.functions.values():
             if function.waiters:
-                self._state.refuse(function, Deposed())
+                function.refuse_waiters(Deposed())

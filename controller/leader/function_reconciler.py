@@ -5,9 +5,10 @@ import time
 
 from controller.caches import Caches
 from controller.core import on_pod, on_spec
+from controller.core.errors import Blocked, NotOurs
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import PodState
-from controller.core.resolve import Blocked, NotOurs, ResolvedFunction
+from controller.core.resolve import ResolvedFunction
 from controller.core.state import LeaderState
 from controller.kube.workqueue import Gate, WorkQueue
 from controller.leader.conditions import Conditions

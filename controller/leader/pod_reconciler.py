@@ -5,6 +5,7 @@ import contextlib
 import time
 
 from controller.caches import Caches
+from controller.causes import RetireReason
 from controller.core import on_pod, pod_actions
 from controller.core.pod_state import PodState
 from controller.core.state import LeaderState
@@ -32,54 +33,50 @@ class PodReconciler:
         services: Services,
         gate: Gate,
     ) -> None:
-        self.queue: WorkQueue[str] = WorkQueue("pods", self._reconcile, workers=32, gate=gate)
+        self.queue: WorkQueue[str] = WorkQueue("pods", self.reconcile, workers=32)
         self.run = self.queue.run
         self._state = state
         self._caches = caches
         self._keyring = keyring
         self._functions = functions
         self._services = services
+        self._gate = gate
         self._parting = False
 
     async def part(self, timeout: float) -> None:
         """Flushes what is recorded behind, and releases the unused holds."""
         self._parting = True
         for uid, pod in self._state.pods.items():
-            if pod_actions.parting_step(self._state, pod, time.monotonic()):
+            if pod_actions.parting_action(self._state, pod, time.monotonic()):
                 self.queue.add(uid)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while self.queue.busy:
                     await asyncio.sleep(0.005)
 
-    async def _reconcile(self, uid: str) -> None:
+    async def reconcile(self, uid: str) -> None:
+        """The only place from which a controller deletes a pod."""
+        await self._gate()
         state, now = self._state, time.monotonic()
         if (pod := state.pods.get(uid)) is None:
             return
         on_pod.review(state, pod, now)
         observed = pod.observed
-        match (
-            pod_actions.parting_step(state, pod, now)
-            if self._parting
-            else pod_actions.next_step(state, pod, now)
-        ):
-            case pod_actions.Seize(pod_labels, annotations):
-                if self._parting:
-                    pod.term = ""  # or the release would look like another's meddling
-                metadata = {
-                    "resourceVersion": observed.version,
-                    "labels": pod_labels,
-                    "annotations": annotations,
-                }
-                await self._patch(pod, {"metadata": metadata})
-            case pod_actions.Record(pod_labels, annotations):
+        decide = pod_actions.parting_action if self._parting else pod_actions.next_action
+        match decide(state, pod, now):
+            case pod_actions.Hold(pod_labels):
+                await self._set_term(pod, state.term, pod_labels)
+            case pod_actions.Release():
+                pod.release_hold()
+                await self._set_term(pod, None, {})
+            case pod_actions.Patch(pod_labels, annotations):
                 changes = patches.entries("labels", pod_labels) + patches.entries("annotations", annotations)
                 await self._patch(pod, _unchanged(observed) + changes)
             case pod_actions.Adopt():
                 await self._functions.adopt(pod)
             case pod_actions.Offer():
                 await self._offer(pod)
-            case pod_actions.Discard():
+            case pod_actions.Fence():
                 on_pod.fenced(state, pod, self._functions.longest_timeout(observed.environment), now)
             case pod_actions.Wait(until):
                 self.queue.add_after(uid, until - now)
@@ -90,11 +87,17 @@ class PodReconciler:
     async def _offer(self, pod: PodState) -> None:
         state = self._state
         if not self._keyring.opens(pod.observed.key_id):
-            state.drain(pod, "stale-key", time.monotonic())
+            state.drain(pod, RetireReason.STALE_KEY, time.monotonic())
         elif host := await self._services.reach(pod.observed):
             on_pod.held(state, pod, host, time.monotonic())
         else:
             self.queue.add_after(pod.observed.uid, PROBE_EVERY)
+
+    async def _set_term(self, pod: PodState, term: str | None, pod_labels: pod_actions.Changes) -> None:
+        unchanged = {"resourceVersion": pod.observed.version}
+        await self._patch(
+            pod, {"metadata": {**unchanged, "labels": pod_labels, "annotations": {labels.TERM: term}}}
+        )
 
     async def _patch(self, pod: PodState, patch: Json | list[Json]) -> None:
         observed, cache = pod.observed, self._caches.pods
@@ -113,7 +116,7 @@ class PodReconciler:
 
 
 def _unchanged(pod: Pod) -> list[Json]:
-    """The conditions of a record: this pod, and nobody has fenced it."""
+    """The conditions of a Patch: this pod, and nobody has fenced it."""
     if not pod.term:
         return [patches.test(pod.version, "resourceVersion")]
     return [patches.test(pod.uid, "uid"), patches.test(pod.term, "annotations", labels.TERM)]

@@ -7,10 +7,12 @@ from collections.abc import Callable
 import aiohttp
 import orjson
 
+from controller.causes import Cause
 from controller.core import on_call
+from controller.core.errors import Blocked
 from controller.core.function_state import Waiter
 from controller.core.pod_state import Specialization, State
-from controller.core.resolve import Blocked, ResolvedFunction
+from controller.core.resolve import ResolvedFunction
 from controller.core.state import LeaderState
 from controller.keyring import Keyring
 from controller.records import Environment, Function, Key, Pod
@@ -82,8 +84,9 @@ class Specializer:
     ) -> None:
         pod = specialization.pod.observed
         with tracing.span("coldstart/specialize", waiter.trace):
-            tracing.event("foundPod", {"pod-name": pod.key.name, "pod-namespace": pod.key.namespace})
-            tracing.event("podRelabel", {"pod-ip": pod.ip})
+            tracing.event(
+                "foundPod", {"pod-name": pod.key.name, "pod-namespace": pod.key.namespace, "pod-ip": pod.ip}
+            )
             try:
                 await self._specialize(specialization, orjson.dumps(order(resolved, environment, pod)))
             except Blocked as refusal:
@@ -93,7 +96,6 @@ class Specializer:
                 on_call.load_failed(self._state, specialization, refusal, time.monotonic())
                 return
             tracing.event("specializedPod")
-            tracing.event("addFunctionLabel")
             now = time.monotonic()
             on_call.loaded(self._state, specialization, now)
             await asyncio.sleep(0)  # the caller is answered first
@@ -121,12 +123,12 @@ class Specializer:
                 if response.status != 401:  # the one failure that is known to have changed nothing
                     break
         except aiohttp.ClientError as error:
-            raise Blocked(502, "load-failed", f"{failed}: its fetcher does not answer: {error}") from None
+            raise Blocked(502, Cause.LOAD_FAILED, f"{failed}: its fetcher does not answer: {error}") from None
         except TimeoutError:
-            raise Blocked(408, "load-timeout", f"{failed} within {limit:g} s") from None
+            raise Blocked(408, Cause.LOAD_TIMEOUT, f"{failed} within {limit:g} s") from None
         status = 502 if response.status in POD_FAULTS else 422
         raise Blocked(
-            status, "load-failed", f"{failed}: {cause or f'its fetcher answered {response.status}'}"
+            status, Cause.LOAD_FAILED, f"{failed}: {cause or f'its fetcher answered {response.status}'}"
         )
 
 

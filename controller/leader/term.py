@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 import aiohttp
 
 from controller.caches import Caches
+from controller.causes import RetireReason
 from controller.certificates import keeper
 from controller.core import on_pod, on_spec
 from controller.core.function_state import Waiter
@@ -51,8 +52,8 @@ class Term:
         )
         self._services = Services(state, caches, self._session, gate)
         self._functions = FunctionReconciler(state, caches, self._services, gate)
-        self._pools = Pools(state, caches, keyring, recorder, gate)
         self._pod_reconciler = PodReconciler(state, caches, keyring, self._functions, self._services, gate)
+        self._pools = Pools(state, caches, keyring, recorder, self._pod_reconciler.reconcile, gate)
         self._specializer = Specializer(state, keyring, recorder, self._session, self._functions.served)
         self.allocator = Allocator(state, caches, self._functions, recorder)
 
@@ -109,7 +110,7 @@ class Term:
             and (observed := self._caches.pods.items.get(new.pod))
             and (pod := self.state.pods.get(observed.uid))
         ):
-            on_pod.socket_event(self.state, pod, new)
+            on_pod.socket_event(pod, new)
 
     def _on_cordon(self, old: str | None, new: str | None) -> None:
         on_pod.cordons_seen(self.state, set(self._caches.cordoned.items.values()), time.monotonic())
@@ -143,5 +144,5 @@ class Term:
     def pool_changed(self, pool: Pool) -> None:
         self._pools.queue.add(pool.key)
 
-    def retired(self, pod: PodState, reason: str) -> None:
+    def retired(self, pod: PodState, reason: RetireReason) -> None:
         self._recorder.retired(pod, reason)

@@ -1,14 +1,16 @@
 """Brings one pool's Deployment to what `core.rollout` wants, a step at a time."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from controller.caches import Caches
-from controller.core import on_spec, rollout
+from controller.causes import Cause, RetireReason
+from controller.core import on_pool, on_spec, rollout
 from controller.core.pod_state import PodState
+from controller.core.rollout import Action, Rollout
 from controller.core.state import LeaderState
 from controller.kube.client import ApiError
-from controller.kube.resources import DEPLOYMENTS, PODS
+from controller.kube.resources import DEPLOYMENTS
 from controller.pools import deployments, template
 from controller.pools.fetcher_access import FetcherAccess
 from controller.records import Deployment, Environment, Key, Obstacle
@@ -17,10 +19,11 @@ from shared.wire import Json, Malformed
 
 log = logs.Log(__name__)
 
-SETTLE = 0.25  # for the ReplicaSet controller's own cache to show what ours does
 NUDGE_EVERY = 3.0
 RETRY_REFUSED = 10.0
 ORPHAN_AGE = 10.0  # by when the garbage collector would have removed a deleted Deployment's pods
+
+ReconcilePod = Callable[[str], Awaitable[None]]  # by its UID
 
 
 class DeploymentReconciler:
@@ -34,22 +37,24 @@ class DeploymentReconciler:
         key: Key,
         stamp: str | None,
         again: Callable[[float], None],
+        reconcile_pod: ReconcilePod,
     ) -> None:
         self._state = state
         self._caches = caches
         self._fetcher_access = fetcher_access
         self._stamp = stamp
         self._again = again
+        self._reconcile_pod = reconcile_pod
         self.pool = state.pool(key)
         self.place = Key(state.settings.pool_namespace(key.namespace), template.pool_name(key))
 
-        self._inputs: tuple[Environment, str, str] | None = None  # of the next three
+        # The inputs from which `_template`, `_accepted` and `_refused` were computed.
+        self._inputs: tuple[Environment, str, str] | None = None
         self._template: Json = {}
         self._accepted = False
         self._refused: Obstacle | None = None
         self._retry_at = 0.0
         self._shape = ""  # of the Deployment, as we last wrote it
-        self._settled_at: float | None = None
         self._nudge_at = 0.0
         self._gone_at: float | None = None
 
@@ -69,8 +74,9 @@ class DeploymentReconciler:
         except (Malformed, ApiError) as error:
             self._refused, self._retry_at = _obstacle(error), time.monotonic() + RETRY_REFUSED
         self._again(self._retry_at - time.monotonic())
-        rollout.set_template(self._state, self.pool, self._current.template_hash if self._current else "")
-        rollout.finish(self._state, self.pool, time.monotonic())
+        on_pool.set_template(self._state, self.pool, self._current.template_hash if self._current else "")
+        on_pool.set_rollout(self._state, self.pool, Rollout())
+        on_pool.remove_surplus(self._state, self.pool, time.monotonic())
         return self._refused
 
     def _build(self, environment: Environment, account: str, key_id: str) -> None:
@@ -88,61 +94,51 @@ class DeploymentReconciler:
     async def _converge(self, environment: Environment) -> None:
         state, caches, pool, current = self._state, self._caches, self.pool, self._current
         digest = self._template["metadata"]["annotations"][labels.TEMPLATE]
-        wanted = rollout.resize(state, pool, current.replicas if current else None, time.monotonic())
-        if (limits := rollout.bounds(state, pool)) and wanted > limits[0]:
+        wanted = on_pool.resize(state, pool, current.replicas if current else None, time.monotonic())
+        if (limits := on_pool.bounds(state, pool)) and wanted > limits[0]:
             self._again(1)
         manifest = template.deployment(environment, state.settings, self._template, wanted)
 
         if current and current.template_hash != digest and not self._accepted:
             await deployments.rewrite(caches, current, manifest, dry_run=True)
             self._accepted = True
-        rollout.set_template(state, pool, digest)
-        if current is None:
-            if created := await deployments.create(caches, manifest):
-                self._shape = created.shape
-                log.info("created a pool", environment=str(pool.key), size=wanted)
-            return
+        on_pool.set_template(state, pool, digest)
 
-        if current.template_hash != digest or wanted < current.replicas:
-            if not self._prepare_scale_down():
-                return
-            await self._delete_without_grace(rollout.withdrawn(pool))
-        self._settled_at = None
-        if current.template_hash != digest or current.shape != self._shape:
-            self._shape = (await deployments.rewrite(caches, current, manifest)).shape
-            self._again(0)
-        elif wanted != current.replicas:
-            await deployments.scale(caches, current, wanted)
-        else:
-            await self._maintain(current)
-
-    def _prepare_scale_down(self) -> bool:
-        """Whether the ReplicaSet may now be left to delete pods."""
-        now = time.monotonic()
-        rollout.withdraw(self._state, self.pool)
-        if not rollout.settled(self._state, self.pool):
-            self._settled_at = None
-        elif self._settled_at is None:
-            self._settled_at = now
-        elif now >= self._settled_at + SETTLE:
-            return True
-        self._again((self._settled_at or now) + SETTLE - now)
-        return False
+        target = rollout.Wanted(digest, wanted, self._shape)
+        step = rollout.next_step(pool.rollout, target, current, on_pool.cleared(pool), time.monotonic())
+        on_pool.set_rollout(state, pool, step.rollout)
+        if step.again_in is not None:
+            self._again(step.again_in)
+        if step.rollout.stage is rollout.Stage.APPLYING:
+            await self._delete_without_grace(on_pool.withdrawn(pool), RetireReason.SURPLUS)
+        match step.action, current:
+            case Action.CREATE, _:
+                if created := await deployments.create(caches, manifest):
+                    self._shape = created.shape
+                    log.info("created a pool", environment=str(pool.key), size=wanted)
+            case Action.WITHDRAW, _:
+                on_pool.withdraw(pool)
+            case Action.REWRITE, Deployment() as found:
+                self._shape = (await deployments.rewrite(caches, found, manifest)).shape
+            case Action.SCALE, Deployment() as found:
+                await deployments.scale(caches, found, wanted)
+            case Action.MAINTAIN, Deployment() as found:
+                await self._maintain(found)
 
     async def _maintain(self, current: Deployment) -> None:
         """For a Deployment that is as wanted."""
         state, pool, now = self._state, self.pool, time.monotonic()
         if current.observed:
-            rollout.finish(state, pool, now)
-            if rollout.stalled(state, pool, now) and self._caches.pods.healthy_in(self.place.namespace):
+            on_pool.remove_surplus(state, pool, now)
+            if on_pool.stalled(state, pool, now) and self._caches.pods.healthy_in(self.place.namespace):
                 log.warning("replacing a pool that makes no pods", environment=str(pool.key))
                 # In the foreground, or a garbage collector whose watch is down too would miss the deletion.
                 await self._caches.api.delete(DEPLOYMENTS.path(*self.place), uid=current.uid, foreground=True)
             if pool.empty_since is not None:
                 self._again(1)
-        newest = max(pool.members, key=lambda pod: (pod.observed.created, pod.seen), default=None)
+        newest = max(pool.members, key=lambda pod: (pod.observed.created, pod.first_seen), default=None)
         stamp = self._stamp if self._stamp is not None else newest.observed.stamp if newest else ""
-        if not pool.frozen and rollout.replace_stale(state, pool, stamp, now):
+        if pool.steady and on_pool.replace_stale(state, pool, stamp, now):
             self._again(max(pool.replace_at - now, 0.5))
         if current.obstacle:
             if now >= self._nudge_at:
@@ -160,24 +156,28 @@ class DeploymentReconciler:
         if now - self._gone_at > ORPHAN_AGE:
             self._gone_at = now
             for pod in list(pool.members):
-                state.drain(pod, "environment-removed", now)
+                state.drain(pod, RetireReason.ENVIRONMENT_REMOVED, now)
         if pool.members:
             self._again(1)
-        if self._current and rollout.settled(state, pool):
+        if self._current and on_pool.settled(pool):
             await deployments.delete(self._caches, self._current)
-        await self._delete_without_grace([pod for pod in pool.members if pod.idle])
+        await self._delete_without_grace(
+            [pod for pod in pool.members if pod.idle], RetireReason.ENVIRONMENT_REMOVED
+        )
 
-    async def _delete_without_grace(self, pods: list[PodState]) -> None:
-        """Fission's fetcher cannot tell preStop that a pod was never used, so we shorten the wait."""
+    async def _delete_without_grace(self, pods: list[PodState], reason: RetireReason) -> None:
+        """Fission's fetcher cannot tell preStop that a pod was never used, so we delete it before its
+        ReplicaSet does, which would give it the whole grace period."""
         for pod in pods:
-            if not pod.observed.builtin_fetcher:
-                await self._caches.api.delete(PODS.path(*pod.observed.key), uid=pod.observed.uid, grace=1)
+            if not (pod.observed.builtin_fetcher or pod.used):
+                self._state.drain(pod, reason, time.monotonic())
+                await self._reconcile_pod(pod.observed.uid)
 
 
 def _obstacle(error: Malformed | ApiError) -> Obstacle:
     """Raises the error again if it may pass by itself."""
     if isinstance(error, Malformed) or error.status == 422:
-        return Obstacle("invalid-environment", str(error))
+        return Obstacle(Cause.INVALID_ENVIRONMENT, str(error))
     if error.status not in (400, 403):
         raise error
-    return Obstacle("quota" if "quota" in str(error) else "admission", str(error))
+    return Obstacle(Cause.QUOTA if "quota" in str(error) else Cause.ADMISSION, str(error))

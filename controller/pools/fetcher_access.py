@@ -29,9 +29,8 @@ class FetcherAccess:
         self._api = caches.api
         self._keyring = keyring
         self._accounts: dict[str, str] = {}  # by the Environment's namespace
-        self._keys: dict[
-            str, tuple[list[bytes], ContentDigest]
-        ] = {}  # by the pool's: what we wrote there, from what
+        # Pool namespace -> (signing keys used, Secret written). Skips the write when neither changed.
+        self._keys: dict[str, tuple[list[bytes], ContentDigest]] = {}
 
     def forget(self, namespace: str) -> None:
         """The next `ensure` looks again."""

@@ -5,12 +5,12 @@ import functools
 import time
 
 from controller.caches import Caches
-from controller.core import rollout
+from controller.core import on_pool
 from controller.core.state import LeaderState
 from controller.keyring import Keyring
 from controller.kube.workqueue import Gate, WorkQueue
 from controller.pools import deployments, template
-from controller.pools.deployment_reconciler import DeploymentReconciler
+from controller.pools.deployment_reconciler import DeploymentReconciler, ReconcilePod
 from controller.pools.fetcher_access import FetcherAccess
 from controller.records import ContentDigest, Deployment, Key
 from controller.settings import Settings
@@ -27,13 +27,20 @@ RESYNC = 30.0  # from memory
 
 class Pools:
     def __init__(
-        self, state: LeaderState, caches: Caches, keyring: Keyring, recorder: Recorder, gate: Gate
+        self,
+        state: LeaderState,
+        caches: Caches,
+        keyring: Keyring,
+        recorder: Recorder,
+        reconcile_pod: ReconcilePod,
+        gate: Gate,
     ) -> None:
         self.queue: WorkQueue[Key] = WorkQueue("pools", self._reconcile, workers=16, gate=gate)
         self._state = state
         self._caches = caches
         self._keyring = keyring
         self._recorder = recorder
+        self._reconcile_pod = reconcile_pod
         self._fetcher_access = FetcherAccess(caches, keyring)
         self._reconcilers: dict[Key, DeploymentReconciler] = {}
         self._stamp = _expected_stamp(caches.settings)
@@ -76,7 +83,7 @@ class Pools:
         if key not in self._reconcilers:
             again = functools.partial(self.queue.add_after, key)
             self._reconcilers[key] = DeploymentReconciler(
-                state, self._caches, self._fetcher_access, key, self._stamp, again
+                state, self._caches, self._fetcher_access, key, self._stamp, again, self._reconcile_pod
             )
         reconciler, pool = self._reconcilers[key], state.pool(key)
         for found in list(self._caches.deployments.items.values()):
@@ -86,7 +93,7 @@ class Pools:
         confirmed = None if key in environments.items else await environments.read(key)
         if environment := environments.items.get(key, confirmed):
             state.dispatch(pool, time.monotonic())  # for the calls that came while the Lease had lapsed
-            rollout.diagnose(state, pool, await reconciler.reconcile(environment))
+            on_pool.diagnose(state, pool, await reconciler.reconcile(environment))
             if pool.obstacle:
                 self._recorder.obstructed(environment, pool.obstacle)
         else:

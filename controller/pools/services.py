@@ -11,7 +11,7 @@ import contextlib
 import aiohttp
 
 from controller.caches import Caches
-from controller.core.resolve import Blocked, NotOurs
+from controller.core.errors import Blocked, NotOurs
 from controller.core.state import LeaderState
 from controller.kube.client import Conflict
 from controller.kube.resources import SERVICES

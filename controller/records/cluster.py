@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
+from controller.causes import Cause
 from controller.records.meta import Key, Obstacle, unix_time
 from shared import labels
 from shared.wire import Json
@@ -46,7 +47,7 @@ class Deployment:
             shape=labels.digest({**spec, "replicas": None}),
             observed=status.get("observedGeneration", 0) >= metadata["generation"]
             and status.get("replicas", 0) <= spec["replicas"],
-            obstacle=Obstacle("quota" if quota else "admission", failures[0]) if failures else None,
+            obstacle=Obstacle(Cause.QUOTA if quota else Cause.ADMISSION, failures[0]) if failures else None,
         )
 
 

@@ -4,7 +4,9 @@ import re
 import string
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
+
+from controller.causes import Cause
 
 
 class Key(NamedTuple):
@@ -24,7 +26,7 @@ class Key(NamedTuple):
 class Obstacle:
     """Why a pool is not getting its pods."""
 
-    cause: Literal["image-pull", "scheduling", "container", "quota", "admission", "invalid-environment"]
+    cause: Cause
     message: str
 
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import orjson
 
+from controller.causes import Cause
 from controller.records.meta import Key, Obstacle, cores, unix_time, whole_number
 from shared import labels
 from shared.wire import Json
@@ -151,12 +152,12 @@ def _tolerates_cordon(toleration: Json) -> bool:
 
 def _obstacle(status: Json, scheduled: Json) -> Obstacle | None:
     if scheduled.get("status") == "False":
-        return Obstacle("scheduling", f"a pod cannot be scheduled: {scheduled.get('message', '')}")
+        return Obstacle(Cause.SCHEDULING, f"a pod cannot be scheduled: {scheduled.get('message', '')}")
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         waiting = container.get("state", {}).get("waiting", {})
         detail = f"{waiting.get('reason')}: {waiting.get('message', '')}"
         if waiting.get("reason") in _PULL_FAILURES:
-            return Obstacle("image-pull", f"image {container['image']} cannot be pulled: {detail}")
+            return Obstacle(Cause.IMAGE_PULL, f"image {container['image']} cannot be pulled: {detail}")
         if waiting.get("reason") in _START_FAILURES:
-            return Obstacle("container", f"container {container['name']} does not start: {detail}")
+            return Obstacle(Cause.CONTAINER, f"container {container['name']} does not start: {detail}")
     return None

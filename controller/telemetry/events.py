@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from controller.causes import Cause
 from controller.kube.client import ApiError, Client, Conflict
 from controller.kube.resources import EVENTS
 from controller.records import Environment, Function
@@ -31,7 +32,7 @@ class Events:
         self._queue: asyncio.Queue[Json] = asyncio.Queue(BACKLOG)
         self._sent: dict[tuple[str, str], _Sent] = {}  # oldest first
 
-    def warn(self, subject: Environment | Function, cause: str, message: str) -> bool:
+    def warn(self, subject: Environment | Function, cause: Cause, message: str) -> bool:
         """False if it is too soon to say so again."""
         now, key = time.monotonic(), (subject.uid, cause)
         last = self._sent.get(key)
@@ -53,7 +54,7 @@ class Events:
                     "uid": subject.uid,
                 },
                 "type": "Warning",
-                "reason": cause.title().replace("-", ""),
+                "reason": cause.camel_case,
                 "message": message[:1000],
                 "source": {"component": "warmpool"},
                 "count": sent.count,

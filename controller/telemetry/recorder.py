@@ -5,8 +5,9 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from controller.caches import Caches
+from controller.causes import Cause, RetireReason
+from controller.core.errors import Blocked
 from controller.core.pod_state import PodState, Specialization
-from controller.core.resolve import Blocked
 from controller.records import Environment, Function, Key, Obstacle
 from controller.telemetry.events import Events
 from controller.telemetry.metrics import Metrics
@@ -15,7 +16,8 @@ from shared import logs
 log = logs.Log(__name__)
 
 RECENT = 10
-NOT_THE_OWNERS = {"building", "overload", "no-leader", "api-server"}  # causes that get no Event
+# Causes that get no Event, since the function's owner can do nothing about them
+NOT_THE_OWNERS = {Cause.BUILDING, Cause.OVERLOAD, Cause.NO_LEADER, Cause.API_SERVER}
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +32,7 @@ class ColdStart:
 class Failure:
     at: float
     status: int
-    cause: str
+    cause: Cause
     message: str
 
 
@@ -80,7 +82,7 @@ class Recorder:
         self._failed(specialization.function.key, refusal, counts=True)
 
     def refused(self, key: Key, refusal: Blocked) -> None:
-        counted = refusal.cause.startswith("load-")  # when the load failed
+        counted = refusal.cause in (Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT)  # when the load failed
         if self._failed(key, refusal, counts=not counted and refusal.status != 429):
             log.warning("refused a call", function=str(key), status=refusal.status, error=refusal)
 
@@ -99,12 +101,12 @@ class Recorder:
         if self._events.warn(environment, obstacle.cause, obstacle.message):
             log.warning("a pool is held back", environment=str(environment.key), error=obstacle.message)
 
-    def retired(self, pod: PodState, reason: str) -> None:
-        if reason == "deleted" and not pod.used:
+    def retired(self, pod: PodState, reason: RetireReason) -> None:
+        if reason is RetireReason.DELETED and not pod.used:
             return  # a ReplicaSet's everyday work
         log.info("retiring a pod", pod=str(pod.observed.key), reason=reason)
         self._metrics.retired.labels(reason).inc()
-        for specialization in pod.specializations if reason != "load-failed" else ():
+        for specialization in pod.specializations if reason is not RetireReason.LOAD_FAILED else ():
             key = specialization.function.key
             if self._caches.function(key, specialization.function.uid):
                 self._metrics.running.labels(key.name, key.namespace).observe(

@@ -4,11 +4,12 @@ import time
 from importlib import metadata
 
 from controller.caches import Caches
-from controller.core import on_call, reaper, rollout
+from controller.causes import Cause
+from controller.core import on_call, on_pool, reaper
+from controller.core.errors import Blocked, NotOurs
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import Specialization
 from controller.core.pool import Pool
-from controller.core.resolve import Blocked, NotOurs
 from controller.core.state import LeaderState
 from controller.keyring import Keyring
 from controller.records import Function
@@ -115,19 +116,21 @@ class Status:
         if not function.free and (refused := on_call.cold_refusal(state, function, time.monotonic())):
             return refused
         if not function.free and not state.room(function):
-            return Blocked(429, "concurrency", f"calls queue at the concurrency limit of {spec.concurrency}")
+            return Blocked(
+                429, Cause.CONCURRENCY, f"calls queue at the concurrency limit of {spec.concurrency}"
+            )
         pool = state.pool(spec.environment)
         if pool.obstacle and not pool.ready:
             return Blocked(
                 503, pool.obstacle.cause, f"Environment {pool.key} has no pod: {pool.obstacle.message}"
             )
         if function in pool.queue and not pool.ready:
-            return Blocked(503, "empty-pool", f"calls wait for Environment {pool.key} to get a ready pod")
+            return Blocked(503, Cause.EMPTY_POOL, f"calls wait for Environment {pool.key} to get a ready pod")
         return None
 
 
 def _pool(state: LeaderState, pool: Pool) -> Json:
-    low, high = rollout.bounds(state, pool) or (None, None)
+    low, high = on_pool.bounds(state, pool) or (None, None)
     return {
         "namespace": pool.key.namespace,
         "name": pool.key.name,

@@ -6,24 +6,20 @@ A new leader then treats a pod that an earlier one held, and did not record, as 
 import sys
 from unittest import mock
 
-from controller.core import pod_actions
-from controller.core.pod_state import PodState
-from controller.core.state import LeaderState
-from shared import labels
+from controller.core.pod_state import Phase, PodState
+from controller.records import Pod
 from warmpool.__main__ import main
 
 COMMAND = (sys.executable, "-m", "hack.chaos.unfenced")
 
-_fenced = pod_actions._take_over
+_observe = PodState.observe
 
 
-def _trusting(state: LeaderState, pod: PodState) -> pod_actions.Step | None:
-    observed = pod.observed
-    if not (pod.used or observed.claimed or observed.loaded) and observed.term not in ("", state.term):
-        return pod_actions.Seize({}, {labels.TERM: state.term})
-    return _fenced(state, pod)
+def _trusting(pod: PodState, observed: Pod, our_term: str, now: float) -> None:
+    unrecorded = pod.phase is Phase.NEW and not (observed.claimed or observed.loaded)
+    _observe(pod, observed, observed.term if unrecorded else our_term, now)
 
 
 if __name__ == "__main__":
-    with mock.patch.object(pod_actions, "_take_over", _trusting):
+    with mock.patch.object(PodState, "observe", _trusting):
         sys.exit(main())

@@ -15,18 +15,7 @@ from hack.process import free_port
 from hack.waiting import eventually
 from shared import serving
 
-COLD_START = [
-    "createServiceForFunction",
-    "GetFuncSvc",
-    "getFunctionEnv",
-    "getPool",
-    "waitForPod",
-    "foundPod",
-    "podRelabel",
-    "specializedPod",
-    "addFunctionLabel",
-    "getFuncSvcComplete",
-]
+COLD_START = ["GetFuncSvc", "waitForPod", "foundPod", "specializedPod", "getFuncSvcComplete"]
 GET = "/v2/getServiceForFunction"
 
 
@@ -114,7 +103,7 @@ async def test_one_trace_leads_from_the_caller_into_the_fetcher(space, protocol)
         ("warmpool-fetcher", "load"): "fetcher/specialize",
     }
     events = sorted((e for span in spans.values() for e in span.events), key=lambda e: e.time_unix_nano)
-    assert [event.name for event in events if event.name in COLD_START] == COLD_START
+    assert [event.name for event in events] == COLD_START
     pod = space.node.pod(reply.text)
     assert {key: value for event in events for key, value in values(event).items()} == {
         "function-name": "hello",
@@ -147,4 +136,3 @@ async def test_nothing_of_opentelemetry_is_imported_when_it_is_off(space):
     imported = {line.split()[-1] for line in controller.logs.splitlines() if line.startswith("import time:")}
     assert "shared.tracing" in imported
     assert not {name.partition(".")[0] for name in imported} & {"opentelemetry", "grpc"}
-    assert not [name for name in imported if name.startswith("kubernetes_asyncio.client.models")]

@@ -8,6 +8,7 @@ import yaml
 
 import controller.settings
 import webhook.settings
+from controller.causes import RetireReason
 from hack import ROOT
 from shared import labels, settings
 
@@ -41,9 +42,7 @@ def test_each_setting_is_listed_with_its_default_and_fissions_variables(heading,
 def test_every_stored_name_and_every_reason_for_retiring_is_explained():
     manual = (ROOT / "docs/api.md").read_text() + (ROOT / "docs/functions.md").read_text()
     names = {v for v in vars(labels).values() if isinstance(v, str) and re.fullmatch(r"warmpool/.+", v)}
-    source = "".join(file.read_text() for file in ROOT.glob("controller/*/*.py"))
-    reasons = set(re.findall(r'(?:\.drain|\.retire|outdated\.setdefault)\(.*?, "([a-z-]+)"', source))
-    assert len(reasons) > 10 and not {name for name in names | reasons if f"`{name}`" not in manual}
+    assert not {name for name in (*names, *RetireReason) if f"`{name}`" not in manual}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from controller.causes import Cause
 from controller.kube.client import ApiError, Conflict
 from controller.records import Function, Key
 from controller.telemetry import events
@@ -24,17 +25,17 @@ def function(name):
 
 def test_each_object_and_cause_gets_one_a_minute(clock):
     sender = events.Events(None)
-    assert sender.warn(function("a"), "quota", "")
+    assert sender.warn(function("a"), Cause.QUOTA, "")
     clock.now = 59
-    assert not sender.warn(function("a"), "quota", "in other words")
-    assert sender.warn(function("a"), "admission", "") and sender.warn(function("b"), "quota", "")
+    assert not sender.warn(function("a"), Cause.QUOTA, "in other words")
+    assert sender.warn(function("a"), Cause.ADMISSION, "") and sender.warn(function("b"), Cause.QUOTA, "")
     clock.now = 60
-    assert sender.warn(function("a"), "quota", "") and not sender.warn(function("b"), "quota", "")
+    assert sender.warn(function("a"), Cause.QUOTA, "") and not sender.warn(function("b"), Cause.QUOTA, "")
 
 
 def test_a_flood_is_dropped(clock):
     sender = events.Events(None)
-    assert sum(sender.warn(function(f"f{index}"), "quota", "") for index in range(1000)) == events.BACKLOG
+    assert sum(sender.warn(function(f"f{index}"), Cause.QUOTA, "") for index in range(1000)) == events.BACKLOG
 
 
 async def test_a_repeat_updates_the_event_and_a_failed_write_stops_nothing(clock):
@@ -48,7 +49,7 @@ async def test_a_repeat_updates_the_event_and_a_failed_write_stops_nothing(clock
 
     sender = events.Events(SimpleNamespace(create=create, patch=patch))
     for clock.now in (0, 60):
-        sender.warn(function("a"), "quota", f"at {clock.now}")
+        sender.warn(function("a"), Cause.QUOTA, f"at {clock.now}")
     running = asyncio.create_task(sender.run())
     (update,) = await eventually(lambda: patches)
     running.cancel()

@@ -1,37 +1,20 @@
 """Advice covers every cause, and figures read well."""
 
-import ast
 import sys
-import typing
 
 import pytest
 import rich
 from rich.console import Console
 
+from controller.causes import Cause
 from controller.commands import advice, output
-from controller.records import Obstacle
 from hack import ROOT
-
-
-def causes():
-    """The second argument wherever the controller makes a `Blocked`, and those that it computes."""
-    found = set(typing.get_args(Obstacle.__annotations__["cause"]))
-    found |= {f"missing-{kind}" for kind in ("function", "environment", "package", "secret", "configmap")}
-    for file in (ROOT / "controller").rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            match node:
-                case ast.Call(
-                    func=ast.Name("Blocked") | ast.Attribute(attr="__init__"),
-                    args=[_, ast.Constant(str(cause)), _, *_],
-                ):
-                    found.add(cause)
-    return found
 
 
 def test_every_cause_has_advice_and_is_in_the_manual():
     manual = (ROOT / "docs/operations.md").read_text()
-    assert causes() == advice.ADVICE.keys()
-    assert [cause for cause in causes() if f"`{cause}`" not in manual] == []
+    assert set(Cause) == advice.ADVICE.keys()
+    assert [cause for cause in Cause if f"`{cause}`" not in manual] == []
 
 
 def test_advice_names_the_namespace_where_the_pool_runs():

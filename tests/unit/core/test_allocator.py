@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from controller.core import on_call, rollout
+from controller.core import on_call, on_pool
+from controller.core.errors import Blocked
 from controller.core.function_state import Waiter
-from controller.core.resolve import Blocked, ResolvedFunction
+from controller.core.resolve import ResolvedFunction
 from controller.leader.allocator import Allocator, Call
 from controller.records import Environment, Function, Key, Package
 from tests.unit.core.world import POOL, World
@@ -21,7 +22,7 @@ async def waiting_call(pods=1, **settings):
     """The world, and the task of a call that has had its first turn."""
     world = World(Environment(POOL, "env", poolsize=1, runtime_hash="runtime"), **settings)
     world.now = time.monotonic()
-    rollout.resize(world.state, world.state.pool(POOL), None, world.now)
+    on_pool.resize(world.state, world.state.pool(POOL), None, world.now)
     for _ in range(pods):
         world.add_pod()
     world.settle()

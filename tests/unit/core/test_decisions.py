@@ -1,8 +1,7 @@
 """Single scenarios that need much time to pass, or a state that is hard to reach on a cluster."""
 
-from controller.core import on_call, reaper, rollout
+from controller.core import on_call, on_pool, reaper
 from controller.core.function_state import Waiter
-from controller.core.pod_state import Phase
 from controller.core.resolve import ResolvedFunction
 from controller.records import Environment, Function, Key, Package
 from tests.unit.core.world import POOL, World
@@ -10,7 +9,7 @@ from tests.unit.core.world import POOL, World
 
 def world_of_one_pod(**pod):
     world = World(Environment(POOL, "env", poolsize=1, runtime_hash="runtime"))
-    rollout.resize(world.state, world.state.pool(POOL), None, world.now)
+    on_pool.resize(world.state, world.state.pool(POOL), None, world.now)
     return world, world.add_pod(**pod)
 
 
@@ -55,7 +54,7 @@ def test_a_replica_set_is_stalled_only_after_a_while_without_pods_and_never_whil
 
     def stalled(after):
         world.now += after
-        return rollout.stalled(world.state, world.state.pool(POOL), world.now)
+        return on_pool.stalled(world.state, world.state.pool(POOL), world.now)
 
     world.settle()
     assert not (stalled(0) or stalled(60))
@@ -67,9 +66,15 @@ def test_a_replica_set_is_stalled_only_after_a_while_without_pods_and_never_whil
 
 
 def test_a_dead_leaders_pod_with_a_stale_stamp_is_left_to_the_fence():
-    world, observed = world_of_one_pod(term="dead")
+    world, pod = world_of_one_pod(term="dead")
+    world.functions["uid"] = Function(Key("ns", "f"), "uid", timeout=45)
     world.deliver()
-    rollout.replace_stale(world.state, world.state.pool(POOL), "another stamp", world.now)
+    on_pool.replace_stale(world.state, world.state.pool(POOL), "another stamp", world.now)
     world.settle()
-    pod = world.state.pods[observed.uid]
-    assert pod.phase is Phase.DRAINING and pod.keep_until == world.now + 60
+    assert world.retirements == {pod.uid: ("fenced", world.now)}
+    world.now += 44
+    world.settle()
+    assert pod.uid in world.pods
+    world.now += 1
+    world.settle()
+    assert not world.pods

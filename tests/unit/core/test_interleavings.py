@@ -6,14 +6,18 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from controller.core import on_call, on_pod, on_spec, reaper, rollout
-from controller.core.function_state import Waiter, lease_time
+from controller.causes import Cause
+from controller.core import on_call, on_pod, on_pool, on_spec, reaper
+from controller.core.errors import Blocked, Missing
+from controller.core.function_state import Waiter
 from controller.core.pod_state import Phase, State
-from controller.core.resolve import Blocked, Missing, ResolvedFunction
+from controller.core.resolve import ResolvedFunction
+from controller.core.rollout import Rollout, Stage
 from controller.records import Environment, Function, Key, Package, SocketEvent
 from tests.unit.core.world import POOL, World
 
 RUNS, STEPS = 40, 120  # for each seed
+DRAIN_TIMEOUT = 300
 RULES, INVARIANTS = [], []
 
 pick, booleans = range(64), (False, True)
@@ -61,8 +65,11 @@ class Lease:
 class Interleavings:
     def __init__(self, shared, data_plane, a, b):
         environment = Environment(POOL, "env", poolsize=2, shared=shared, runtime_hash="runtime-0")
-        self.world = World(environment, function_services=data_plane, max_loads=2)
+        self.world = World(
+            environment, function_services=data_plane, max_loads=2, drain_timeout=DRAIN_TIMEOUT
+        )
         self.world.deleting = self.check_deletion
+        self.holds = {}  # (pod UID, function UID) -> (generation, restarts)
         self.serial = itertools.count(1)
         self.revisions, self.waiters, self.leases, self.orphaned, self.sockets = {}, {}, [], [], {}
         for name, fields in (("a", a), ("b", b)):
@@ -117,10 +124,10 @@ class Interleavings:
         (observed,) = (
             pod.observed for pod in self.state.pods.values() if address == f"{pod.observed.ip}:8888"
         )
-        generation, restarts = world.holds[observed.uid, uid]
+        generation, restarts = self.holds[observed.uid, uid]
         assert observed.ready and observed.stamp and not observed.terminating
         assert generation == function.generation and observed.restarts <= restarts
-        self.leases.append(Lease(function, address, observed.uid, world.now + lease_time(function)))
+        self.leases.append(Lease(function, address, observed.uid, world.now + function.timeout))
         held = [lease for lease in self.leases if (lease.pod, lease.function.uid) == (observed.uid, uid)]
         assert len(held) <= function.requests_per_pod
 
@@ -138,7 +145,7 @@ class Interleavings:
     def tap(self, which):
         lease = one(self.leases, which)
         if on_call.tap(self.state, lease.function.uid, lease.address, self.world.now):
-            lease.until = self.world.now + lease_time(lease.function)
+            lease.until = self.world.now + lease.function.timeout
 
     # Fetchers, the watch and the writer
 
@@ -149,14 +156,14 @@ class Interleavings:
         pod = world.pods.get(specialization.pod.observed.uid)
         if pod and status == 200:
             if specialization.state is State.LOADING:
-                world.holds[pod.uid, specialization.function.uid] = (
+                self.holds[pod.uid, specialization.function.uid] = (
                     specialization.function.generation,
                     pod.restarts,
                 )
             on_call.loaded(self.state, specialization, world.now)
         else:
             on_call.load_failed(
-                self.state, specialization, Blocked(status if pod else 502, "load-failed", ""), world.now
+                self.state, specialization, Blocked(status if pod else 502, Cause.LOAD_FAILED, ""), world.now
             )
 
     @rule(
@@ -177,17 +184,19 @@ class Interleavings:
     def everything_lands(self):
         self.world.settle()
 
-    def check_deletion(self, pod):
-        observed, now = pod.observed, self.world.now
-        if any(
-            observed.restarts > held[1] for (uid, _), held in self.world.holds.items() if uid == observed.uid
-        ):
+    def check_deletion(self, uid):
+        pod, now = self.world.pods.get(uid), self.world.now
+        if not pod or any(pod.restarts > held[1] for key, held in self.holds.items() if key[0] == uid):
             return  # nothing runs in it any more
-        if any(specialization.record.restarts != observed.restarts for specialization in pod.specializations):
-            return
-        for lease in (*self.leases, *self.orphaned):
-            assert lease.pod != observed.uid or now >= lease.until or now >= pod.drain_deadline > 0
-        assert observed.uid not in self.sockets or now >= pod.drain_deadline
+        if pod.restarts and self.world.retirements[uid][0] == "restarted":
+            return  # a restart just before the load looks the same, if the watch reports it after
+        if now >= self.world.retirements[uid][1] + DRAIN_TIMEOUT:
+            return  # taps and websockets keep a pod no longer than this
+        assert uid not in self.sockets
+        running = [
+            lease for lease in (*self.leases, *self.orphaned) if lease.pod == uid and now < lease.until
+        ]
+        assert not running, self.world.retirements[uid]
 
     # Pods
 
@@ -218,7 +227,7 @@ class Interleavings:
         if pod := self.state.pods.get(one(self.leases, which).pod):
             reason = SocketEvent.OPENED if opened else SocketEvent.CLOSED
             on_pod.socket_event(
-                self.state, pod, SocketEvent(pod.observed.key, pod.observed.uid, reason, next(self.serial))
+                pod, SocketEvent(pod.observed.key, pod.observed.uid, reason, next(self.serial))
             )
             self.sockets.pop(pod.observed.uid, None)
             if opened:
@@ -252,17 +261,19 @@ class Interleavings:
         runtime = f"runtime-{next(self.serial)}" if roll else world.environment.runtime_hash
         world.environment = replace(world.environment, poolsize=size, runtime_hash=runtime)
         on_spec.environment_seen(self.state, world.environment, world.now)
-        rollout.resize(self.state, pool, None, world.now)
-        rollout.set_template(self.state, pool, runtime)
+        on_pool.resize(self.state, pool, None, world.now)
+        on_pool.set_template(self.state, pool, runtime)
         for _ in range(2):
-            rollout.withdraw(self.state, pool)
+            on_pool.set_rollout(self.state, pool, Rollout(Stage.WITHDRAWING))
+            on_pool.withdraw(pool)
             world.settle()
-        assert rollout.settled(self.state, pool)
+        assert on_pool.cleared(pool)
         for pod in list(world.pods.values()):
             if not pod.claimed and (pod.template_hash != runtime or pod.low_deletion_cost):
                 assert not world.asked[pod.uid]
                 world.remove(pod.uid)
-        rollout.finish(self.state, pool, world.now)
+        on_pool.set_rollout(self.state, pool, Rollout())
+        on_pool.remove_surplus(self.state, pool, world.now)
 
     # Time and leadership
 
@@ -324,7 +335,11 @@ class Interleavings:
     @invariant
     def only_held_pods_are_on_offer(self):
         for pod in self.state.pool(POOL).ready:
-            assert pod.phase is Phase.HELD and pod.observed.term == self.state.term and pod.observed.stamp
+            assert (
+                pod.phase in (Phase.HELD, Phase.SHARED)
+                and pod.observed.term == self.state.term
+                and pod.observed.stamp
+            )
 
     def teardown(self):
         """Nothing leaks: without its functions, only a pool's own pods are left."""
@@ -336,7 +351,7 @@ class Interleavings:
             world.settle()
             self.time_passes(700)
         world.settle()
-        assert not self.waiters and not self.state.outdated
+        assert not self.waiters
         assert self.state.pods.keys() == world.pods.keys()
         assert not any(function.specializations for function in self.state.functions.values())
         for pod in world.pods.values():
@@ -362,5 +377,5 @@ def test_the_invariants_hold_after_every_step(seed):
         except Exception as error:
             error.add_note("\n".join(map(str, trail)))
             raise
-        granted += len(machine.world.holds)
+        granted += len(machine.holds)
     assert granted > RUNS  # or the runs would prove little

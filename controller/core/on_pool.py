@@ -1,0 +1,177 @@
+"""What a pool's reconciliation decides: its size, which idle pods go, and what holds it back."""
+
+from controller.causes import Cause, RetireReason
+from controller.core import sizing
+from controller.core.errors import Blocked
+from controller.core.pod_state import Phase, PodState
+from controller.core.pool import Pool
+from controller.core.rollout import Rollout
+from controller.core.state import LeaderState
+from controller.records import Obstacle
+from controller.records.fission import MAX_POOL_SIZE
+
+DEFAULT_MAX_SIZE = 100  # where only a minimum size is given
+STRAY_AGE = 30.0  # by when an old pod that still had a ReplicaSet would have been deleted
+STALL = 10.0
+MIN_REPLACE_BACKOFF, MAX_REPLACE_BACKOFF = 0.5, 60.0
+
+
+def bounds(state: LeaderState, pool: Pool) -> tuple[int, int] | None:
+    """None unless the pool sizes itself. Each of the Environment's bounds beats the defaults."""
+    environment, settings = pool.environment, state.settings
+    if environment is None or environment.shared:
+        return None
+    low, high = environment.min_size, environment.max_size
+    if low is None and high is None and not settings.max_size:
+        return None
+    if high is None:
+        high = max(settings.max_size or DEFAULT_MAX_SIZE, low or 0)
+    return min(settings.min_size, high) if low is None else low, high
+
+
+def resize(state: LeaderState, pool: Pool, replicas: int | None, now: float) -> int:
+    """`replicas` is what an earlier leader chose, which is where a self-sizing pool carries on from."""
+    assert pool.environment
+    waiting = min(sum(map(state.shortfall, pool.queue)), MAX_POOL_SIZE)
+    if pool.on_trial == pool.environment.runtime_hash != pool.proven:
+        waiting = max(waiting, 1)
+    if limits := bounds(state, pool):
+        size = pool.size or sizing.Size(pool.environment.poolsize if replicas is None else replicas, now)
+        pool.size = sizing.resize(size, *limits, pool.demand, waiting, pool.refill, now)
+    else:
+        pool.size = sizing.Size(1 if pool.shared else pool.environment.poolsize or waiting, now)
+    return pool.size.pods
+
+
+def set_template(state: LeaderState, pool: Pool, template_hash: str) -> None:
+    if pool.template_hash != template_hash:
+        pool.template_hash = template_hash
+        _reconcile_members(state, pool)
+
+
+def set_rollout(state: LeaderState, pool: Pool, rollout: Rollout) -> None:
+    was_steady, pool.rollout = pool.steady, rollout
+    if pool.steady and not was_steady:
+        _reconcile_members(state, pool)  # they can be held again
+
+
+def _reconcile_members(state: LeaderState, pool: Pool) -> None:
+    for pod in pool.members:
+        state.effects.pod_changed(pod)
+
+
+def _idle(pool: Pool) -> list[PodState]:
+    return [pod for pod in pool.members if pod.idle]
+
+
+def _is_old(pool: Pool, pod: PodState) -> bool:
+    return pod.observed.template_hash != pool.template_hash
+
+
+def _plan_withdrawal(pool: Pool) -> tuple[list[PodState], list[PodState]]:
+    """The pods to withdraw, which leaves the best `wanted`, and the old ones to keep as spares."""
+
+    def rank(pod: PodState) -> tuple[bool, bool, float, str]:
+        return pod.phase is not Phase.HELD, not pod.observed.ready, pod.first_seen, pod.observed.uid
+
+    idle = sorted(_idle(pool), key=rank)
+    kept = {*[pod for pod in idle if pool.usable(pod) or not _is_old(pool, pod)][: pool.wanted]}
+    staying = [pod for pod in pool.members if pod in kept or pod.shared]
+    spares = [pod for pod in staying if _is_old(pool, pod) and not pod.spare]
+    return [pod for pod in idle if pod not in kept], spares
+
+
+def withdraw(pool: Pool) -> None:
+    surplus, spares = _plan_withdrawal(pool)
+    for pod in surplus:
+        pod.withdraw()
+    for pod in spares:
+        pod.make_spare()
+
+
+def cleared(pool: Pool) -> bool:
+    """Whether nothing is left to withdraw, and the API server shows that."""
+    return not any(_plan_withdrawal(pool)) and settled(pool)
+
+
+def settled(pool: Pool) -> bool:
+    """Whether the ReplicaSet is left with no pod that matters, and will choose the withdrawn ones first."""
+
+    def pending(pod: PodState) -> bool:
+        if pod.phase is Phase.WITHDRAWN:
+            return not _is_old(pool, pod) and not pod.observed.low_deletion_cost
+        return pod.must_leave_replica_set or pod.phase is Phase.INHERITED
+
+    return not any(pending(pod) for pod in pool.members if not pod.observed.claimed)
+
+
+def withdrawn(pool: Pool) -> list[PodState]:
+    return [pod for pod in pool.members if pod.phase is Phase.WITHDRAWN]
+
+
+def remove_surplus(state: LeaderState, pool: Pool, now: float) -> None:
+    """For a steady pool. Spares go as the new pods take their place."""
+    spares = [pod for pod in pool.ready if pod.spare and pod.idle]
+    surplus = spares[: max(0, len(pool.ready) - pool.wanted)]
+    old = [pod for pod in _idle(pool) if _is_old(pool, pod)]
+    strays = [pod for pod in old if pod.phase is Phase.NEW and now - pod.first_seen > STRAY_AGE]
+    for pod in (*surplus, *strays, *withdrawn(pool)):
+        state.drain(pod, RetireReason.SURPLUS, now)
+
+
+def replace_stale(state: LeaderState, pool: Pool, stamp: str, now: float) -> bool:
+    """Replaces idle pods that were admitted otherwise than `stamp` says, a quarter of the pool at a time,
+    and ever more slowly while the replacements are no better. True while there is more to do."""
+    idle = [pod for pod in _idle(pool) if not _is_old(pool, pod)]
+    stale = [pod for pod in idle if not pod.observed.stamp or (stamp and pod.observed.stamp != stamp)]
+    if not stale:
+        if len(idle) >= pool.wanted:
+            pool.replace_backoff = 0
+        return False
+    full = len(idle) >= pool.wanted and all(pod.observed.ready or pod in stale for pod in idle)
+    if full and now >= pool.replace_at:
+        futile = max(idle, key=lambda pod: pod.first_seen) in stale
+        backoff = 2 * pool.replace_backoff if futile else 0
+        pool.replace_backoff = min(max(backoff, MIN_REPLACE_BACKOFF), MAX_REPLACE_BACKOFF)
+        pool.replace_at = now + pool.replace_backoff
+        stale.sort(key=lambda pod: pod.first_seen)
+        usable = [pod for pod in stale if pod.observed.ready and pod.observed.stamp]
+        for pod in [pod for pod in stale if pod not in usable] + usable[: max(1, pool.wanted // 4)]:
+            state.drain(pod, RetireReason.STALE_ADMISSION, now)
+    return True
+
+
+def stalled(state: LeaderState, pool: Pool, now: float) -> bool:
+    """Whether the ReplicaSet has stopped making pods without saying why. It does so for five minutes if a
+    pod came and went while its watch was down. Then it owns no pod, and is safe to replace."""
+    if not pool.wanted or pool.obstacle or any(not pod.observed.claimed for pod in pool.members):
+        pool.empty_since = None
+    elif pool.empty_since is None:
+        pool.empty_since = now
+    elif now - pool.empty_since >= STALL:
+        pool.empty_since = now
+        live = (pod.observed for pod in state.pods.values() if pod.phase is not Phase.GONE)
+        return not any(pod.owned and pod.environment == pool.key for pod in live)
+    return False
+
+
+def diagnose(state: LeaderState, pool: Pool, refused: Obstacle | None) -> None:
+    """Notes what holds the pool back. Callers are told at once of what waiting will not cure."""
+    for function in [function for function in pool.queue if not state.shortfall(function)]:
+        del pool.queue[function]
+    coming = [pod.observed for pod in pool.members if pod.phase is Phase.NEW and not _is_old(pool, pod)]
+    obstacle = refused or next((pod.obstacle for pod in coming if pod.obstacle), None)
+    if obstacle is None and any(not pod.stamp for pod in coming):
+        obstacle = Obstacle(Cause.ADMISSION, "pods are being created without passing warmpool's webhook")
+    pool.obstacle, pool.refusal = obstacle, None
+    if obstacle is None:
+        return
+    message = f"Environment {pool.key} has no pod: {obstacle.message}"
+    if obstacle.cause is Cause.INVALID_ENVIRONMENT and not pool.ready:
+        pool.refusal = Blocked(422, obstacle.cause, message)
+    elif obstacle.cause is Cause.IMAGE_PULL and not pool.ready and all(pod.obstacle for pod in coming):
+        pool.refusal = Blocked(503, obstacle.cause, message)
+    if pool.refusal:
+        for function in pool.queue:
+            if not function.loading and state.shortfall(function):
+                function.refuse_waiters(pool.refusal)
