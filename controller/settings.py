@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from controller.records.fission import MAX_POOL_SIZE
+from controller.records.fission import MAX_POOL_SIZE, ROLLOUTS, SAFE, Function
 from shared.admission import AdmissionSettings
 from shared.settings import (
     BadSetting,
@@ -58,6 +58,9 @@ class Settings(AdmissionSettings):
         boolean, "false", "Let a Function name another namespace's Environment, Package, Secret or ConfigMap"
     )
     watch_nodes: bool = setting(boolean, "true", "Move functions off cordoned nodes")
+    disruption_budgets: bool = setting(
+        boolean, "true", "Hold up a drain, with a PodDisruptionBudget, until its functions have moved"
+    )
 
     # Leadership
     lease_name: str = setting(object_name, "warmpool", "Name of the Lease")
@@ -95,6 +98,9 @@ class Settings(AdmissionSettings):
     max_size: int = setting(
         integer(0, MAX_POOL_SIZE), "0", "Above 0, every pool sizes itself up to this many idle pods"
     )
+    rollout: str = setting(
+        one_of(*ROLLOUTS), "immediate", "How an edit takes effect, where a Function has no warmpool/rollout"
+    )
 
     # Time and limits
     idle_timeout: float = setting(duration, "2m", "Idle time before reaping, where a Function sets none")
@@ -106,12 +112,14 @@ class Settings(AdmissionSettings):
         "OBJECT_REAPER_INTERVAL",
     )
     pod_ready_timeout: float = setting(duration, "5m", "Longest wait for a pod", "POD_READY_TIMEOUT")
-    specialization_timeout: float = setting(duration, "2m", "Least time that a load is given")
+    specialization_timeout: float = setting(
+        duration, "2m", "Timeout for loading a function. Its SpecializationTimeout can only raise it"
+    )
     drain_timeout: float = setting(
         duration, "10m", "Longest wait for a retiring pod's websockets and streams"
     )
     refresh_rate: int = setting(
-        integer(1), "5", "Pods retired per second for a changed Package, Secret, ConfigMap or Environment"
+        integer(1), "5", "Background loads started per second, such as replacements of outdated pods"
     )
     metrics_interval: float = setting(duration, "30s", "How often to read CPU use from the metrics API")
     watch_timeout: float = setting(
@@ -124,7 +132,7 @@ class Settings(AdmissionSettings):
         "EXECUTOR_MAX_PENDING_SPECIALIZATIONS_PER_FUNCTION",
     )
     max_waiting: int = setting(
-        integer(1), "4096", "Calls that may wait; one function can take half of the places"
+        integer(1), "4096", "Most calls that may wait for a pod. One function may use half. Beyond it: 429"
     )
 
     # Signing
@@ -199,6 +207,14 @@ class Settings(AdmissionSettings):
 
     def pool_namespace(self, namespace: str) -> str:
         return (self.function_namespace or namespace) if namespace == "default" else namespace
+
+    def is_safe(self, function: Function) -> bool:
+        return (function.rollout or self.rollout) == SAFE
+
+    @property
+    def holds_drains(self) -> bool:
+        """Without a watch on nodes no pod would ever move, and a drain would never end."""
+        return self.disruption_budgets and self.watch_nodes
 
     @property
     def data_plane(self) -> bool:

@@ -12,6 +12,7 @@ POOL = "warmpool/pool"  # on every pool pod and its Deployment: the Deployment's
 STATE = "warmpool/state"  # the ReplicaSet selects IDLE, so CLAIMED takes a pod out of it
 IDLE, CLAIMED = "idle", "claimed"
 POD = "warmpool/pod"  # under Istio, the pod's UID, which its own Service selects
+PROTECTED = "warmpool/protected"  # on a used pod that its pool's PodDisruptionBudget selects
 SERVICE = "warmpool/service"  # on our Services: "pod", "istio" or "function"
 MANAGED_BY, WARMPOOL = "app.kubernetes.io/managed-by", "warmpool"  # on all else that the controller makes
 
@@ -36,7 +37,7 @@ ADDRESS = "warmpool/address"
 
 # Annotations that users write
 MIN_SIZE, MAX_SIZE = "warmpool/min-size", "warmpool/max-size"  # Environment
-QUEUE, SERVE = "warmpool/queue", "warmpool/serve"  # Function
+QUEUE, SERVE, ROLLOUT = "warmpool/queue", "warmpool/serve", "warmpool/rollout"  # Function
 
 # Fission's labels
 EXECUTOR_TYPE, POOLMGR = "executorType", "poolmgr"

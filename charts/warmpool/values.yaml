@@ -57,7 +57,7 @@ fission:
   functionServices: false
 
 pools:
-  # With maxSize above 0, every pool sizes itself between these numbers of idle pods and `poolsize` is ignored.
+  # With maxSize above 0, every pool sizes itself between these numbers of idle pods and starts at `poolsize`.
   # An Environment's warmpool/min-size and warmpool/max-size annotations take precedence.
   minSize: 0
   maxSize: 0
@@ -65,6 +65,8 @@ pools:
   pullPolicy: IfNotPresent
   # Make pools and function Services dependents of their Environment or Function.
   ownerReferences: true
+  # Give each pool a PodDisruptionBudget, which holds up a drain until the node's functions have moved.
+  disruptionBudgets: true
 
 # The sidecar that loads a function into a pool pod.
 fetcher:
@@ -103,8 +105,11 @@ controller:
   specializationTimeout: 2m
   # Longest wait for a retiring pod's websockets and streams.
   drainTimeout: 10m
-  # Pods retired per second when a Package, Secret, ConfigMap or Environment changes.
+  # Background loads started per second, such as replacements of outdated pods.
   refreshRate: 5
+  # How an edit of a Function takes effect, where it has no warmpool/rollout annotation. `immediate`: the next
+  # call gets the new code. `safe`: old pods serve until the new code has loaded, and for good if it fails to.
+  rollout: immediate
   # How often to read CPU use from the metrics API.
   metricsInterval: 30s
   # Life of one watch, which bounds how long a dead one goes unnoticed.

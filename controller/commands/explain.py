@@ -20,7 +20,8 @@ def main(argv: Sequence[str]) -> int:
 async def _explain(reach: Access, options: argparse.Namespace) -> None:
     report = await reach.find(options.function)
     (function,) = report["functions"]
-    for problem in filter(None, (function["blocker"], function["lastError"])):
+    stuck = function.get("rollout", {}).get("blocker")
+    for problem in filter(None, (function["blocker"], function["lastError"], stuck)):
         problem["advice"] = advice.advise(problem["cause"], function, report["controller"])
     function["pool"] = next(iter(report["pools"]), None)
     if options.output:
@@ -32,10 +33,15 @@ async def _explain(reach: Access, options: argparse.Namespace) -> None:
 def page(function: Json, now: float) -> Page:
     facts = Table((), [[Styled(name, STRONG), value] for name, value in _facts(function, now)])
     starts = [
-        [f"{span(now - item['time'])} ago", span(item["waitSeconds"]), span(item["loadSeconds"]), item["pod"]]
+        [f"{span(now - item['time'])} ago", _waited(item), span(item["loadSeconds"]), item["pod"]]
         for item in reversed(function["recentColdStarts"])
     ]
     return [facts, "", Table(("COLD START", "WAITING", "LOADING", "POD"), starts)] if starts else [facts]
+
+
+def _waited(start: Json) -> str:
+    reason = start.get("reason", "callers")
+    return span(start["waitSeconds"]) if reason == "callers" else f"nobody ({reason})"
 
 
 def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
@@ -50,11 +56,16 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
     if not function["served"]:
         return
 
+    for text in (*function.get("ignored", ()), *(pool or {}).get("ignored", ())):
+        yield "Warning:", Styled(text, DOUBTFUL)
+    stuck = function.get("rollout", {}).get("blocker")
+    if status.is_changing(function):
+        yield from _rollout(function)
     if not error:
         yield "Last error:", "none"
     else:
         yield "Last error:", f"{span(now - error['time'])} ago, status {error['status']}: {error['message']}"
-        if not blocker and unresolved(function):
+        if not (blocker or stuck) and unresolved(function):
             yield "What to do:", error["advice"]
     if pool:
         refill = f"a new pod takes {span(pool['refillSeconds'])}"
@@ -69,6 +80,22 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
         f" {count(function['waiting'], 'call')} waiting",
     )
     yield "Cold starts:", _verdict(function)
+
+
+def _rollout(function: Json) -> Iterator[tuple[str, Cell]]:
+    rollout, counts = function["rollout"], status.pod_counts(function)
+    pods = ", ".join(f"{number} {name}" for name, number in counts.items() if number) or "none yet"
+    target = f", to revision {rollout['revision']}" if rollout["revision"] else ""
+    yield "Rollout:", f"{rollout['strategy']}{target}; pods: {pods}"
+    for pod in function["pods"]:
+        if pod["outdated"]:
+            yield "", f"{pod['name']} serves until it is replaced ({pod['outdated']})"
+        elif pod["state"] == "retired":
+            yield "", f"{pod['name']} is retiring, with {count(pod['leases'], 'lease')}"
+    if stuck := rollout["blocker"]:
+        yield "", Styled(f"It is blocked by {stuck['cause']}: {stuck['message']}", BAD)
+        if stuck["cause"] != (function["blocker"] or {}).get("cause"):
+            yield "What to do:", stuck["advice"]
 
 
 def unresolved(function: Json) -> bool:

@@ -15,6 +15,7 @@ from shared.wire import Json
 
 POOLS = ("ENVIRONMENT", "READY", "WANTED", "WAITING", "REFILL", "STATE")
 FUNCTIONS = ("FUNCTION", "PODS", "LEASES", "WEBSOCKETS", "WAITING", "COLD-STARTS", "REAP-IN", "STATE")
+ROLLOUTS = ("ROLLOUT", "STRATEGY", "UP-TO-DATE", "OUTDATED", "LOADING", "RETIRING", "STATE")
 
 
 def main(argv: Sequence[str]) -> int:
@@ -75,11 +76,13 @@ def page(report: Json, namespace: str) -> Page:
             return Table(header, [row[1:] for row in rows])
         return Table(("NAMESPACE", *header), rows)
 
+    rollouts = [_rollout(function) for function in report["functions"] if is_changing(function)]
     return [
         *warnings(report),
         table("Environments", POOLS, list(map(_pool, report["pools"]))),
         "",
         table("Functions", FUNCTIONS, list(map(_function, report["functions"]))),
+        *(["", table("rollouts", ROLLOUTS, rollouts)] if rollouts else []),
     ]
 
 
@@ -98,6 +101,27 @@ def _pool(pool: Json) -> list[Cell]:
     counts = (pool[name] for name in ("namespace", "name", "ready", "wanted", "waiting"))
     obstacle = pool["obstacle"] and Styled(pool["obstacle"]["cause"], BAD)
     return [*counts, output.span(pool["refillSeconds"]), obstacle or state]
+
+
+def is_changing(function: Json) -> bool:
+    """The report of a controller of the first release has no `rollout`."""
+    return "rollout" in function and (
+        function["rollout"]["inProgress"] or pod_counts(function)["retiring"] > 0
+    )
+
+
+def pod_counts(function: Json) -> dict[str, int]:
+    states = ["outdated" if pod.get("outdated") else pod["state"] for pod in function["pods"]]
+    names = {"up to date": "serving", "outdated": "outdated", "loading": "loading", "retiring": "retired"}
+    return {name: states.count(state) for name, state in names.items()}
+
+
+def _rollout(function: Json) -> list[Cell]:
+    rollout = function["rollout"]
+    state = Styled("replacing", DOUBTFUL) if rollout["inProgress"] else Styled("finishing", FAINT)
+    blocked = rollout["blocker"] and Styled(f"blocked: {rollout['blocker']['cause']}", BAD)
+    counts = pod_counts(function).values()
+    return [function["namespace"], function["name"], rollout["strategy"], *counts, blocked or state]
 
 
 def _function(function: Json) -> list[Cell]:

@@ -1,10 +1,11 @@
-"""The function-service cache of one function: its pods, their leases, and the calls that wait."""
+"""One function: the revision that it should run, its pods and their leases, and the calls that wait."""
 
-import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from controller.causes import RetireReason
+from controller.core.backoff import Backoff
 from controller.core.errors import Blocked
 from controller.core.pod_state import Specialization, State
 from controller.core.resolve import ResolvedFunction
@@ -25,38 +26,117 @@ class Waiter:
 @dataclass(eq=False, slots=True)
 class FunctionState:
     spec: Function
-    target: ResolvedFunction | None = None  # of this generation; nothing is loaded without one
-    specializations: dict[str, Specialization] = field(default_factory=dict)  # by address, in any state
-    loading: set[Specialization] = field(default_factory=set)
-    serving: set[Specialization] = field(default_factory=set)
-    free: OrderedDict[Specialization, None] = field(default_factory=OrderedDict)
+    safe: bool = False  # its rollout: older pods serve until an edit has loaded
+    target: ResolvedFunction | None = None
+    unresolved: Blocked | None = None  # why it has no target, such as a missing Secret
+    loaded_revision: str = ""  # the latest target that is known to load
+    backoff: Backoff = field(default_factory=Backoff)
     waiters: OrderedDict[Waiter, None] = field(default_factory=OrderedDict)
-    failures: int = 0  # loads in a row
-    refusal: Blocked | None = None  # what cold starts are told until `retry_at`
-    retry_at: float = 0
+
+    # When each pod was last used that an `immediate` edit retired, and that is still to be replaced
+    vacancies: list[float] = field(default_factory=list)
+    # Outdated pod -> its loaded replacement. The old one retires once the cluster shows the new one.
+    handovers: dict[Specialization, Specialization] = field(default_factory=dict)
+    by_address: dict[str, Specialization] = field(default_factory=dict)  # where taps and untaps go
+
+    # Kept by `index`
+    specializations: dict[Specialization, int] = field(default_factory=dict)  # each with its lease count
+    leases: int = 0
+    loading: dict[Specialization, None] = field(default_factory=dict)
+    serving: dict[Specialization, None] = field(default_factory=dict)
+    outdated: dict[Specialization, RetireReason] = field(default_factory=dict)  # of those that serve
+    free: OrderedDict[Specialization, None] = field(default_factory=OrderedDict)  # the last is lent first
+
+    @property
+    def pod_count(self) -> int:
+        """As `concurrency` counts them: a pod and its replacement are one."""
+        return len(self.serving) - len(self.handovers)
+
+    @property
+    def up_to_date(self) -> int:
+        return len(self.serving) - len(self.outdated)
+
+    @property
+    def unreplaced(self) -> int:
+        return len(self.outdated) - len(self.handovers)
+
+    @property
+    def leases_left(self) -> int:
+        """Retiring pods count too, so that a rollout never raises the function's limit."""
+        return max(0, self.spec.concurrency * self.spec.requests_per_pod - self.leases)
+
+    @property
+    def can_lend(self) -> bool:
+        return bool(self.free and self.leases_left)
+
+    @property
+    def can_lend_later(self) -> bool:
+        """Whether a waiter may get a pod although no more can be loaded."""
+        return bool(self.loading) or any(item.pod.observed.ready and not item.spent for item in self.serving)
+
+    @property
+    def revision(self) -> str:
+        return self.target.revision if self.target else ""
+
+    @property
+    def target_serves(self) -> bool:
+        return any(item.revision == self.revision for item in self.serving)
+
+    @property
+    def needs_trial(self) -> bool:
+        return self.safe and self.revision not in ("", self.loaded_revision) and not self.backoff.error
 
     def lend(self, caller: str, now: float) -> Specialization | None:
         """Takes the pod used last, which fills it and lets the others fall idle."""
-        if not self.free:
+        if not self.can_lend:
             return None
         specialization = next(reversed(self.free))
         specialization.grant(caller, now)
         return specialization
 
-    def refuse_waiters(self, refusal: Blocked) -> None:
-        while self.waiters:
-            self.waiters.popitem(last=False)[0].answer(refusal)
+    def refuse_waiters(self, refusal: Blocked, *, only_fresh: bool = False) -> None:
+        for waiter in [waiter for waiter in self.waiters if waiter.fresh or not only_fresh]:
+            del self.waiters[waiter]
+            waiter.answer(refusal)
 
-    def index(self, specialization: Specialization) -> None:
+    def why_outdated(self, specialization: Specialization) -> RetireReason | None:
+        if specialization.record.generation != self.spec.generation:
+            return RetireReason.FUNCTION_CHANGED
+        if self.target and specialization.revision != self.target.revision:
+            return RetireReason.REFRESHED
+        return specialization.pod.outdated
+
+    def index(self, item: Specialization) -> None:
         """Called by way of the specialization's `on_change`."""
-        for state, members in ((State.LOADING, self.loading), (State.SERVING, self.serving)):
-            (members.add if specialization.state is state else members.discard)(specialization)
-        if specialization.lendable:
-            self.free[specialization] = None
+        leases = len(item.leases)
+        self.leases += leases - self.specializations.get(item, 0)
+        self.specializations[item] = leases
+        _keep_if(item.state is State.LOADING, item, self.loading)
+        _keep_if(item.state is State.SERVING, item, self.serving)
+        _keep_if(item.lendable, item, self.free)
+        if item.state is State.SERVING and (reason := self.why_outdated(item)):
+            self.outdated[item] = reason
+            if item in self.free:
+                self.free.move_to_end(item, last=False)
         else:
-            self.free.pop(specialization, None)
+            self.outdated.pop(item, None)
+        if self.handovers:
+            self.handovers = {
+                old: new
+                for old, new in self.handovers.items()
+                if old in self.outdated and new in self.serving and new not in self.outdated
+            }
 
-    def shortfall(self, room: int) -> int:
-        """How many more pods its waiters need, if `room` may be loading at once."""
-        needed = math.ceil(len(self.waiters) / self.spec.requests_per_pod)
-        return max(0, min(needed, room) - len(self.loading))
+    def forget(self, item: Specialization) -> None:
+        """Drops a retired one, and with it the way from an untap to its leases."""
+        item.pod.remove(item)
+        self.leases -= self.specializations.pop(item)
+        if self.by_address.get(item.record.address) is item:
+            del self.by_address[item.record.address]
+
+
+def _keep_if(belongs: bool, item: Specialization, members: dict[Specialization, None]) -> None:
+    if belongs:
+        members[item] = None
+    else:
+        members.pop(item, None)

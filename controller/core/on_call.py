@@ -1,35 +1,31 @@
-"""Calls for an address, the ends of their leases, and the outcomes of loads."""
+"""Calls for an address, and the ends of their leases."""
 
 from controller.causes import Cause, RetireReason
-from controller.core import on_spec
+from controller.core import demand
 from controller.core.errors import Blocked
 from controller.core.function_state import FunctionState, Waiter
 from controller.core.pod_state import Specialization, State
-from controller.core.resolve import ResolvedFunction
 from controller.core.state import LeaderState
 from controller.records import Function
 from controller.records.fission import DEFAULT_QUEUE
 
-MAX_TRIES = 3  # pods that may fail in a row before the function is suspected
-MAX_BACKOFF = 30.0
+
+def lend(state: LeaderState, spec: Function, now: float, caller: str = "") -> str | None:
+    """The warm path. After an `immediate` edit it lends nothing until `on_spec` has seen the edit."""
+    function = state.functions.get(spec.uid)
+    if function and (function.spec.generation == spec.generation or state.settings.is_safe(spec)):
+        specialization = function.lend(caller, now)
+        return specialization.record.address if specialization else None
+    return None
 
 
-def lend(state: LeaderState, function: Function, now: float, caller: str = "") -> str | None:
-    """The warm path."""
-    specialization = on_spec.function_seen(state, function, now).lend(caller, now)
-    return specialization.record.address if specialization else None
-
-
-def wait(state: LeaderState, resolved: ResolvedFunction, waiter: Waiter, now: float) -> None:
+def wait(state: LeaderState, function: FunctionState, waiter: Waiter, now: float) -> None:
     """The cold path. Either raises, or the waiter is answered in time unless it is cancelled."""
-    function = on_spec.function_resolved(state, resolved, now)
-    if waiter.fresh or not function.free:
-        if not function.free and not state.room(
-            function
-        ):  # a pod that cannot serve must not block one that can
-            state.retire(
-                [item for item in function.serving if not item.pod.observed.ready], RetireReason.UNREADY, now
-            )
+    if waiter.fresh or not function.can_lend:
+        if not function.free and not demand.room(function, state.limits(function)):
+            # A pod that cannot serve must not block one that can.
+            unready = [item for item in function.serving if not item.pod.observed.ready]
+            state.retire(unready, RetireReason.UNREADY, now)
         if refusal := cold_refusal(state, function, now, fresh=waiter.fresh):
             raise refusal.with_traceback(None)
     function.waiters[waiter] = None
@@ -40,33 +36,30 @@ def cold_refusal(
     state: LeaderState, function: FunctionState, now: float, *, fresh: bool = False
 ) -> Blocked | None:
     """What one more call that finds no free pod would be told at once."""
-    spec, room = function.spec, state.room(function)
-    pool = state.pool(spec.environment)
-    queue = 0 if fresh else spec.queue or (DEFAULT_QUEUE if pool.shared else 0)
-    if len(function.waiters) >= room * spec.requests_per_pod + queue:
-        at_limit = pool.shared or room + len(function.serving) >= spec.concurrency
+    if not function.can_lend_later and (dead_end := state.dead_end(function, now)):
+        return dead_end
+    spec, limits = function.spec, state.limits(function)
+    pool, room = state.pools.get(spec.environment), demand.room(function, limits)
+    places = min(room * spec.requests_per_pod, function.leases_left)
+    queue = 0 if fresh else spec.queue or (DEFAULT_QUEUE if pool and pool.shared else 0)
+    if len(function.waiters) >= places + queue:
+        at_limit = room + function.pod_count >= limits.pods or places == function.leases_left
         why = f"its concurrency limit of {spec.concurrency}" if at_limit else f"its limit of {room} loads"
         return Blocked(429, Cause.CONCURRENCY, f"Function {spec.key} is at {why}", retry_after=1)
-    if not room:
-        return None  # it will wait for a lease to end, which needs no pod
-    if now < function.retry_at:
-        return function.refusal
-    if not state.effects.may_claim():
+    if places and not state.effects.may_claim():  # with none, it waits for a lease to end and needs no pod
         return Blocked(503, Cause.NO_LEADER, "this controller cannot renew its Lease just now", retry_after=1)
-    return pool.refusal
+    return None
 
 
-def cancel(state: LeaderState, spec: Function, waiter: Waiter) -> None:
-    if function := state.functions.get(spec.uid):
-        function.waiters.pop(waiter, None)
-        if pool := state.pools.get(function.spec.environment):
-            state.effects.pool_changed(pool)
+def cancel(state: LeaderState, function: FunctionState, waiter: Waiter, now: float) -> None:
+    function.waiters.pop(waiter, None)
+    state.reconcile(function, now)
 
 
 def release(state: LeaderState, uid: str, address: str, now: float, caller: str = "") -> bool:
     """Ends a lease. False if the address is not this function's."""
     function = state.functions.get(uid)
-    specialization = function.specializations.get(address) if function else None
+    specialization = function.by_address.get(address) if function else None
     if not (function and specialization):
         return False
     specialization.release(caller, now)
@@ -79,42 +72,13 @@ def released(state: LeaderState, function: FunctionState, specialization: Specia
         state.effects.pod_changed(specialization.pod)
     elif specialization.spent:
         state.retire([specialization], RetireReason.ONCE_ONLY, now)
-    elif function.waiters:
+    if function.waiters:
         state.reconcile(function, now)
 
 
 def tap(state: LeaderState, uid: str, address: str, now: float, caller: str = "") -> bool:
     function = state.functions.get(uid)
-    specialization = function.specializations.get(address) if function else None
+    specialization = function.by_address.get(address) if function else None
     if specialization:
         specialization.tap(caller, now, data_plane=state.settings.data_plane)
     return specialization is not None
-
-
-def loaded(state: LeaderState, specialization: Specialization, now: float) -> None:
-    if specialization.state is not State.LOADING:
-        return  # overtaken by a change, and on its way out
-    function = state.functions[specialization.function.uid]
-    function.failures, function.retry_at = 0, 0
-    specialization.start_serving(now)
-    while function.waiters and specialization.lendable:
-        waiter, _ = function.waiters.popitem(last=False)
-        specialization.grant(waiter.caller, now)
-        waiter.answer(specialization.record.address)
-    on_spec.check_revision(state, function, specialization)
-    state.effects.pod_changed(specialization.pod)
-    state.reconcile(function, now)
-
-
-def load_failed(state: LeaderState, specialization: Specialization, refusal: Blocked, now: float) -> None:
-    """A 4xx is the function's fault. Anything else is worth another pod or two."""
-    if specialization.state is not State.LOADING:
-        return
-    function = state.functions[specialization.function.uid]
-    if function.target and function.target.revision == specialization.record.revision:
-        function.failures = max(function.failures + 1, MAX_TRIES if refusal.status < 500 else 0)
-        if function.failures >= MAX_TRIES:
-            function.refusal = refusal
-            function.retry_at = now + min(2.0 ** min(function.failures - MAX_TRIES + 1, 8), MAX_BACKOFF)
-            function.refuse_waiters(refusal)
-    state.retire([specialization], RetireReason.LOAD_FAILED, now)

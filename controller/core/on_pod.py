@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from controller.causes import RetireReason
-from controller.core import on_spec
-from controller.core.pod_state import Phase, PodState
+from controller.core import on_load, revisions
+from controller.core.function_state import FunctionState
+from controller.core.pod_state import Phase, PodState, State
 from controller.core.state import LeaderState
-from controller.records import Function, Pod, SocketEvent
+from controller.records import Pod, SocketEvent
 from controller.records.fission import DEFAULT_FUNCTION_TIMEOUT
 
 CPU_THRESHOLD = 0.85
@@ -35,14 +36,24 @@ def _restarted(pod: PodState) -> bool:
 
 
 def review(state: LeaderState, pod: PodState, now: float) -> None:
-    """Drains a pod that should take no more calls."""
-    observed = pod.observed
-    if not pod.active or (not pod.term and (observed.term or observed.loaded)):
-        pass  # another term's pod is adopted or fenced first
-    elif observed.node in state.cordoned and not (observed.tolerates_cordon or pod.pinned):
-        state.drain(pod, RetireReason.CORDONED, now)
-    elif pod.socket_closed > pod.socket_opened and not pod.shared:
+    """Notes whether the pod is outdated, and drains it if its work is done."""
+    if not pod.active or pod.phase is Phase.INHERITED:
+        return
+    if (reason := _why_outdated(state, pod)) is not pod.outdated:
+        pod.set_outdated(reason)
+    if reason is RetireReason.CORDONED and pod.phase in (Phase.HELD, Phase.SHARED) and not pod.spare:
+        pod.make_spare()  # so that its ReplicaSet makes another elsewhere
+    if pod.socket_closed > pod.socket_opened and not pod.shared:
         state.drain(pod, RetireReason.INACTIVE, now)
+
+
+def _why_outdated(state: LeaderState, pod: PodState) -> RetireReason | None:
+    if pod.observed.node in state.cordoned and pod.movable:
+        return RetireReason.CORDONED
+    environment = state.pool(pod.observed.environment).environment
+    if environment and not environment.error and environment.runtime_hash != pod.observed.runtime_hash:
+        return RetireReason.ENVIRONMENT_CHANGED
+    return None
 
 
 def _put_to_use(state: LeaderState, pod: PodState, now: float) -> None:
@@ -56,9 +67,11 @@ def lost(state: LeaderState, pod: PodState, now: float) -> None:
     """The pod is being deleted, by us or by anyone else."""
     if pod.phase is not Phase.GONE:
         state.drain(pod, RetireReason.DELETED, now, dead=True)
-        for specialization in list(pod.specializations):
-            state.forget(specialization)
+        held = list(pod.specializations)
+        for specialization in held:
+            state.functions[specialization.function.uid].forget(specialization)
         pod.lose()
+        state.reconcile_functions(held, now)  # its leases no longer count
 
 
 def removed(state: LeaderState, uid: str, now: float) -> None:
@@ -71,42 +84,39 @@ def held(state: LeaderState, pod: PodState, host: str, now: float) -> None:
     """Our hold has landed, and the pod can be reached at `host`."""
     if pod.phase not in (Phase.NEW, Phase.REJOINING) or pod.observed.term != state.term:
         return
-    pod.hold(host)
     pool = state.pool(pod.observed.environment)
-    if pool.matches(pod):
-        pool.proven = pod.observed.runtime_hash
+    environment = pool.made_for(pod)
+    pod.hold(host, environment)
+    is_current = pool.environment and pool.environment.runtime_hash == pod.observed.runtime_hash
+    if is_current and pool.proven is not environment:
+        pool.prove(environment)
     if pod.seen_starting:  # capped, since an outage says nothing about the next refill
         pool.refill += (min(now - pod.first_seen, 4 * pool.refill + 1) - pool.refill) / 4
     review(state, pod, now)
     _put_to_use(state, pod, now)
 
 
-def adopt(state: LeaderState, pod: PodState, specs: Mapping[str, Function], now: float) -> None:
-    """Takes over a pod that an earlier leader recorded as loaded. `specs` holds, by UID, those of its
-    functions that still exist."""
+def adopt(state: LeaderState, pod: PodState, functions: Mapping[str, FunctionState], now: float) -> None:
+    """Takes over a pod that an earlier leader recorded as loaded. `functions` holds, by UID, those of its
+    functions that we still serve."""
     observed = pod.observed
     if pod.phase is not Phase.INHERITED or not observed.loaded:
         return
-    pod.adopt(now + max((spec.timeout for spec in specs.values()), default=DEFAULT_FUNCTION_TIMEOUT))
-    unfit = []
+    pod.adopt(now + max((item.spec.timeout for item in functions.values()), default=DEFAULT_FUNCTION_TIMEOUT))
     for record in observed.loaded:
-        if spec := specs.get(record.uid):
-            function = on_spec.function_seen(state, spec, now)
-            fits = spec.generation == record.generation and not spec.once_only and state.room(function)
-            fits = fits and len(function.serving) + len(function.loading) < spec.concurrency
+        if function := functions.get(record.uid):
             specialization = state.install(pod, function, record, now)
-            if fits:
-                specialization.start_serving(now)
-                on_spec.check_revision(state, function, specialization)
-            else:
-                specialization.retire()
-                unfit.append(specialization)
+            revisions.carry_over(state, function, specialization, None)
+            on_load.start_serving(function, specialization, now)
+            specialization.inherit_last_use(now)
     if any(_moved(item.address, observed) or item.restarts != observed.restarts for item in observed.loaded):
         state.drain(pod, RetireReason.RESTARTED, now, dead=True)
     elif not pod.specializations:
         state.drain(pod, RetireReason.FUNCTION_REMOVED, now)
-    state.retire(unfit, RetireReason.FUNCTION_CHANGED, now)
     review(state, pod, now)
+    for item in [item for item in pod.specializations if item.state is State.SERVING]:
+        function = functions[item.function.uid]
+        revisions.retire_superseded(state, function, [item], now, all_of_them=function.spec.once_only)
     _put_to_use(state, pod, now)
 
 
@@ -133,10 +143,11 @@ def socket_event(pod: PodState, event: SocketEvent) -> None:
 
 
 def cordons_seen(state: LeaderState, nodes: set[str], now: float) -> None:
-    state.cordoned = nodes
-    for pod in list(state.pods.values()):
-        if pod.observed.node in nodes:
-            review(state, pod, now)
+    changed = nodes ^ state.cordoned.keys()
+    state.cordoned = {node: state.cordoned.get(node, now) for node in nodes}
+    for pod in [pod for pod in state.pods.values() if pod.observed.node in changed]:
+        review(state, pod, now)
+        _put_to_use(state, pod, now)
 
 
 def cpu_seen(state: LeaderState, pod: PodState, cores: float, now: float) -> None:

@@ -1,7 +1,10 @@
 """What a pool's reconciliation decides: its size, which idle pods go, and what holds it back."""
 
+from itertools import islice
+
 from controller.causes import Cause, RetireReason
 from controller.core import sizing
+from controller.core.demand import Need
 from controller.core.errors import Blocked
 from controller.core.pod_state import Phase, PodState
 from controller.core.pool import Pool
@@ -13,6 +16,7 @@ from controller.records.fission import MAX_POOL_SIZE
 DEFAULT_MAX_SIZE = 100  # where only a minimum size is given
 STRAY_AGE = 30.0  # by when an old pod that still had a ReplicaSet would have been deleted
 STALL = 10.0
+SURGE_SECONDS = 2  # a pool starts pods for so many seconds of background loads, about one refill time
 MIN_REPLACE_BACKOFF, MAX_REPLACE_BACKOFF = 0.5, 60.0
 
 
@@ -32,15 +36,16 @@ def bounds(state: LeaderState, pool: Pool) -> tuple[int, int] | None:
 def resize(state: LeaderState, pool: Pool, replicas: int | None, now: float) -> int:
     """`replicas` is what an earlier leader chose, which is where a self-sizing pool carries on from."""
     assert pool.environment
-    waiting = min(sum(map(state.shortfall, pool.queue)), MAX_POOL_SIZE)
-    if pool.on_trial == pool.environment.runtime_hash != pool.proven:
-        waiting = max(waiting, 1)
+    waiting = min(sum(pool.queues[Need.CALLERS].values()), MAX_POOL_SIZE)
+    most = 0 if pool.environment.shared else min(SURGE_SECONDS * state.settings.refresh_rate, MAX_POOL_SIZE)
+    others = (islice(queue.values(), most) for need, queue in pool.queues.items() if need is not Need.CALLERS)
+    pool.surge = min(sum(map(sum, others)), most)
     if limits := bounds(state, pool):
         size = pool.size or sizing.Size(pool.environment.poolsize if replicas is None else replicas, now)
         pool.size = sizing.resize(size, *limits, pool.demand, waiting, pool.refill, now)
     else:
-        pool.size = sizing.Size(1 if pool.shared else pool.environment.poolsize or waiting, now)
-    return pool.size.pods
+        pool.size = sizing.Size(1 if pool.environment.shared else pool.environment.poolsize or waiting, now)
+    return pool.wanted
 
 
 def set_template(state: LeaderState, pool: Pool, template_hash: str) -> None:
@@ -69,13 +74,16 @@ def _is_old(pool: Pool, pod: PodState) -> bool:
 
 
 def _plan_withdrawal(pool: Pool) -> tuple[list[PodState], list[PodState]]:
-    """The pods to withdraw, which leaves the best `wanted`, and the old ones to keep as spares."""
+    """The pods to withdraw, and those to keep as spares. The best `wanted` stay in the ReplicaSet, and as
+    many of the others stay until new pods take their place."""
 
     def rank(pod: PodState) -> tuple[bool, bool, float, str]:
         return pod.phase is not Phase.HELD, not pod.observed.ready, pod.first_seen, pod.observed.uid
 
     idle = sorted(_idle(pool), key=rank)
-    kept = {*[pod for pod in idle if pool.usable(pod) or not _is_old(pool, pod)][: pool.wanted]}
+    current = [pod for pod in idle if not (pod.spare or _is_old(pool, pod))]
+    others = [pod for pod in idle if (pod.spare or _is_old(pool, pod)) and pool.usable(pod)]
+    kept = {*current[: pool.wanted], *others[: pool.wanted]}
     staying = [pod for pod in pool.members if pod in kept or pod.shared]
     spares = [pod for pod in staying if _is_old(pool, pod) and not pod.spare]
     return [pod for pod in idle if pod not in kept], spares
@@ -111,12 +119,17 @@ def withdrawn(pool: Pool) -> list[PodState]:
 
 def remove_surplus(state: LeaderState, pool: Pool, now: float) -> None:
     """For a steady pool. Spares go as the new pods take their place."""
-    spares = [pod for pod in pool.ready if pod.spare and pod.idle]
-    surplus = spares[: max(0, len(pool.ready) - pool.wanted)]
-    old = [pod for pod in _idle(pool) if _is_old(pool, pod)]
-    strays = [pod for pod in old if pod.phase is Phase.NEW and now - pod.first_seen > STRAY_AGE]
-    for pod in (*surplus, *strays, *withdrawn(pool)):
-        state.drain(pod, RetireReason.SURPLUS, now)
+    spares = [pod for pod in _idle(pool) if pod.spare]
+    ready = sorted((pod for pod in spares if pod in pool.ready), key=lambda pod: not pod.outdated)
+    surplus = ready[: max(0, len(pool.ready) - pool.wanted)]
+    useless = [
+        pod for pod in spares if pod.phase is Phase.HELD and pod.observed.ready and pod not in pool.ready
+    ]
+    old = [pod for pod in _idle(pool) if pod.spare or _is_old(pool, pod)]
+    strays = [pod for pod in old if pod.phase is Phase.NEW and not (pod.spare and pool.usable(pod))]
+    strays = [pod for pod in strays if now - pod.first_seen > STRAY_AGE]
+    for pod in (*surplus, *useless, *strays, *withdrawn(pool)):
+        state.drain(pod, pod.outdated or RetireReason.SURPLUS, now)
 
 
 def replace_stale(state: LeaderState, pool: Pool, stamp: str, now: float) -> bool:
@@ -155,10 +168,8 @@ def stalled(state: LeaderState, pool: Pool, now: float) -> bool:
     return False
 
 
-def diagnose(state: LeaderState, pool: Pool, refused: Obstacle | None) -> None:
+def diagnose(state: LeaderState, pool: Pool, refused: Obstacle | None, now: float) -> None:
     """Notes what holds the pool back. Callers are told at once of what waiting will not cure."""
-    for function in [function for function in pool.queue if not state.shortfall(function)]:
-        del pool.queue[function]
     coming = [pod.observed for pod in pool.members if pod.phase is Phase.NEW and not _is_old(pool, pod)]
     obstacle = refused or next((pod.obstacle for pod in coming if pod.obstacle), None)
     if obstacle is None and any(not pod.stamp for pod in coming):
@@ -172,6 +183,5 @@ def diagnose(state: LeaderState, pool: Pool, refused: Obstacle | None) -> None:
     elif obstacle.cause is Cause.IMAGE_PULL and not pool.ready and all(pod.obstacle for pod in coming):
         pool.refusal = Blocked(503, obstacle.cause, message)
     if pool.refusal:
-        for function in pool.queue:
-            if not function.loading and state.shortfall(function):
-                function.refuse_waiters(pool.refusal)
+        for function in list(pool.queues[Need.CALLERS]):
+            state.reconcile(function, now)

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from controller.core.pod_state import Phase, PodState, State
 from controller.core.state import LeaderState
 from controller.records import Loaded
-from controller.records.pod import DELETION_COST
+from controller.records.pod import DELETION_COST, DO_NOT_DISRUPT
+from controller.records.pod import SAFE_TO_EVICT as SAFE_TO_EVICT
 from shared import labels
-
-SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 Changes = dict[str, str | None]  # None removes a key
 
@@ -31,6 +30,7 @@ class Patch:
 
     labels: Changes = field(default_factory=dict)
     annotations: Changes = field(default_factory=dict)
+    owner: str = ""  # the UID of its Namespace, which then takes the place of its ReplicaSet
 
 
 @dataclass(frozen=True)
@@ -89,25 +89,28 @@ def parting_action(state: LeaderState, pod: PodState, now: float) -> Release | P
     if pod.used:
         action = next_action(state, pod, now)
         return action if isinstance(action, Patch | Delete) else None
-    if pod.spare or not pod.active:
+    if not pod.active:
         return Delete(1)
-    return Release() if pod.observed.term == state.term and not pod.observed.claimed else None
+    return Release() if pod.observed.term == state.term else None
 
 
 def _hold(state: LeaderState, pod: PodState) -> Action | None:
     observed, pool = pod.observed, state.pools.get(pod.observed.environment)
     if observed.claimed and not pod.spare:
         return Fence()
+    if pod.spare and not observed.claimed and not pod.used:
+        return _patch(state, pod)
     if observed.term == state.term:
         return Offer()
     if pod.used or (pool and pool.may_hold(pod)):
-        own: Changes = {labels.POD: observed.uid} if state.settings.enable_istio else {}
-        return Hold(own | (_LEAVE_REPLICA_SET if pod.spare else {}))
+        return Hold({labels.POD: observed.uid} if state.settings.enable_istio else {})
     return _patch(state, pod)
 
 
 def _patch(state: LeaderState, pod: PodState) -> Patch | None:
-    observed, patch = pod.observed, Patch()
+    observed = pod.observed
+    needs_owner = pod.must_leave_replica_set and not observed.owned_by_namespace
+    patch = Patch(owner=state.namespace_uids.get(observed.key.namespace, "") if needs_owner else "")
     if pod.must_leave_replica_set and not observed.claimed:
         patch.labels.update(_LEAVE_REPLICA_SET)
     only = None if pod.shared else next(iter(pod.specializations), None)
@@ -115,11 +118,10 @@ def _patch(state: LeaderState, pod: PodState) -> Patch | None:
         patch.labels[labels.FUNCTION_NAME] = labels.label_value(only.record.function.name)
         patch.labels[labels.FUNCTION_NAMESPACE] = only.record.function.namespace
         patch.labels[labels.FUNCTION_UID] = only.record.uid
+    if only and observed.function_generation != str(only.record.generation):
         patch.labels[labels.FUNCTION_GENERATION] = str(only.record.generation)
-    if pod.used and patch.labels:
-        environment = (pool := state.pools.get(observed.environment)) and pool.environment
-        if not (environment and SAFE_TO_EVICT in environment.annotations):
-            patch.annotations[SAFE_TO_EVICT] = "false"
+    if pod.used:
+        _guard_against_disruption(state, pod, patch)
 
     serving = [item for item in pod.specializations if item.state is State.SERVING]
     loaded = tuple(item.record for item in serving)
@@ -136,4 +138,18 @@ def _patch(state: LeaderState, pod: PodState) -> Patch | None:
         patch.annotations[DELETION_COST] = str(-(2**31 - 1))
     if observed.foreign_id:
         patch.annotations[labels.INSTANCE_ID] = None
-    return patch if patch.labels or patch.annotations else None
+    return patch if patch.labels or patch.annotations or patch.owner else None
+
+
+def _guard_against_disruption(state: LeaderState, pod: PodState, patch: Patch) -> None:
+    """Keeps node autoscalers and drains off a used pod, unless its Environment lets them evict it."""
+    observed, pool = pod.observed, state.pools.get(pod.observed.environment)
+    choice = pool.environment.annotations.get(SAFE_TO_EVICT) if pool and pool.environment else None
+    if choice != "true" and pod.must_leave_replica_set:
+        if observed.safe_to_evict:
+            patch.annotations[SAFE_TO_EVICT] = "false"
+        if not observed.told_karpenter:
+            patch.annotations[DO_NOT_DISRUPT] = "true"
+    protected = choice != "true" and state.settings.holds_drains and not pod.evictable
+    if protected != observed.protected:
+        patch.labels[labels.PROTECTED] = "true" if protected else None

@@ -8,11 +8,14 @@ keeps the indexes of the pool and the function up to date, and has the pod recon
 """
 
 import enum
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from controller.causes import RetireReason
 from controller.core.leases import Leases, lease_time
-from controller.records import Function, Loaded, Pod
+from controller.core.resolve import ResolvedFunction
+from controller.records import Environment, Function, Loaded, Pod
 
 CLAIM_DELAY = 0.05  # most loads end sooner, and then one write records both the claim and the load
 SOCKET_DELAY = 0.25  # lets a batch of Events that is out of order arrive whole
@@ -67,10 +70,13 @@ class PodState:
         self.phase = Phase.NEW
         self.host = ""  # the pod's IP, or its own Service
         self.term = ""  # under which we hold it, or found it loaded
+        self.environment: Environment | None = None  # the one that it was made for, once it is held
         self.specializations: dict[Specialization, None] = {}
         self.used = False  # a load may have reached it
         self.shared = False
         self.spare = False  # taken out of its ReplicaSet, and used until the pool has better pods
+        self.outdated: RetireReason | None = None  # why it should be replaced, whatever it holds
+        self.evictable = False  # its node is cordoned, and we have given up moving its functions
         self.cpu_saturated = False
         self.unready_since: float | None = None
         self.socket_opened = self.socket_closed = 0  # Unix nanoseconds
@@ -85,6 +91,11 @@ class PodState:
     @property
     def idle(self) -> bool:
         return self.phase in (Phase.NEW, Phase.HELD)
+
+    @property
+    def movable(self) -> bool:
+        """Whether its replacement would avoid a cordoned node."""
+        return not (self.pinned or self.observed.tolerates_cordon)
 
     @property
     def takes_calls(self) -> bool:
@@ -115,6 +126,8 @@ class PodState:
             self.unready_since = None
         elif self.unready_since is None:
             self.unready_since = now
+        if observed.claimed and not (observed.term or observed.loaded or self.used):
+            self.spare = True  # no leader loads a pod before its term is on it
         has_history = bool(observed.loaded) or (observed.claimed and not self.spare)
         if self.phase is Phase.NEW and (has_history or observed.term not in ("", our_term)):
             self._enter(Phase.INHERITED)
@@ -122,14 +135,15 @@ class PodState:
             self._enter(Phase.NEW)  # a leader that stopped cleanly has given it back unused
         self._changed()
 
-    def hold(self, host: str) -> None:
+    def hold(self, host: str, environment: Environment | None) -> None:
         """Our term is on the pod, and it can be reached at `host`."""
         self._enter(Phase.SHARED if self.phase is Phase.REJOINING else Phase.HELD)
-        self.host, self.term = host, self.observed.term
+        self.host, self.term, self.environment = host, self.observed.term, environment
         self._changed()
 
-    def take(self, *, shared: bool) -> None:
+    def take(self) -> None:
         """A load is about to be sent to it."""
+        shared = self.shared or bool(self.environment and self.environment.shared)
         self._enter(Phase.SHARED if shared else Phase.SPECIALIZED)
         self.used, self.shared = True, shared
         self._changed(CLAIM_DELAY)
@@ -175,6 +189,14 @@ class PodState:
         self.spare = True
         self._changed()
 
+    def set_outdated(self, reason: RetireReason | None) -> None:
+        self.outdated = reason
+        self._changed()
+
+    def set_evictable(self, evictable: bool) -> None:
+        self.evictable = evictable
+        self._changed()
+
     def release_hold(self) -> None:
         """We are about to take our term off it, which must not look like another leader's doing."""
         self.term = ""
@@ -215,11 +237,14 @@ class Specialization:
 
     pod: PodState
     function: Function
-    record: Loaded
+    record: Loaded  # what is stored on the pod
+    revision: str  # that of `record`, unless the first release wrote it
     began: float
-    last_used: float
     on_change: Callable[["Specialization"], None]
+    package_digest: str = ""  # unknown for an adopted pod that was already outdated
     state: State = State.LOADING
+    serving_since: float = math.inf
+    last_used: float = -math.inf
     leases: Leases = field(default_factory=Leases)
     streaming: bool = False  # routers may hold streams on it that only their taps reveal
     spent: bool = False  # `onceOnly`, and lent
@@ -236,12 +261,28 @@ class Specialization:
     def start_serving(self, now: float) -> None:
         if self.state is not State.LOADING:
             raise IllegalTransition(f"pod {self.pod.observed.key}: {self.state.value} cannot become serving")
-        self.state, self.last_used = State.SERVING, now
+        self.state, self.serving_since = State.SERVING, now
         self.on_change(self)
 
     def retire(self) -> None:
         self.state = State.RETIRED
         self.on_change(self)
+
+    def confirm(self, target: ResolvedFunction) -> None:
+        """It holds that revision."""
+        self.revision, self.package_digest = target.revision, target.package.digest
+        self.follow(target.function, fit=True)
+
+    def follow(self, function: Function, *, fit: bool) -> None:
+        """Takes on the limits of an edited Function, and its generation if it is `fit` to stand for that."""
+        self.function = function
+        if fit and self.record.generation != function.generation:
+            self.record = replace(self.record, generation=function.generation, revision=self.revision)
+        self.on_change(self)
+
+    def inherit_last_use(self, at: float) -> None:
+        """A replacement falls idle when the pod that it replaces would have."""
+        self.last_used = max(self.last_used, at)
 
     def take_over_leases(self, previous: "Specialization") -> None:
         """A shared pod has been given newer code. The requests that run in it still count."""

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from controller.core.demand import Need, Shortfall
 from controller.core.errors import Blocked
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import Phase, PodState
@@ -18,12 +19,16 @@ class Pool:
     template_hash: str = ""  # only its pods are held
     members: set[PodState] = field(default_factory=set)  # in a ReplicaSet as far as we know, and the spares
     ready: OrderedDict[PodState, None] = field(default_factory=OrderedDict)  # can be loaded, oldest first
-    queue: OrderedDict[FunctionState, None] = field(default_factory=OrderedDict)  # each gets one pod per turn
+    # The functions that lack pods, each with how many. They get one per turn.
+    queues: dict[Need, OrderedDict[FunctionState, int]] = field(
+        default_factory=lambda: {need: OrderedDict() for need in Need}
+    )
+    background_at: float = 0  # when its last background load began
     rollout: Rollout = field(default_factory=Rollout)
-    proven: str = ""  # the latest runtime of which a pod has become ready
-    on_trial: str = ""  # a runtime for which even an empty pool starts one pod, to prove it
+    proven: Environment | None = None  # its latest edit of which a pod has become ready
 
-    size: Size | None = None
+    size: Size | None = None  # the stock of idle pods for callers
+    surge: int = 0  # pods on top of those, for loads that nobody waits for
     demand: Demand = field(default_factory=Demand)
     refill: float = 2.0  # seconds from a pod's creation until it is handed out, averaged
 
@@ -34,26 +39,59 @@ class Pool:
     replace_backoff: float = 0
 
     @property
-    def wanted(self) -> int:
+    def stock(self) -> int:
         return self.size.pods if self.size else 0
 
     @property
+    def wanted(self) -> int:
+        return self.stock + self.surge
+
+    @property
     def waiting(self) -> int:
-        return sum(len(function.waiters) for function in list(self.queue))
+        return sum(len(function.waiters) for function in list(self.queues[Need.CALLERS]))
 
     @property
     def shared(self) -> bool:
-        return self.environment is not None and self.environment.shared
+        working = self.proven or self.environment
+        return working is not None and working.shared
 
     @property
     def steady(self) -> bool:
         return self.rollout.stage is Stage.STEADY
 
-    def matches(self, pod: PodState) -> bool:
-        return self.environment is not None and pod.observed.runtime_hash == self.environment.runtime_hash
+    @property
+    def has_pod_for_background(self) -> bool:
+        """An up-to-date one, beyond the stock. A shared pod is not used up by a load."""
+        beyond_stock = self.shared or (self.size is not None and len(self.ready) > self.stock)
+        return beyond_stock and any(not pod.outdated for pod in self.ready)
+
+    def best_pod(self) -> PodState:
+        return next((pod for pod in self.ready if not pod.outdated), None) or next(iter(self.ready))
+
+    def enqueue(self, function: FunctionState, shortfall: Shortfall | None) -> bool:
+        """Notes what a function lacks, without costing it its turn. True if that has changed."""
+        changed = False
+        for need, queue in self.queues.items():
+            if shortfall and need is shortfall.need:
+                changed |= queue.get(function) != shortfall.pods
+                queue[function] = shortfall.pods
+            else:
+                changed |= queue.pop(function, None) is not None
+        return changed
+
+    def made_for(self, pod: PodState) -> Environment | None:
+        """The edit of the Environment that says how to load the pod, if one does."""
+        current, observed = self.environment, pod.observed
+        if current is None or observed.environment_uid != current.uid:
+            return None
+        for environment in (current, pod.environment, self.proven):
+            if environment and environment.runtime_hash == observed.runtime_hash:
+                return environment
+        # An edit from before our term. It is loaded as the current one is, if that is safe in any pod.
+        return None if current.error or current.shared else current
 
     def usable(self, pod: PodState) -> bool:
-        return pod.observed.ready and bool(pod.observed.stamp) and self.matches(pod)
+        return pod.observed.ready and bool(pod.observed.stamp) and self.made_for(pod) is not None
 
     def may_hold(self, pod: PodState) -> bool:
         current = pod.observed.template_hash == self.template_hash and self.steady
@@ -61,6 +99,11 @@ class Pool:
 
     def set_environment(self, environment: Environment | None) -> None:
         self.environment, self.refusal = environment, None
+        same = environment and self.proven and self.proven.uid == environment.uid
+        self.prove(self.proven if same else None)
+
+    def prove(self, environment: Environment | None) -> None:
+        self.proven = environment
         for pod in list(self.members):
             self.index(pod)
 
@@ -71,7 +114,8 @@ class Pool:
             self.members.add(pod)
         else:
             self.members.discard(pod)
-        if pod.phase in (Phase.HELD, Phase.SHARED) and pod.observed.ready and self.matches(pod):
+        fits = pod.environment is not None and pod.environment.shared == self.shared and self.usable(pod)
+        if pod.phase in (Phase.HELD, Phase.SHARED) and fits:
             self.ready[pod] = None
         else:
             self.ready.pop(pod, None)

@@ -16,8 +16,19 @@ class ResolvedFunction:
     function: Function
     package: Package
 
+    secrets: list[str]  # their digests, in the order of the spec
+    config_maps: list[str]
+
     revision: str
-    """Changes when loaded code or files no longer match. It is stored on pods, so keep its inputs."""
+    """A digest of all that a pod is loaded from. It is stored on pods, so its inputs must not change."""
+
+    def is_held_by(self, revision: str, generation: int) -> bool:
+        """Whether a pod that is recorded with these holds the same code and files."""
+        if revision == self.revision:
+            return True
+        # The first release stored a digest that has the generation in place of the entry point.
+        inputs = [generation, self.package.digest, self.secrets, self.config_maps]
+        return generation == self.function.generation and revision == labels.digest(inputs)
 
 
 @dataclass(frozen=True)
@@ -53,9 +64,9 @@ class Catalog:
         package = self._package(function)
         secrets = [_digest("Secret", self.secrets, key) for key in function.secrets]
         config_maps = [_digest("ConfigMap", self.config_maps, key) for key in function.config_maps]
-        return ResolvedFunction(
-            function, package, labels.digest([function.generation, package.digest, secrets, config_maps])
-        )
+        code = [str(function.environment), package.digest, function.entrypoint]
+        revision = labels.digest([*code, sorted(set(secrets)), sorted(set(config_maps))])
+        return ResolvedFunction(function, package, secrets, config_maps, revision)
 
     def _check_references(self, function: Function) -> None:
         settings, watched = self.settings, self.settings.watched

@@ -1,12 +1,14 @@
-"""One leader's state, and the few moves that every kind of news comes down to."""
+"""One leader's state, and the moves that every event comes down to: load a pod, lend it, retire it."""
 
-from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Protocol
 
 from controller.causes import RetireReason
+from controller.core import demand
+from controller.core.demand import Limits, Need
+from controller.core.errors import Blocked
 from controller.core.function_state import FunctionState, Waiter
 from controller.core.pod_state import Phase, PodState, Specialization
 from controller.core.pool import Pool
@@ -16,24 +18,30 @@ from controller.settings import Settings
 from shared import labels
 
 
+@dataclass(frozen=True, slots=True)
+class Load:
+    specialization: Specialization
+    resolved: ResolvedFunction
+    environment: Environment  # the one that the pod was made for
+    need: Need
+    waiter: Waiter | None  # the call that it is for, if any
+
+
 class Effects(Protocol):
-    """What decisions ask of the world. None of these may call back into the state before it returns."""
+    """What decisions ask of the world. None of these may change the state before it returns."""
 
     def may_claim(self) -> bool: ...
 
-    def load(
-        self,
-        specialization: Specialization,
-        resolved: ResolvedFunction,
-        environment: Environment,
-        waiter: Waiter,
-    ) -> None:
-        """For the sake of `waiter`. Ends in `on_call.loaded` or `on_call.load_failed`."""
+    def load(self, load: Load) -> None:
+        """Ends in `on_load.succeeded` or `on_load.failed`."""
 
     def pod_changed(self, pod: PodState, delay: float = 0) -> None:
         """`pod_actions.next_action` may have something new to say."""
 
     def pool_changed(self, pool: Pool) -> None: ...
+
+    def function_changed(self, function: FunctionState) -> None:
+        """`readiness.of` may have something new to say."""
 
     def retired(self, pod: PodState, reason: RetireReason) -> None: ...
 
@@ -46,12 +54,11 @@ class LeaderState:
     pods: dict[str, PodState] = field(default_factory=dict)  # by the pod's UID
     pools: dict[Key, Pool] = field(default_factory=dict)
     functions: dict[str, FunctionState] = field(default_factory=dict)  # by the Function's UID
-    outdated: OrderedDict[Specialization, RetireReason] = field(
-        default_factory=OrderedDict
-    )  # serving until their turn
-    cordoned: set[str] = field(default_factory=set)
+    cordoned: dict[str, float] = field(default_factory=dict)  # node -> when we first saw it so
+    namespace_uids: dict[str, str] = field(default_factory=dict)  # of those where pools run
 
     def pool(self, key: Key) -> Pool:
+        """Creates it if need be."""
         if key not in self.pools:
             self.pools[key] = Pool(key)
         return self.pools[key]
@@ -72,82 +79,131 @@ class LeaderState:
             specialization.on_change(specialization)
         self.effects.pod_changed(pod, delay)
 
-    def room(self, function: FunctionState) -> int:
-        """Remaining `concurrency`, capped by --max-loads."""
-        pool = self.pools.get(function.spec.environment)
-        limit = 1 if pool and pool.shared else function.spec.concurrency
-        return max(0, min(limit - len(function.serving), self.settings.max_loads or limit))
+    # Functions
 
-    def shortfall(self, function: FunctionState) -> int:
-        return function.shortfall(self.room(function)) if function.target else 0
+    def limits(self, function: FunctionState) -> Limits:
+        pool = self.pools.get(function.spec.environment)
+        pods = 1 if pool and pool.shared else function.spec.concurrency
+        return Limits(pods, self.settings.max_loads or pods)
+
+    def dead_end(self, function: FunctionState, now: float) -> Blocked | None:
+        """Why it is pointless for a caller to wait for one more pod, if it is."""
+        if function.unresolved:
+            return function.unresolved
+        if function.backoff.paused(now, for_callers=True):
+            return function.backoff.error
+        pool = self.pools.get(function.spec.environment)
+        return pool.refusal if pool else None
 
     def reconcile(self, function: FunctionState, now: float) -> None:
-        """Answers the waiters that can be answered, and asks for pods for the rest."""
-        while function.free and (waiter := next((t for t in function.waiters if not t.fresh), None)):
+        """Takes a function one step towards its desired state. Call it after any event that concerns it."""
+        self._retire_replaced(function, now)
+        self._answer_waiters(function, now)
+        if pool := self._enqueue(function, now):
+            self.dispatch(pool, now)
+
+    def reconcile_functions(self, specializations: Iterable[Specialization], now: float) -> None:
+        for uid in dict.fromkeys(item.function.uid for item in specializations):
+            self.reconcile(self.functions[uid], now)
+
+    def _retire_replaced(self, function: FunctionState, now: float) -> None:
+        for old, new in list(function.handovers.items()):
+            # Once it is recorded, a new leader would adopt the new pod, and it is in the function's Service.
+            if new.record in new.pod.observed.loaded and new.pod.observed.ready:
+                new.inherit_last_use(old.last_used)
+                self._retire(old, function.outdated[old], now)
+        if function.spec.once_only:
+            for item in [item for item in function.outdated if not item.spent]:
+                self._retire(item, function.outdated[item], now)
+        if function.up_to_date >= self.limits(function).pods and not function.handovers:
+            for item in list(function.outdated):  # it has all the pods that it may have without them
+                self._retire(item, function.outdated[item], now)
+        while function.pod_count > function.spec.concurrency:
+            least_useful = min(function.outdated or function.serving, key=lambda item: item.last_used)
+            self._retire(least_useful, RetireReason.FUNCTION_CHANGED, now)
+
+    def _answer_waiters(self, function: FunctionState, now: float) -> None:
+        while function.can_lend and (waiter := next((w for w in function.waiters if not w.fresh), None)):
             specialization = function.lend(waiter.caller, now)
             assert specialization
             del function.waiters[waiter]
             waiter.answer(specialization.record.address)
-        if self.shortfall(function):
-            pool = self.pool(function.spec.environment)
-            pool.queue[function] = None
-            self.dispatch(pool, now)
-            if pool.queue:
-                self.effects.pool_changed(pool)
+        if function.waiters and not function.loading and (refusal := self.dead_end(function, now)):
+            function.refuse_waiters(refusal, only_fresh=function.can_lend_later)
+
+    def _enqueue(self, function: FunctionState, now: float) -> Pool | None:
+        """Tells the function's pool what it lacks. Gives that pool, if it lacks anything."""
+        key, shortfall = function.spec.environment, demand.shortfall(function, self.limits(function), now)
+        pool = self.pool(key) if shortfall else self.pools.get(key)
+        if (
+            pool
+            and pool.enqueue(function, shortfall)
+            and not (shortfall and self._can_load_now(pool, shortfall.need))
+        ):
+            self.effects.pool_changed(pool)
+        return pool if shortfall else None
+
+    # Loads
 
     def dispatch(self, pool: Pool, now: float) -> None:
         """Hands out ready pods in turns, so that one function's burst cannot starve another."""
-        while pool.queue and pool.ready and self.effects.may_claim():
-            function, _ = pool.queue.popitem(last=False)
-            if function.spec.environment == pool.key and self.shortfall(function):
-                self._load(pool, function, now)
-                if self.shortfall(function):
-                    pool.queue[function] = None
+        for need in (Need.CALLERS, Need.REDEPLOY):
+            while pool.queues[need] and self._can_load_now(pool, need):
+                self._load_next(pool, need, now)
 
-    def _load(self, pool: Pool, function: FunctionState, now: float) -> None:
-        assert function.target and pool.environment
-        pod, spec = next(iter(pool.ready)), function.spec
-        pod.take(shared=pool.shared)
-        if not pod.shared:
+    def _can_load_now(self, pool: Pool, need: Need) -> bool:
+        return not need.background and bool(pool.ready) and self.effects.may_claim()
+
+    def start_background_load(self, now: float) -> None:
+        """One, for the most urgent need, in the pool whose turn is the longest ago."""
+        pools = [pool for pool in self.pools.values() if pool.has_pod_for_background]
+        for need in Need:
+            wanting = [pool for pool in pools if need.background and pool.queues[need]]
+            if wanting and self.effects.may_claim():
+                pool = min(wanting, key=lambda pool: pool.background_at)
+                pool.background_at = now
+                self._load_next(pool, need, now)
+                self.effects.pool_changed(pool)
+                return
+
+    def _load_next(self, pool: Pool, need: Need, now: float) -> None:
+        function, _ = pool.queues[need].popitem(last=False)
+        shortfall = demand.shortfall(function, self.limits(function), now)
+        if shortfall and shortfall.need is need:
+            self._load(pool, function, need, now)
+        self._enqueue(function, now)
+
+    def _load(self, pool: Pool, function: FunctionState, need: Need, now: float) -> None:
+        pod, spec, target = pool.best_pod(), function.spec, function.target
+        assert target and pod.environment
+        pod.take()
+        if not (pod.shared or need.background):
             pool.demand = pool.demand.claimed(now)
         host = f"[{pod.host}]" if ":" in pod.host else pod.host
-        record = Loaded(
-            spec.key,
-            spec.uid,
-            spec.generation,
-            function.target.revision,
-            f"{host}:{labels.RUNTIME_PORT}",
-            pod.observed.restarts,
-            pod.shared,
-        )
-        waiter = next(islice(function.waiters, len(function.loading) * spec.requests_per_pod, None))
+        address, restarts = f"{host}:{labels.RUNTIME_PORT}", pod.observed.restarts
+        record = Loaded(spec.key, spec.uid, spec.generation, target.revision, address, restarts, pod.shared)
+        waiter = next(islice(function.waiters, len(function.loading) * spec.requests_per_pod, None), None)
         specialization = self.install(pod, function, record, now)
-        self.effects.load(specialization, function.target, pool.environment, waiter)
+        specialization.confirm(target)
+        self.effects.load(Load(specialization, target, pod.environment, need, waiter))
 
     def install(self, pod: PodState, function: FunctionState, record: Loaded, now: float) -> Specialization:
-        """A new instance, counted as loading."""
-        specialization = Specialization(
-            pod, function.spec, record, began=now, last_used=now, on_change=function.index
-        )
-        previous = function.specializations.get(record.address)
-        function.specializations[record.address] = specialization
+        """Adds a specialization, which starts out as loading."""
+        previous = function.by_address.get(record.address)
+        if previous and previous.pod is not pod:  # its address has passed to this pod, so it is dead
+            self._start_draining(previous.pod, RetireReason.DELETED, now)
+            previous.pod.mark_dead()
+        specialization = Specialization(pod, function.spec, record, record.revision, now, function.index)
         pod.add(specialization)
         function.index(specialization)
-        if previous and previous.pod is pod:  # a shared pod gets newer code; the old requests still count
-            specialization.take_over_leases(previous)
-            pod.remove(previous)
-        elif previous:  # its address has passed to this pod, so it is dead
-            self.drain(previous.pod, RetireReason.DELETED, now, dead=True)
         return specialization
+
+    # Retirement
 
     def retire(self, specializations: list[Specialization], reason: RetireReason, now: float) -> None:
         """Stops lending them. A pod goes with its function, unless it is shared."""
         for specialization in specializations:
-            if specialization.pod.shared:
-                specialization.retire()
-                self.effects.pod_changed(specialization.pod)
-            else:
-                self._start_draining(specialization.pod, reason, now)
+            self._retire(specialization, reason, now)
         self.reconcile_functions(specializations, now)
 
     def drain(self, pod: PodState, reason: RetireReason, now: float, *, dead: bool = False) -> None:
@@ -156,6 +212,13 @@ class LeaderState:
         if dead:
             pod.mark_dead()
         self.reconcile_functions(pod.specializations, now)
+
+    def _retire(self, specialization: Specialization, reason: RetireReason, now: float) -> None:
+        if specialization.pod.shared:
+            specialization.retire()
+            self.effects.pod_changed(specialization.pod)
+        else:
+            self._start_draining(specialization.pod, reason, now)
 
     def _start_draining(self, pod: PodState, reason: RetireReason, now: float) -> None:
         if pod.phase in (Phase.DRAINING, Phase.GONE):
@@ -166,15 +229,3 @@ class LeaderState:
             keep_until = now + min(max(next(iter(pod.specializations)).function.timeout, 30), 300)
         pod.drain(now + self.settings.drain_timeout, keep_until)
         self.effects.retired(pod, reason)
-
-    def reconcile_functions(self, specializations: Iterable[Specialization], now: float) -> None:
-        for uid in dict.fromkeys(item.function.uid for item in specializations):
-            if function := self.functions.get(uid):
-                self.reconcile(function, now)
-
-    def forget(self, specialization: Specialization) -> None:
-        """Drops a retired instance, and with it the way from an untap to its leases."""
-        specialization.pod.remove(specialization)
-        function = self.functions.get(specialization.function.uid)
-        if function and function.specializations.get(specialization.record.address) is specialization:
-            del function.specializations[specialization.record.address]

@@ -15,11 +15,13 @@ def test(value: object, *path: str) -> Json:
     return {"op": "test", "path": _pointer(*path), "value": value}
 
 
+def put(value: object, *path: str) -> Json:
+    return {"op": "add", "path": _pointer(*path), "value": value}
+
+
 def entries(field: str, changes: Mapping[str, str | None]) -> list[Json]:
     """Sets labels or annotations. None removes one, which must be there."""
     return [
-        {"op": "remove", "path": _pointer(field, key)}
-        if value is None
-        else {"op": "add", "path": _pointer(field, key), "value": value}
+        {"op": "remove", "path": _pointer(field, key)} if value is None else put(value, field, key)
         for key, value in changes.items()
     ]

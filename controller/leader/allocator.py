@@ -7,15 +7,14 @@ from dataclasses import dataclass
 
 from controller.caches import Caches
 from controller.causes import Cause
-from controller.core import on_call
+from controller.core import demand, on_call
 from controller.core.errors import Blocked, NotOurs
-from controller.core.function_state import Waiter
-from controller.core.resolve import ResolvedFunction
+from controller.core.function_state import FunctionState, Waiter
 from controller.core.state import LeaderState
 from controller.kube.client import ApiError
 from controller.leader.function_reconciler import FunctionReconciler
 from controller.leader.specializer import load_time
-from controller.records import Function, Key
+from controller.records import Key
 from controller.telemetry.recorder import Recorder
 from shared import serving, tracing
 
@@ -82,22 +81,22 @@ class Allocator:
             "GetFuncSvc", {"function-name": call.key.name, "function-namespace": call.key.namespace}
         )
         try:
-            resolved = await self._functions.resolve(call.key, call.uid, call.generation)
+            function = await self._functions.sync(call.key, call.uid, call.generation)
         except ApiError as error:
             raise Blocked(503, Cause.API_SERVER, f"cannot look up Function {call.key}: {error}") from None
         if self.closing:
             raise Deposed
-        environment = resolved.function.environment
+        environment = function.spec.environment
         tracing.event(
             "waitForPod",
             {"environment-name": environment.name, "environment-namespace": environment.namespace},
         )
-        address = await self._wait(resolved, call, began)
+        address = await self._wait(function, call, began)
         tracing.event("getFuncSvcComplete", {"address": address})
         return address
 
-    async def _wait(self, resolved: ResolvedFunction, call: Call, began: float) -> str:
-        state, spec = self._state, resolved.function
+    async def _wait(self, function: FunctionState, call: Call, began: float) -> str:
+        state, spec = self._state, function.spec
         answers: list[str | Blocked] = []
         answered = asyncio.Event()
 
@@ -106,27 +105,29 @@ class Allocator:
             answered.set()
 
         waiter = Waiter(answer, began, call.fresh, tracing.headers(), call.caller)
-        on_call.wait(state, resolved, waiter, time.monotonic())
+        on_call.wait(state, function, waiter, time.monotonic())
         try:
             await serving.pause(state.settings.pod_ready_timeout, until=answered)
-            if not answers and (function := state.functions.get(spec.uid)) and function.loading:
+            if not answers and function.loading:
                 await serving.pause(load_time(spec, state.settings), until=answered)
         except asyncio.CancelledError:  # the caller has left, perhaps just as it was given a lease
-            on_call.cancel(state, spec, waiter)
+            on_call.cancel(state, function, waiter, time.monotonic())
             if answers and isinstance(answers[0], str):
                 on_call.release(state, spec.uid, answers[0], time.monotonic(), call.caller)
             raise
         if not answers:
-            on_call.cancel(state, spec, waiter)
-            raise self._timed_out(spec)
+            on_call.cancel(state, function, waiter, time.monotonic())
+            raise self._timed_out(function)
         if isinstance(answers[0], Blocked):
             raise answers[0].with_traceback(None)
         return answers[0]
 
-    def _timed_out(self, spec: Function) -> Blocked:
-        state = self._state
+    def _timed_out(self, function: FunctionState) -> Blocked:
+        state, spec = self._state, function.spec
+        if error := function.unresolved or function.backoff.error:
+            return error.with_traceback(None)
         late = f"Function {spec.key} got no pod within {state.settings.pod_ready_timeout:g} s"
-        if (function := state.functions.get(spec.uid)) and not state.room(function):
+        if not (function.leases_left and demand.room(function, state.limits(function))):
             limit = f"it is at its concurrency limit of {spec.concurrency}"
             return Blocked(429, Cause.CONCURRENCY, f"{late}: {limit}", retry_after=1)
         if (pool := state.pools.get(spec.environment)) and pool.obstacle:

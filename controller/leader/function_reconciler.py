@@ -1,11 +1,12 @@
 """Keeps each FunctionState in step with its stored Function and with what that is loaded from."""
 
 import asyncio
+import contextlib
 import time
 
 from controller.caches import Caches
 from controller.core import on_pod, on_spec
-from controller.core.errors import Blocked, NotOurs
+from controller.core.errors import Blocked, Missing, NotOurs
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import PodState
 from controller.core.resolve import ResolvedFunction
@@ -13,68 +14,122 @@ from controller.core.state import LeaderState
 from controller.kube.workqueue import Gate, WorkQueue
 from controller.leader.conditions import Conditions
 from controller.pools.services import Services
-from controller.records import ContentDigest, Function, Key, Package
+from controller.records import ContentDigest, Environment, Function, Key, Package
 from controller.records.fission import DEFAULT_FUNCTION_TIMEOUT
 from controller.records.meta import whole_number
+from controller.telemetry.recorder import Recorder
+from shared.yielding import yielding
 
-GATHER = 0.02  # changed Packages, Secrets and ConfigMaps share one pass over the functions
+GATHER = 0.02  # changed Packages, Secrets and ConfigMaps share one pass over the Functions
+RECENT = 600  # seconds. An older Function gets no trial load merely because a term has begun.
+
+Source = Environment | Package | ContentDigest
 
 
 class FunctionReconciler:
-    def __init__(self, state: LeaderState, caches: Caches, services: Services, gate: Gate) -> None:
+    def __init__(
+        self, state: LeaderState, caches: Caches, services: Services, recorder: Recorder, gate: Gate
+    ) -> None:
+        self.conditions = Conditions(state, caches, gate)
         self._state = state
         self._caches = caches
         self._services = services
-        self._reviews: WorkQueue[str] = WorkQueue("functions", self._review, workers=8)
-        self._conditions = Conditions(caches, gate)
+        self._recorder = recorder
+        self._queue: WorkQueue[tuple[Key, str]] = WorkQueue("functions", self._reconcile, workers=8)
         self._changed: set[Key] = set()
-        self._news = asyncio.Event()
+        self._sources_changed = asyncio.Event()
         self._package_read: dict[str, int] = {}  # by UID: the generation for which it was done
 
     async def run(self) -> None:
         caches = self._caches
         with (
             caches.functions.listening(self._on_function),
+            caches.environments.listening(self._on_source),
             caches.packages.listening(self._on_source),
             caches.secrets.listening(self._on_source),
             caches.config_maps.listening(self._on_source),
         ):
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._reviews.run())
-                tasks.create_task(self._conditions.run())
+                tasks.create_task(self._queue.run())
+                tasks.create_task(self.conditions.run())
+                async for spec in yielding(caches.functions.items.values()):
+                    self._recorder.ignored(spec)
+                    if spec.uid in self._state.functions or spec.ready or time.time() < spec.created + RECENT:
+                        self._follow(spec)
                 await self._follow_sources()
 
-    async def resolve(self, key: Key, uid: str, generation: int) -> ResolvedFunction:
+    async def sync(self, key: Key, uid: str, generation: int = 0) -> FunctionState:
+        """Brings the function's state up to `generation` at least. Raises if it is gone or not ours."""
+        outcome: ResolvedFunction | Blocked
+        try:
+            outcome = await self._resolve(key, uid, generation)
+        except Blocked as refusal:
+            outcome = refusal.with_traceback(None)
+        return self._apply(key, uid, outcome)
+
+    async def _resolve(self, key: Key, uid: str, generation: int) -> ResolvedFunction:
         """From the caches, unless they lack something or the caller knows of something newer."""
         caches = self._caches
-        if (function := caches.function(key, uid)) and function.generation < generation:
+        if (spec := caches.function(key, uid)) and spec.generation < generation:
             await caches.functions.read(key)
         resolved = await caches.resolve(key, uid)
-        function = resolved.function
+        spec = resolved.function
         # Once only, since a manifest from another cluster can name a version that never comes.
-        behind = (whole_number(function.package_version) or 0) > resolved.package.version
-        if behind and self._package_read.get(function.uid) != function.generation:
-            await caches.packages.read(function.package)
+        behind = (whole_number(spec.package_version) or 0) > resolved.package.version
+        if behind and self._package_read.get(spec.uid) != spec.generation:
+            await caches.packages.read(spec.package)
             resolved = await caches.resolve(key, uid)
-            self._package_read[function.uid] = function.generation
+            self._package_read[spec.uid] = spec.generation
         return resolved
 
+    def _apply(self, key: Key, uid: str, outcome: ResolvedFunction | Blocked) -> FunctionState:
+        spec, now = self._caches.function(key, uid), time.monotonic()
+        if spec and not spec.deleting and not isinstance(outcome, NotOurs):
+            return on_spec.function_seen(self._state, spec, outcome, now)
+        refusal = outcome if isinstance(outcome, Blocked) else Missing("Function", key)
+        if function := self._state.functions.get(spec.uid if spec else uid):
+            on_spec.function_gone(self._state, function, refusal, now)
+            self._services.function_changed(key)
+        raise refusal
+
+    async def _reconcile(self, item: tuple[Key, str]) -> None:
+        with contextlib.suppress(Blocked):
+            await self.sync(*item)
+
+    # Adoption
+
     def adopt_if_known(self, pod: PodState) -> None:
-        if all(self._caches.function(record.function, record.uid) for record in pod.observed.loaded):
-            self._adopt(pod)
+        """Adopts without asking the API server, unless a stale cache could cost the function its pod."""
+        functions = {}
+        for record in pod.observed.loaded:
+            spec = self._caches.function(record.function, record.uid)
+            if spec is None or not (
+                spec.generation == record.generation or self._state.settings.is_safe(spec)
+            ):
+                return
+            outcome: ResolvedFunction | Blocked
+            try:
+                outcome = self._caches.catalog.resolve(spec)
+            except Blocked as refusal:
+                outcome = refusal.with_traceback(None)
+            with contextlib.suppress(Blocked):
+                functions[spec.uid] = self._apply(spec.key, spec.uid, outcome)
+        self._adopt(pod, functions)
 
     async def adopt(self, pod: PodState) -> None:
+        functions = {}
         for record in pod.observed.loaded:
-            await self._caches.confirmed_function(record.function, record.uid)
-        self._adopt(pod)
+            with contextlib.suppress(Blocked):
+                functions[record.uid] = await self.sync(record.function, record.uid, record.generation)
+        self._adopt(pod, functions)
+        for function in functions.values():  # which may have changed while another was being read
+            self._follow(function.spec)
 
-    def _adopt(self, pod: PodState) -> None:
-        found = (self._caches.function(record.function, record.uid) for record in pod.observed.loaded)
-        functions = {function.uid: function for function in found if function}
-        on_pod.adopt(self._state, pod, functions, time.monotonic())
-        for function in functions.values():
-            self._reviews.add(function.uid)
-            self.served(function)
+    def _adopt(self, pod: PodState, functions: dict[str, FunctionState]) -> None:
+        known = {uid: item for uid, item in functions.items() if self._state.functions.get(uid) is item}
+        on_pod.adopt(self._state, pod, known, time.monotonic())
+        for function in known.values():
+            self._services.function_changed(function.spec.key)
 
     def longest_timeout(self, environment: Key) -> float:
         functions = self._caches.functions.items.values()
@@ -82,52 +137,38 @@ class FunctionReconciler:
             (f.timeout for f in functions if f.environment == environment), default=DEFAULT_FUNCTION_TIMEOUT
         )
 
-    def served(self, function: Function) -> None:
-        """A pod holds it now."""
-        self._services.function_changed(function.key)
-        self._conditions.mark_ready(function)
+    # Following changes
 
     def forget_if_gone(self, function: FunctionState) -> None:
         key, uid = function.spec.key, function.spec.uid
-        if not (function.specializations or function.waiters or self._caches.function(key, uid)):
-            self._state.functions.pop(uid, None)
-            self._package_read.pop(uid, None)
-            self._conditions.forget(uid)
+        if function.specializations or function.waiters or self._caches.function(key, uid):
+            return
+        on_spec.function_gone(self._state, function, Missing("Function", key), time.monotonic())
+        del self._state.functions[uid]
+        self._package_read.pop(uid, None)
+        self.conditions.forget(uid)
+
+    def _follow(self, spec: Function) -> None:
+        """A Function that nobody has called needs a state only for a trial load or its Ready condition."""
+        if spec.uid in self._state.functions or spec.ready or self._state.settings.is_safe(spec):
+            self._queue.add((spec.key, spec.uid))
 
     def _on_function(self, old: Function | None, new: Function | None) -> None:
-        for function in (old, new):
-            if function and function.uid in self._state.functions:
-                self._reviews.add(function.uid)
+        if old and old.uid in self._state.functions:
+            self._follow(old)
+        if new:
+            self._recorder.ignored(new)
+            self._follow(new)
 
-    def _on_source(self, old: Package | ContentDigest | None, new: Package | ContentDigest | None) -> None:
+    def _on_source(self, old: Source | None, new: Source | None) -> None:
         self._changed.update(item.key for item in (old, new) if item)
-        self._news.set()
+        self._sources_changed.set()
 
     async def _follow_sources(self) -> None:
-        while await self._news.wait():
+        while await self._sources_changed.wait():
             await asyncio.sleep(GATHER)
-            self._news.clear()
+            self._sources_changed.clear()
             changed, self._changed = self._changed, set()
-            for uid, function in self._state.functions.items():
-                spec = function.spec
-                if not changed.isdisjoint((spec.package, *spec.secrets, *spec.config_maps)):
-                    self._reviews.add(uid)
-
-    async def _review(self, uid: str) -> None:
-        state = self._state
-        if (function := state.functions.get(uid)) is None:
-            return
-        key = function.spec.key
-        try:
-            resolved = await self.resolve(key, uid, 0)
-        except Blocked as refusal:
-            spec = self._caches.function(key, uid)
-            if spec is None or spec.deleting or isinstance(refusal, NotOurs):
-                on_spec.function_gone(state, function, refusal, time.monotonic())
-            else:
-                on_spec.resolution_failed(
-                    state, on_spec.function_seen(state, spec, time.monotonic()), refusal
-                )
-            self._services.function_changed(key)
-        else:
-            on_spec.function_resolved(state, resolved, time.monotonic())
+            async for spec in yielding(self._caches.functions.items.values()):
+                if not changed.isdisjoint((spec.environment, spec.package, *spec.secrets, *spec.config_maps)):
+                    self._follow(spec)

@@ -22,7 +22,7 @@ METRICS_ABSENT = 6  # intervals to let pass while there is no metrics API
 def all_of(
     state: LeaderState, caches: Caches, functions: FunctionReconciler
 ) -> list[Coroutine[None, None, None]]:
-    return [_sweep(state, functions), _refresh(state), _measure(state, caches)]
+    return [_sweep(state, functions), _load_in_background(state), _measure(state, caches)]
 
 
 async def _sweep(state: LeaderState, functions: FunctionReconciler) -> None:
@@ -35,10 +35,10 @@ async def _sweep(state: LeaderState, functions: FunctionReconciler) -> None:
             reaper.sweep_pod(state, pod, time.monotonic())
 
 
-async def _refresh(state: LeaderState) -> None:
+async def _load_in_background(state: LeaderState) -> None:
     while True:
         await asyncio.sleep(1 / state.settings.refresh_rate)
-        reaper.refresh_one(state, time.monotonic())
+        state.start_background_load(time.monotonic())
 
 
 async def _measure(state: LeaderState, caches: Caches) -> None:

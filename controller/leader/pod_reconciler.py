@@ -69,8 +69,13 @@ class PodReconciler:
             case pod_actions.Release():
                 pod.release_hold()
                 await self._set_term(pod, None, {})
-            case pod_actions.Patch(pod_labels, annotations):
+            case pod_actions.Patch(pod_labels, annotations, owner):
                 changes = patches.entries("labels", pod_labels) + patches.entries("annotations", annotations)
+                if owner:
+                    namespace = {"apiVersion": "v1", "kind": "Namespace", "name": observed.key.namespace}
+                    changes.append(
+                        patches.put([{**namespace, "uid": owner, "controller": True}], "ownerReferences")
+                    )
                 await self._patch(pod, _unchanged(observed) + changes)
             case pod_actions.Adopt():
                 await self._functions.adopt(pod)

@@ -1,6 +1,8 @@
 """Asks a pod's fetcher to load a function. Each load has its own task, which outlives its caller."""
 
 import asyncio
+import contextvars
+import math
 import time
 from collections.abc import Callable
 
@@ -8,12 +10,11 @@ import aiohttp
 import orjson
 
 from controller.causes import Cause
-from controller.core import on_call
+from controller.core import on_load
 from controller.core.errors import Blocked
-from controller.core.function_state import Waiter
 from controller.core.pod_state import Specialization, State
 from controller.core.resolve import ResolvedFunction
-from controller.core.state import LeaderState
+from controller.core.state import LeaderState, Load
 from controller.keyring import Keyring
 from controller.records import Environment, Function, Key, Pod
 from controller.settings import Settings
@@ -23,7 +24,8 @@ from shared.wire import Json
 
 CONNECT_TIMEOUT = 3.0
 MAX_ERROR_BYTES = 1000
-POD_FAULTS = {401, 409, 429, 502, 503, 504}  # statuses that say nothing about the function
+POD_FAULTS = {401, 409, 429, 502, 503, 504, 507}  # statuses that say nothing about the function
+DISK_FAULT = "cannot write the function's files"  # which the first release's fetcher reports with a 500
 
 
 def load_time(function: Function, settings: Settings) -> float:
@@ -37,7 +39,7 @@ class Specializer:
         keyring: Keyring,
         recorder: Recorder,
         session: aiohttp.ClientSession,
-        served: Callable[[Function], None],
+        served: Callable[[Key], None],
     ) -> None:
         self._state = state
         self._keyring = keyring
@@ -59,53 +61,44 @@ class Specializer:
         if self._loads:
             await asyncio.wait(self._loads, timeout=timeout)
 
-    def start(
-        self,
-        specialization: Specialization,
-        resolved: ResolvedFunction,
-        environment: Environment,
-        waiter: Waiter,
-    ) -> None:
-        load = asyncio.create_task(self._load(specialization, resolved, environment, waiter))
-        self._loads.add(load)
-        load.add_done_callback(self._ended)
+    def start(self, load: Load) -> None:
+        task = asyncio.create_task(self._load(load), context=contextvars.Context())
+        self._loads.add(task)
+        task.add_done_callback(self._ended)
 
     def _ended(self, load: asyncio.Task[None]) -> None:
         self._loads.discard(load)
         if not load.cancelled() and (error := load.exception()) and not self._crash.done():
             self._crash.set_exception(error)
 
-    async def _load(
-        self,
-        specialization: Specialization,
-        resolved: ResolvedFunction,
-        environment: Environment,
-        waiter: Waiter,
-    ) -> None:
-        pod = specialization.pod.observed
-        with tracing.span("coldstart/specialize", waiter.trace):
+    async def _load(self, load: Load) -> None:
+        specialization, pod = load.specialization, load.specialization.pod.observed
+        timeout = load_time(specialization.function, self._state.settings)
+        with tracing.span("coldstart/specialize", load.waiter.trace if load.waiter else {}):
             tracing.event(
                 "foundPod", {"pod-name": pod.key.name, "pod-namespace": pod.key.namespace, "pod-ip": pod.ip}
             )
             try:
-                await self._specialize(specialization, orjson.dumps(order(resolved, environment, pod)))
-            except Blocked as refusal:
+                await self._specialize(
+                    specialization,
+                    orjson.dumps(order(load.resolved, load.environment, pod, timeout)),
+                    timeout,
+                )
+            except Blocked as error:
                 tracing.event("MarkSpecializationFailure")
                 if specialization.state is State.LOADING:
-                    self._recorder.load_failed(specialization, refusal)
-                on_call.load_failed(self._state, specialization, refusal, time.monotonic())
+                    self._recorder.load_failed(specialization, error)
+                on_load.failed(self._state, load, error, time.monotonic())
                 return
             tracing.event("specializedPod")
             now = time.monotonic()
-            on_call.loaded(self._state, specialization, now)
+            on_load.succeeded(self._state, load, now)
             await asyncio.sleep(0)  # the caller is answered first
-            self._recorder.cold_start(
-                specialization, specialization.began - waiter.since, now - specialization.began
-            )
-            self._served(specialization.function)
+            self._recorder.loaded(load, now)
+            self._served(specialization.function.key)
 
-    async def _specialize(self, specialization: Specialization, body: bytes) -> None:
-        pod, limit = specialization.pod.observed, load_time(specialization.function, self._state.settings)
+    async def _specialize(self, specialization: Specialization, body: bytes, limit: float) -> None:
+        pod = specialization.pod.observed
         url = f"http://{serving.host_port(specialization.pod.host, labels.FETCHER_PORT)}/specialize"
         failed = f"Function {specialization.function.key} did not load in pod {pod.key.name}"
         timeout = aiohttp.ClientTimeout(total=limit, connect=min(CONNECT_TIMEOUT, limit / 2))
@@ -126,13 +119,18 @@ class Specializer:
             raise Blocked(502, Cause.LOAD_FAILED, f"{failed}: its fetcher does not answer: {error}") from None
         except TimeoutError:
             raise Blocked(408, Cause.LOAD_TIMEOUT, f"{failed} within {limit:g} s") from None
-        status = 502 if response.status in POD_FAULTS else 422
+        status = 502 if response.status in POD_FAULTS or cause.startswith(DISK_FAULT) else 422
         raise Blocked(
             status, Cause.LOAD_FAILED, f"{failed}: {cause or f'its fetcher answered {response.status}'}"
         )
 
 
-def order(resolved: ResolvedFunction, environment: Environment, pod: Pod) -> Json:
+def order(
+    resolved: ResolvedFunction,
+    environment: Environment,
+    pod: Pod,
+    timeout: float = Settings.specialization_timeout,
+) -> Json:
     """The body of /specialize."""
     function, package = resolved.function, resolved.package
     filename = "user" if environment.version == 1 else "deployarchive"
@@ -162,9 +160,8 @@ def order(resolved: ResolvedFunction, environment: Environment, pod: Pod) -> Jso
             "envVersion": environment.version,
         },
     }
-    return (
-        body | {"Warmpool": {"podUID": pod.uid, "archive": package.archive}} if pod.builtin_fetcher else body
-    )
+    ours = {"podUID": pod.uid, "archive": package.archive, "timeoutSeconds": math.ceil(timeout)}
+    return body | {"Warmpool": ours} if pod.builtin_fetcher else body
 
 
 def _named(key: Key) -> Json:

@@ -10,12 +10,11 @@ import aiohttp
 from controller.caches import Caches
 from controller.causes import RetireReason
 from controller.certificates import keeper
-from controller.core import on_pod, on_spec
-from controller.core.function_state import Waiter
-from controller.core.pod_state import PodState, Specialization
+from controller.core import on_pod, on_spec, readiness
+from controller.core.function_state import FunctionState
+from controller.core.pod_state import PodState
 from controller.core.pool import Pool
-from controller.core.resolve import ResolvedFunction
-from controller.core.state import LeaderState
+from controller.core.state import LeaderState, Load
 from controller.keyring import Keyring
 from controller.leader import periodic
 from controller.leader.allocator import Allocator
@@ -51,10 +50,12 @@ class Term:
             cookie_jar=aiohttp.DummyCookieJar(),
         )
         self._services = Services(state, caches, self._session, gate)
-        self._functions = FunctionReconciler(state, caches, self._services, gate)
+        self._functions = FunctionReconciler(state, caches, self._services, recorder, gate)
         self._pod_reconciler = PodReconciler(state, caches, keyring, self._functions, self._services, gate)
         self._pools = Pools(state, caches, keyring, recorder, self._pod_reconciler.reconcile, gate)
-        self._specializer = Specializer(state, keyring, recorder, self._session, self._functions.served)
+        self._specializer = Specializer(
+            state, keyring, recorder, self._session, self._services.function_changed
+        )
         self.allocator = Allocator(state, caches, self._functions, recorder)
 
     @contextlib.asynccontextmanager
@@ -94,6 +95,7 @@ class Term:
 
     def _on_environment(self, old: Environment | None, new: Environment | None) -> None:
         if new:
+            self._recorder.ignored(new)
             on_spec.environment_seen(self.state, new, time.monotonic())
         elif old:
             self._pools.queue.add(old.key)  # which asks the API server before it destroys anything
@@ -126,14 +128,8 @@ class Term:
     def may_claim(self) -> bool:
         return self._election.valid() and not self._stopping
 
-    def load(
-        self,
-        specialization: Specialization,
-        resolved: ResolvedFunction,
-        environment: Environment,
-        waiter: Waiter,
-    ) -> None:
-        self._specializer.start(specialization, resolved, environment, waiter)
+    def load(self, load: Load) -> None:
+        self._specializer.start(load)
 
     def pod_changed(self, pod: PodState, delay: float = 0) -> None:
         if delay:
@@ -143,6 +139,11 @@ class Term:
 
     def pool_changed(self, pool: Pool) -> None:
         self._pools.queue.add(pool.key)
+
+    def function_changed(self, function: FunctionState) -> None:
+        self._functions.conditions.consider(function)
+        if blocker := readiness.rollout_blocker(self.state, function):
+            self._recorder.rollout_blocked(function, blocker)
 
     def retired(self, pod: PodState, reason: RetireReason) -> None:
         self._recorder.retired(pod, reason)

@@ -12,6 +12,7 @@ from controller.core.state import LeaderState
 from controller.kube.client import ApiError
 from controller.kube.resources import DEPLOYMENTS
 from controller.pools import deployments, template
+from controller.pools.drains import DrainSupport
 from controller.pools.fetcher_access import FetcherAccess
 from controller.records import Deployment, Environment, Key, Obstacle
 from shared import labels, logs, tracing
@@ -42,6 +43,7 @@ class DeploymentReconciler:
         self._state = state
         self._caches = caches
         self._fetcher_access = fetcher_access
+        self._drains = DrainSupport(state, caches)
         self._stamp = stamp
         self._again = again
         self._reconcile_pod = reconcile_pod
@@ -65,6 +67,8 @@ class DeploymentReconciler:
     async def reconcile(self, environment: Environment) -> Obstacle | None:
         """Gives what holds the pool back. A template that is refused leaves the Deployment as it is."""
         self._gone_at = None
+        if self._current:
+            await self._drains.ensure(self._current)
         try:
             self._build(environment, *await self._fetcher_access.ensure(environment.key.namespace))
             if not self._refused:
@@ -95,7 +99,7 @@ class DeploymentReconciler:
         state, caches, pool, current = self._state, self._caches, self.pool, self._current
         digest = self._template["metadata"]["annotations"][labels.TEMPLATE]
         wanted = on_pool.resize(state, pool, current.replicas if current else None, time.monotonic())
-        if (limits := on_pool.bounds(state, pool)) and wanted > limits[0]:
+        if (limits := on_pool.bounds(state, pool)) and pool.stock > limits[0]:
             self._again(1)
         manifest = template.deployment(environment, state.settings, self._template, wanted)
 

@@ -93,7 +93,8 @@ class Pools:
         confirmed = None if key in environments.items else await environments.read(key)
         if environment := environments.items.get(key, confirmed):
             state.dispatch(pool, time.monotonic())  # for the calls that came while the Lease had lapsed
-            on_pool.diagnose(state, pool, await reconciler.reconcile(environment))
+            refused = await reconciler.reconcile(environment)
+            on_pool.diagnose(state, pool, refused, time.monotonic())
             if pool.obstacle:
                 self._recorder.obstructed(environment, pool.obstacle)
         else:

@@ -141,8 +141,7 @@ class Services:
             selector = {
                 labels.STATE: labels.CLAIMED,  # not the pods of Fission's own executor
                 labels.FUNCTION_UID: function.uid,
-                labels.FUNCTION_GENERATION: str(function.generation),
-                labels.SERVED: "true",
+                labels.SERVED: "true",  # of any generation: this label alone says when old code stops serving
             }
             spec = {"clusterIP": "None", "selector": selector, "ports": [{"port": labels.RUNTIME_PORT}]}
             # Without `executorType`, Fission's executor neither adopts it nor deletes it.

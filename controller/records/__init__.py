@@ -4,6 +4,7 @@ from controller.records.cluster import ContentDigest, Deployment, LeaderLease, S
 from controller.records.fission import Environment, Function, Package
 from controller.records.meta import Key, Obstacle
 from controller.records.pod import Loaded, Pod
+from controller.records.readiness import Readiness
 
 __all__ = [
     "ContentDigest",
@@ -16,6 +17,7 @@ __all__ = [
     "Obstacle",
     "Package",
     "Pod",
+    "Readiness",
     "Service",
     "SocketEvent",
 ]

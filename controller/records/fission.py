@@ -1,13 +1,16 @@
 """Fission's Environment, Function and Package, with Fission's defaults.
 
-A stored object that makes no sense still gives a record, whose `error` says why.
+A stored object that makes no sense still gives a record, whose `error` says why. An annotation that makes
+no sense is ignored, and is named in `ignored`.
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
-from controller.records.meta import Key, whole_number
+from controller.records.annotations import Annotations
+from controller.records.meta import Key, unix_time, whole_number
+from controller.records.readiness import Readiness
 from shared import labels
 from shared.wire import Fields, Json, Malformed
 
@@ -15,6 +18,7 @@ DEFAULT_GRACE = 90
 DEFAULT_FUNCTION_TIMEOUT = 60
 DEFAULT_QUEUE = 1000
 MAX_POOL_SIZE = 10_000
+IMMEDIATE, SAFE = ROLLOUTS = "immediate", "safe"
 
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
@@ -46,6 +50,7 @@ class Environment:
     key: Key
     uid: str
     error: str = ""
+    ignored: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
     version: int = 1
@@ -88,9 +93,11 @@ class Environment:
         poolsize = _count(spec, "poolsize") if version == 3 else 3
         if poolsize > MAX_POOL_SIZE:
             raise Malformed(f"spec.poolsize must be at most {MAX_POOL_SIZE}")
-        low, high = _size(annotations, labels.MIN_SIZE), _size(annotations, labels.MAX_SIZE)
+        ours = Annotations(annotations.raw)
+        low, high = ours.number(labels.MIN_SIZE, MAX_POOL_SIZE), ours.number(labels.MAX_SIZE, MAX_POOL_SIZE)
         if high is not None and (low or 0) > high:
-            raise Malformed(f"annotation {labels.MIN_SIZE} is above {labels.MAX_SIZE}")
+            ours.ignore(labels.MIN_SIZE, f"it is above {labels.MAX_SIZE}")
+            low = None
         pod: Json = {
             "version": version,
             "shared": functions == "infinite",
@@ -106,6 +113,7 @@ class Environment:
         return cls(
             key,
             uid,
+            ignored=ours.problems(),
             labels=metadata.child("labels").raw,
             annotations=annotations.raw,
             poolsize=poolsize,
@@ -116,15 +124,6 @@ class Environment:
         )
 
 
-def _size(annotations: Fields, name: str) -> int | None:
-    if not (text := annotations.get(name, "")):
-        return None
-    size = whole_number(text)
-    if size is None or size > MAX_POOL_SIZE:
-        raise Malformed(f"annotation {name} must be a whole number from 0 to {MAX_POOL_SIZE}")
-    return size
-
-
 _NOWHERE = Key("", "")
 
 
@@ -133,7 +132,9 @@ class Function:
     key: Key
     uid: str
     generation: int = 0
+    created: float = 0
     error: str = ""
+    ignored: tuple[str, ...] = ()
     deleting: bool = False
     executor: str = labels.POOLMGR
     environment: Key = _NOWHERE
@@ -152,42 +153,42 @@ class Function:
     streaming: bool = False
     queue: int = 0  # calls that may wait at the concurrency limit
     serve: bool | None = None  # the operator's choice for this function alone
-    ready_generation: int = 0  # of its Ready condition
+    rollout: str | None = None
+    ready: Readiness | None = None
+
+    @property
+    def references(self) -> tuple[Key, str, list[Key], list[Key]]:
+        """What its spec says about the contents of a pod, other than which Package they come from."""
+        return self.environment, self.entrypoint, sorted(set(self.secrets)), sorted(set(self.config_maps))
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
+        """The metadata and the spec are read apart, so that a fault in one changes nothing of the other."""
+        metadata = raw["metadata"]
+        ours = Annotations(metadata.get("annotations") or {})
+        function = cls(
+            *_identity(raw),
+            metadata.get("generation", 0),
+            created=unix_time(metadata.get("creationTimestamp")),
+            deleting=bool(metadata.get("deletionTimestamp")),
+            queue=ours.read(labels.QUEUE, _queue, "true, false or a number of calls") or 0,
+            serve=ours.read(labels.SERVE, {"true": True, "false": False}.get, "true or false"),
+            rollout=ours.read(labels.ROLLOUT, {name: name for name in ROLLOUTS}.get, " or ".join(ROLLOUTS)),
+            ignored=ours.problems(),
+        )
         try:
-            return cls._parse(raw)
-        except Malformed as error:  # which must not change whose function it is
-            metadata = raw["metadata"]
-            choice = metadata.get("annotations", {}).get(labels.SERVE, "").lower()
-            return cls(
-                *_identity(raw),
-                metadata.get("generation", 0),
-                error=str(error),
-                deleting="deletionTimestamp" in metadata,
-                serve={"true": True, "false": False}.get(choice),
-            )
+            function = replace(function, ready=Readiness.find(Fields(raw).child("status")))
+            return function._with_spec(Fields(raw).child("spec"))
+        except Malformed as error:
+            return replace(function, error=str(error))
 
-    @classmethod
-    def _parse(cls, raw: Json) -> Self:
-        key, uid = _identity(raw)
-        metadata, spec = Fields(raw).child("metadata"), Fields(raw).child("spec")
-        generation, annotations = metadata.get("generation", 0), metadata.child("annotations")
-        strategy = spec.child("InvokeStrategy").child("ExecutionStrategy")
+    def _with_spec(self, spec: Fields) -> Self:
+        key, strategy = self.key, spec.child("InvokeStrategy").child("ExecutionStrategy")
         if (executor := strategy.get("ExecutorType", "") or labels.POOLMGR) != labels.POOLMGR:
-            return cls(key, uid, generation, executor=executor)
+            return replace(self, executor=executor, ready=None)
         package, once_only = spec.child("package"), spec.get("onceOnly", False)
-        ready = [
-            condition.get("observedGeneration", 0)
-            for condition in Fields(raw).child("status").children("conditions")
-            if (condition.get("type", ""), condition.get("status", "")) == ("Ready", "True")
-        ]
-        return cls(
-            key,
-            uid,
-            generation,
-            deleting=bool(metadata.get("deletionTimestamp", "")),
+        return replace(
+            self,
             environment=reference(spec.child("environment"), key.namespace),
             package=reference(package.child("packageref"), key.namespace),
             package_version=package.child("packageref").get("resourceversion", ""),
@@ -202,23 +203,11 @@ class Function:
             once_only=once_only,
             retain_pods=_count(spec, "retainPods"),
             streaming=spec.raw.get("streaming") is not None,
-            queue=_queue(annotations.get(labels.QUEUE, "")),
-            serve=_choice(annotations.get(labels.SERVE, "")),
-            ready_generation=max(ready, default=0),
         )
 
 
-def _queue(text: str) -> int:
-    length = {"": 0, "false": 0, "true": DEFAULT_QUEUE}.get(text.lower(), whole_number(text))
-    if length is None:
-        raise Malformed(f"annotation {labels.QUEUE} must be true, false or a number of calls")
-    return length
-
-
-def _choice(text: str) -> bool | None:
-    if text.lower() not in ("", "true", "false"):
-        raise Malformed(f"annotation {labels.SERVE} must be true or false")
-    return text.lower() == "true" if text else None
+def _queue(text: str) -> int | None:
+    return {"false": 0, "true": DEFAULT_QUEUE}.get(text, whole_number(text))
 
 
 @dataclass(frozen=True, slots=True)

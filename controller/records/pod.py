@@ -13,6 +13,8 @@ from shared import labels
 from shared.wire import Json
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 _START_FAILURES = {
@@ -64,9 +66,11 @@ class Pod:
     key: Key
     uid: str
     environment: Key
+    environment_uid: str = ""
     version: str = ""
     created: float = 0
     owned: bool = False  # its ReplicaSet has not let go of it yet
+    owned_by_namespace: bool = False
 
     # From its template, and from admission
     template_hash: str = ""
@@ -91,6 +95,10 @@ class Pod:
     term: str = ""
     claimed: bool = False
     function_uid: str = ""
+    function_generation: str = ""
+    protected: bool = False  # by a PodDisruptionBudget
+    safe_to_evict: bool = True  # as the cluster autoscaler is told
+    told_karpenter: bool = False  # whether it may be disrupted, by us or by the Environment
     loaded: tuple[Loaded, ...] = ()
     served: bool = False
     websocket: int = 0
@@ -103,6 +111,7 @@ class Pod:
         pod_labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
         container = annotations.get(labels.CONTAINER, "")
         runtime: Json = next((c for c in spec["containers"] if c["name"] == container), {})
+        owners = {owner["kind"] for owner in metadata.get("ownerReferences", ())}
         statuses = status.get("containerStatuses", ())
         conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
         ready = bool(
@@ -115,9 +124,11 @@ class Pod:
             key=Key(intern(metadata["namespace"]), metadata["name"]),
             uid=metadata["uid"],
             environment=Key.parse(annotations.get(labels.ENVIRONMENT, "")),
+            environment_uid=intern(pod_labels.get(labels.ENVIRONMENT_UID, "")),
             version=metadata["resourceVersion"],
             created=unix_time(metadata["creationTimestamp"]),
-            owned=bool(metadata.get("ownerReferences")),
+            owned="ReplicaSet" in owners,
+            owned_by_namespace="Namespace" in owners,
             template_hash=intern(annotations.get(labels.TEMPLATE, "")),
             runtime_hash=intern(annotations.get(labels.RUNTIME, "")),
             container=intern(container),
@@ -136,6 +147,10 @@ class Pod:
             term=intern(annotations.get(labels.TERM, "")),
             claimed=pod_labels.get(labels.STATE) != labels.IDLE,
             function_uid=pod_labels.get(labels.FUNCTION_UID, ""),
+            function_generation=pod_labels.get(labels.FUNCTION_GENERATION, ""),
+            protected=labels.PROTECTED in pod_labels,
+            safe_to_evict=annotations.get(SAFE_TO_EVICT) != "false",
+            told_karpenter=DO_NOT_DISRUPT in annotations,
             loaded=Loaded.decode(annotations.get(labels.LOADED, "")),
             served=pod_labels.get(labels.SERVED) == "true",
             websocket=whole_number(annotations.get(labels.WEBSOCKET, "")) or 0,

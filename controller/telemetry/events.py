@@ -32,9 +32,9 @@ class Events:
         self._queue: asyncio.Queue[Json] = asyncio.Queue(BACKLOG)
         self._sent: dict[tuple[str, str], _Sent] = {}  # oldest first
 
-    def warn(self, subject: Environment | Function, cause: Cause, message: str) -> bool:
-        """False if it is too soon to say so again."""
-        now, key = time.monotonic(), (subject.uid, cause)
+    def warn(self, subject: Environment | Function, cause: Cause, message: str, *, reason: str = "") -> bool:
+        """False if it is too soon to say so again. The reason is the cause, unless one is given."""
+        now, key = time.monotonic(), (subject.uid, reason or cause)
         last = self._sent.get(key)
         if (last and now - last.at < QUIET) or self._queue.full():
             return False
@@ -45,7 +45,7 @@ class Events:
         namespace, name = subject.key
         self._queue.put_nowait(
             {
-                "metadata": {"namespace": namespace, "name": labels.unique_name(name, cause, subject.uid)},
+                "metadata": {"namespace": namespace, "name": labels.unique_name(name, key[1], subject.uid)},
                 "involvedObject": {
                     "apiVersion": "fission.io/v1",
                     "kind": type(subject).__name__,
@@ -54,7 +54,7 @@ class Events:
                     "uid": subject.uid,
                 },
                 "type": "Warning",
-                "reason": cause.camel_case,
+                "reason": reason or cause.camel_case,
                 "message": message[:1000],
                 "source": {"component": "warmpool"},
                 "count": sent.count,

@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from controller.caches import Caches
+from controller.core import readiness
 from controller.core.state import LeaderState
 from controller.records import Key
 
@@ -42,6 +43,12 @@ class Metrics:
             "Time to get a pod (wait) and to load it (load)",
             ["phase"],
             buckets=LATENCIES,
+            registry=registry,
+        )
+        self.loaded_ahead = prometheus.Counter(
+            "warmpool_pods_loaded_ahead_total",
+            "Pods loaded with no caller waiting",
+            ["reason"],
             registry=registry,
         )
         self.retired = prometheus.Counter(
@@ -86,17 +93,24 @@ class State(Collector):
             yield from self._functions(state)
 
     def _functions(self, state: LeaderState) -> Iterator[Metric]:
-        pods = GaugeMetricFamily("warmpool_function_pods", "Pods that serve the function", labels=FUNCTION)
-        leases = GaugeMetricFamily("warmpool_function_leases", "Leases on its pods", labels=FUNCTION)
-        for function in list(state.functions.values()):
-            key = function.spec.key
-            if self._caches.function(key, function.spec.uid):
-                pods.add_metric([key.name, key.namespace], len(function.serving))
-                leases.add_metric(
-                    [key.name, key.namespace],
-                    sum(len(i.leases) for i in list(function.specializations.values())),
-                )
-        yield from (pods, leases)
+        functions = [
+            f for f in list(state.functions.values()) if self._caches.function(f.spec.key, f.spec.uid)
+        ]
+        blocked = [readiness.rollout_blocker(state, function) is not None for function in functions]
+        for name, text, values in (
+            ("pods", "Pods that serve the function", [len(function.serving) for function in functions]),
+            ("leases", "Leases on its pods", [function.leases for function in functions]),
+            (
+                "outdated_pods",
+                "Pods that serve until they are replaced",
+                [len(f.outdated) for f in functions],
+            ),
+            ("rollout_blocked", "Whether it cannot get the pods that a change calls for", blocked),
+        ):
+            family = GaugeMetricFamily(f"warmpool_function_{name}", text, labels=FUNCTION)
+            for function, value in zip(functions, values, strict=True):
+                family.add_metric([function.spec.key.name, function.spec.key.namespace], value)
+            yield family
 
 
 def _pools(state: LeaderState) -> Iterator[Metric]:

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 
 from controller.caches import Caches
 from controller.causes import Cause, RetireReason
+from controller.core.demand import Need
 from controller.core.errors import Blocked
+from controller.core.function_state import FunctionState
 from controller.core.pod_state import PodState, Specialization
+from controller.core.state import Load
 from controller.records import Environment, Function, Key, Obstacle
 from controller.telemetry.events import Events
 from controller.telemetry.metrics import Metrics
@@ -26,6 +29,7 @@ class ColdStart:
     pod: str
     wait: float
     load: float
+    need: Need
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,14 +70,23 @@ class Recorder:
             return None
         return self.histories.get(key) or self.histories.setdefault(key, History())
 
-    def cold_start(self, specialization: Specialization, wait: float, load: float) -> None:
+    def loaded(self, load: Load, now: float) -> None:
+        specialization = load.specialization
         key, pod = specialization.function.key, specialization.pod.observed.key.name
-        log.info("cold start", function=str(key), pod=pod, wait=round(wait, 4), load=round(load, 4))
-        self._metrics.phases.labels("wait").observe(wait)
-        self._metrics.phases.labels("load").observe(load)
+        wait, took = (
+            specialization.began - load.waiter.since if load.waiter else 0,
+            now - specialization.began,
+        )
+        if load.need is Need.CALLERS:
+            log.info("cold start", function=str(key), pod=pod, wait=round(wait, 4), load=round(took, 4))
+            self._metrics.phases.labels("wait").observe(wait)
+            self._metrics.phases.labels("load").observe(took)
+        else:
+            log.info("loaded ahead", function=str(key), pod=pod, reason=load.need, load=round(took, 4))
+            self._metrics.loaded_ahead.labels(load.need).inc()
         if history := self._history(key, specialization.function.uid):
             history.cold_starts += 1
-            history.recent.append(ColdStart(time.time(), pod, wait, load))
+            history.recent.append(ColdStart(time.time(), pod, wait, took, load.need))
             self._metrics.cold_starts.labels(key.name, key.namespace).inc()
             self._metrics.errors.labels(key.name, key.namespace)  # from zero, so that rate() sees the first
 
@@ -97,9 +110,24 @@ class Recorder:
             function, refusal.cause, str(refusal)
         )
 
+    def rollout_blocked(self, function: FunctionState, blocker: Blocked) -> None:
+        meanwhile = "its outdated pods serve on" if function.outdated else "its new revision has no pod"
+        message = f"Function {function.spec.key} cannot be updated, and {meanwhile}: {blocker}"
+        if blocker.cause not in NOT_THE_OWNERS and self._events.warn(
+            function.spec, blocker.cause, message, reason="RolloutBlocked"
+        ):
+            log.warning("rollout is blocked", function=str(function.spec.key), error=blocker)
+
+    def ignored(self, subject: Environment | Function) -> None:
+        """Names the annotations that it has in vain."""
+        if subject.ignored and self._events.warn(
+            subject, Cause.INVALID_ANNOTATION, "; ".join(subject.ignored)
+        ):
+            log.warning("ignoring an annotation", object=str(subject.key), error=subject.ignored[0])
+
     def obstructed(self, environment: Environment, obstacle: Obstacle) -> None:
         if self._events.warn(environment, obstacle.cause, obstacle.message):
-            log.warning("a pool is held back", environment=str(environment.key), error=obstacle.message)
+            log.warning("pool cannot create pods", environment=str(environment.key), error=obstacle.message)
 
     def retired(self, pod: PodState, reason: RetireReason) -> None:
         if reason is RetireReason.DELETED and not pod.used:

@@ -5,7 +5,8 @@ from importlib import metadata
 
 from controller.caches import Caches
 from controller.causes import Cause
-from controller.core import on_call, on_pool, reaper
+from controller.core import demand, on_call, on_pool, readiness, reaper
+from controller.core.demand import Need
 from controller.core.errors import Blocked, NotOurs
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import Specialization
@@ -13,6 +14,7 @@ from controller.core.pool import Pool
 from controller.core.state import LeaderState
 from controller.keyring import Keyring
 from controller.records import Function
+from controller.records.fission import IMMEDIATE, SAFE
 from controller.telemetry.recorder import History, Recorder
 from shared.wire import Json
 from shared.yielding import yielding
@@ -74,7 +76,7 @@ class Status:
         function = state.functions.get(spec.uid) or FunctionState(spec)
         history = self._recorder.histories.get(spec.key) or History()
         blocker, failure = self._blocker(state, spec, function), history.failure
-        retained = len(function.serving) <= spec.retain_pods
+        retained = function.pod_count <= reaper.pods_to_keep(state, function)
         return {
             "namespace": spec.key.namespace,
             "name": spec.key.name,
@@ -89,12 +91,19 @@ class Status:
             "timeoutSeconds": spec.timeout,
             "waiting": len(function.waiters),
             "pods": [
-                _pod(state, function, specialization, retained)
-                for specialization in function.specializations.values()
+                _pod(state, function, specialization, retained) for specialization in function.specializations
             ],
+            "rollout": _rollout(state, spec, function),
+            "ignored": spec.ignored,
             "coldStarts": history.cold_starts,
             "recentColdStarts": [
-                {"time": item.at, "pod": item.pod, "waitSeconds": item.wait, "loadSeconds": item.load}
+                {
+                    "time": item.at,
+                    "pod": item.pod,
+                    "waitSeconds": item.wait,
+                    "loadSeconds": item.load,
+                    "reason": item.need,
+                }
                 for item in history.recent
             ],
             "lastError": failure
@@ -104,7 +113,7 @@ class Status:
                 "cause": failure.cause,
                 "message": failure.message,
             },
-            "blocker": blocker and {"cause": blocker.cause, "message": str(blocker)},
+            "blocker": _problem(blocker),
         }
 
     def _blocker(self, state: LeaderState, spec: Function, function: FunctionState) -> Blocked | None:
@@ -113,20 +122,34 @@ class Status:
             self._caches.catalog.resolve(spec)
         except Blocked as refusal:
             return refusal
-        if not function.free and (refused := on_call.cold_refusal(state, function, time.monotonic())):
-            return refused
-        if not function.free and not state.room(function):
-            return Blocked(
-                429, Cause.CONCURRENCY, f"calls queue at the concurrency limit of {spec.concurrency}"
-            )
-        pool = state.pool(spec.environment)
+        now, pool = time.monotonic(), state.pools.get(spec.environment) or Pool(spec.environment)
+        if not function.can_lend:
+            if refused := state.dead_end(function, now) or on_call.cold_refusal(state, function, now):
+                return refused
+            if not (function.leases_left and demand.room(function, state.limits(function))):
+                return Blocked(
+                    429, Cause.CONCURRENCY, f"calls queue at the concurrency limit of {spec.concurrency}"
+                )
         if pool.obstacle and not pool.ready:
             return Blocked(
                 503, pool.obstacle.cause, f"Environment {pool.key} has no pod: {pool.obstacle.message}"
             )
-        if function in pool.queue and not pool.ready:
+        if function in pool.queues[Need.CALLERS] and not pool.ready:
             return Blocked(503, Cause.EMPTY_POOL, f"calls wait for Environment {pool.key} to get a ready pod")
         return None
+
+
+def _problem(refusal: Blocked | None) -> Json | None:
+    return {"cause": refusal.cause, "message": str(refusal)} if refusal else None
+
+
+def _rollout(state: LeaderState, spec: Function, function: FunctionState) -> Json:
+    return {
+        "strategy": SAFE if state.settings.is_safe(spec) else IMMEDIATE,
+        "revision": function.revision,
+        "inProgress": bool(function.outdated or function.vacancies or function.needs_trial),
+        "blocker": _problem(readiness.rollout_blocker(state, function)),
+    }
 
 
 def _pool(state: LeaderState, pool: Pool) -> Json:
@@ -136,6 +159,8 @@ def _pool(state: LeaderState, pool: Pool) -> Json:
         "name": pool.key.name,
         "ready": len(pool.ready),
         "wanted": pool.wanted,
+        "surge": pool.surge,
+        "ignored": pool.environment.ignored if pool.environment else (),
         "waiting": pool.waiting,
         "refillSeconds": round(pool.refill, 3),
         "minSize": low,
@@ -146,13 +171,17 @@ def _pool(state: LeaderState, pool: Pool) -> Json:
 
 def _pod(state: LeaderState, function: FunctionState, specialization: Specialization, retained: bool) -> Json:
     due = (
-        reaper.reap_at(state, specialization) if specialization in function.serving and not retained else None
+        reaper.reap_at(state, function, specialization)
+        if specialization in function.serving and not retained
+        else None
     )
     return {
         "namespace": specialization.pod.observed.key.namespace,
         "name": specialization.pod.observed.key.name,
         "address": specialization.record.address,
         "state": specialization.state.value,
+        "revision": specialization.revision,
+        "outdated": function.outdated.get(specialization),
         "ready": specialization.pod.observed.ready,
         "leases": len(specialization.leases),
         "websocket": specialization.pod.websocket,

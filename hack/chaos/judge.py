@@ -1,12 +1,14 @@
 """Lists what went wrong. It asks the pods, the callers and the API server, and believes no controller."""
 
+import functools
 from collections.abc import Iterator
 
-from hack.chaos.traffic import Traffic
+from hack.chaos.traffic import LONG_WAIT, Traffic
 from hack.chaos.world import PATIENCE, World
 from hack.namespace import is_ready, name_of
 from hack.waiting import eventually
 from shared import labels
+from shared.wire import Json
 
 
 def double_loads(world: World) -> Iterator[str]:
@@ -24,8 +26,26 @@ def wrong_answers(world: World, traffic: Traffic) -> Iterator[str]:
                 yield f"empty pod: {called['name']} was sent to {world.node.pod(reply.address).name}"
         elif (got := reply.json())["uid"] != called["uid"]:
             yield f"wrong function: {got['function']} in {got['pod']} answered for {called['name']}"
-        elif got["generation"] < called["generation"]:
+        elif got["generation"] < called["generation"] and labels.ROLLOUT not in called.get("annotations", {}):
             yield f"old code: {got} answered for generation {called['generation']}"
+
+
+async def stuck_rollouts(world: World, traffic: Traffic) -> list[str]:
+    """Once the faults have ended, every function must come to run its latest code."""
+
+    async def is_current(function: Json) -> bool:
+        answered = await traffic.call(function, LONG_WAIT)
+        return (
+            answered and traffic.answers[-1].reply.json()["generation"] >= function["metadata"]["generation"]
+        )
+
+    stuck = []
+    for name, function in world.functions.items():
+        try:
+            await eventually(functools.partial(is_current, function), PATIENCE, interval=0.2)
+        except AssertionError:
+            stuck.append(f"stuck rollout: {name} still runs old code")
+    return stuck
 
 
 def crashes(world: World) -> Iterator[str]:
@@ -52,7 +72,7 @@ async def leaks(world: World) -> list[str]:
         return True
 
     async def nothing() -> bool:
-        for kind in ("Deployment", "ReplicaSet", "Pod", "Service"):
+        for kind in ("Deployment", "ReplicaSet", "Pod", "Service", "PodDisruptionBudget"):
             left = await space.list(kind)
             assert not left, f"{kind} {name_of(left[0])} remains"
         return True

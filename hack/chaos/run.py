@@ -53,7 +53,7 @@ async def run(space: Space, seed: int, faults: int, kinds: Sequence[Strike] = fa
         # Use up whatever the pools hold, so that a used pod that was put back is loaded again.
         for name in (*(f"{env}-once" for env in ENVIRONMENTS * MAX_POOL_SIZE), *world.functions):
             await traffic.insist(world.functions[name])
-        at_the_end = await judge.leaks(world)
+        at_the_end = await judge.stuck_rollouts(world, traffic) + await judge.leaks(world)
     except Stalled as error:
         at_the_end = [f"stall: {error}{await world.describe()}"]
     return Report(struck, traffic.outcomes, len(world.node.loads(space.name)), violations() + at_the_end)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hack.chaos.failovers import moment
-from hack.chaos.world import ENVIRONMENTS, MAX_POOL_SIZE, World, retried
+from hack.chaos.world import BROKEN, ENVIRONMENTS, MAX_POOL_SIZE, SECRET, World, retried
 from hack.local.faults import Fault
+from hack.local.node import NODES
 from hack.local.pod import Pod
 from hack.local.proxy import Proxy, Request
 from hack.namespace import is_ready
@@ -98,9 +99,41 @@ async def roll_a_pool(world: World, dice: random.Random) -> None:
     await world.change("Environment", dice.choice(ENVIRONMENTS), {"runtime": {"image": image}})
 
 
-async def edit_a_function(world: World, dice: random.Random) -> None:
-    name, entry = dice.choice(sorted(world.functions)), f"main.main{next(world.serial)}"
+async def _deploy(world: World, name: str, entry: str = "") -> None:
+    entry = entry or f"main.main{next(world.serial)}"
     world.functions[name] = await world.change("Function", name, {"package": {"functionName": entry}})
+
+
+async def edit_a_function(world: World, dice: random.Random) -> None:
+    await _deploy(world, dice.choice(sorted(world.functions)))
+
+
+async def deploy_broken_code_safely(world: World, dice: random.Random) -> None:
+    """And mend it, once a load of it has failed."""
+    name, loads = f"{dice.choice(ENVIRONMENTS)}-safe", world.node.loads
+    before = len(loads(world.functions[name]))
+    await _deploy(world, name, BROKEN)
+    try:
+        await moment(
+            eventually(
+                lambda: any(BROKEN.encode() in load.body for load in loads(world.functions[name])[before:])
+            )
+        )
+        await asyncio.sleep(dice.uniform(0, 2))
+    finally:
+        await _deploy(world, name)
+
+
+async def rotate_the_secret(world: World, dice: random.Random) -> None:
+    password = str(next(world.serial))
+    await retried(lambda: world.space.patch("Secret", SECRET, {"stringData": {"password": password}}))
+
+
+async def cordon_a_node(world: World, dice: random.Random) -> None:
+    node = dice.choice(NODES)
+    await retried(lambda: world.node.cordon(node))
+    await asyncio.sleep(dice.uniform(1, 4))
+    await retried(lambda: world.node.cordon(node, False))
 
 
 ALL = (
@@ -115,4 +148,7 @@ ALL = (
     resize_a_pool,
     roll_a_pool,
     edit_a_function,
+    deploy_broken_code_safely,
+    rotate_the_secret,
+    cordon_a_node,
 )

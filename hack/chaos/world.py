@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from hack.api import UNREACHABLE, ApiError
+from hack.local.faults import Fault
 from hack.local.programs import Controller
 from hack.local.space import Space
 from hack.namespace import is_ready, name_of
@@ -20,6 +21,8 @@ LEASE = 4  # seconds; on a busy machine a shorter one lapses with no fault at al
 FLAGS = (f"--lease-duration={LEASE}s", "--reaper-interval=200ms", "--watch-timeout=10s")
 ENVIRONMENTS = ("red", "blue")
 POOL_SIZE, MAX_POOL_SIZE = 3, 5
+SECRET = "login"  # of every function
+BROKEN = "main.broken"  # an entry point that never loads
 
 # Short, since they bound how long a pod outlives its last call and its leader.
 TIMEOUTS: Json = {"functionTimeout": 2, "idletimeout": 1}
@@ -28,6 +31,7 @@ KINDS: dict[str, Json] = {
     "shared": {"requestsPerPod": 3},
     "single": {"concurrency": 1},
     "once": {"onceOnly": True},
+    "safe": {"annotations": {labels.ROLLOUT: "safe"}, "idletimeout": 5},
 }
 
 
@@ -56,6 +60,8 @@ class World:
         self.serial = itertools.count(1)
 
     async def start(self) -> None:
+        await self.space.create("Secret", SECRET, stringData={"password": "0"})
+        self.node.load_faults.add(Fault(lambda load: BROKEN.encode() in load.body, status=500))
         for env in ENVIRONMENTS:
             await self.space.environment(env, poolsize=POOL_SIZE, terminationGracePeriod=1)
             for kind, spec in KINDS.items():
@@ -65,7 +71,7 @@ class World:
             await self.space.warm(env, POOL_SIZE)
 
     async def function(self, name: str, env: str, **spec: Any) -> Json:
-        return await self.space.function(name, env, **TIMEOUTS | spec)
+        return await self.space.function(name, env, secrets=[SECRET], **TIMEOUTS | spec)
 
     async def replenish(self) -> None:
         """Starts controllers until there are two, as their Deployment would."""

@@ -38,35 +38,33 @@ async def test_never_used_pods_end_at_once_with_their_environment(space):
     await eventually(gone)
 
 
-async def test_an_evicted_pod_gets_its_grace_period_to_finish_a_request(release, space):
+async def test_a_drain_needs_no_force_and_an_evicted_pod_finishes_its_request(release, space):
     await space.environment(poolsize=1, terminationGracePeriod=20)
     function = await space.function(code=WHO)
     name = await release.router.answer(function)
     address = await release.router.get(function)
+    drain = asyncio.create_task(release.run(DRAIN))
+
+    async def evicted():  # once it is clear that there is no node to move to
+        return "deletionTimestamp" in (await space.get("Pod", name))["metadata"]
+
+    await eventually(evicted, 90)
     # Longer than the 5 s that the runtime itself waits after SIGTERM.
-    slow = asyncio.create_task(release.router.invoke(function, address, "/?sleep=12"))
-    await release.run(DRAIN, "--force")
-    assert (await slow).text == name
+    assert (await release.router.invoke(function, address, "/?sleep=12")).text == name
+    await drain
     assert not await space.find("Pod", name)
 
 
-async def test_a_cordon_moves_a_function_off_once_its_lease_has_ended(release, space):
+async def test_a_cordon_of_the_only_node_takes_no_pod_away(release, space):
     await space.environment(poolsize=1, terminationGracePeriod=1)
-    function, router = await space.function(code=WHO, retainPods=1), release.router
-    address = await router.get(function)
-    name = (await router.invoke(function, address)).text
+    function, router = await space.function(code=WHO), release.router
+    name = await router.answer(function)
+    (idle,) = await space.warm("python", 1)
 
-    async def stays():
-        return "deletionTimestamp" not in (await space.get("Pod", name))["metadata"]
-
-    async def gone():
-        return not await space.find("Pod", name)
+    async def same_pod():
+        return await router.answer(function) == name
 
     await release.run(f"kubectl cordon {NAME}")
-    await consistently(stays, 5)
-    await router.untap(function, address)
-    await eventually(gone)
-    await release.run(DRAIN)  # which refuses a pod that has no controller, as a specialized one has none
-
-    await release.run(f"kubectl uncordon {NAME}")
-    assert await router.answer(function) != name
+    await eventually(lambda: space.events("RolloutBlocked"))
+    await consistently(same_pod, 3)
+    assert await router.answer(await space.function("cold", code=WHO)) == idle["metadata"]["name"]

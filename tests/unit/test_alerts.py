@@ -20,6 +20,7 @@ READY, WANTED, WAITING = (
     f"warmpool_pool_{name}{{{POOL}}}" for name in ("ready_pods", "wanted_pods", "waiting_calls")
 )
 ERRORS = 'fission_function_cold_start_errors_total{function_namespace="default",function_name="hello"}'
+BLOCKED = 'warmpool_function_rollout_blocked{function_namespace="default",function_name="hello"}'
 PATCHED, DENIED = (f'warmpool_admissions_total{{result="{name}"}}' for name in ("patched", "denied"))
 
 # An hour of each series, a sample a minute. "5+1x60" starts at 5 and grows by 1.
@@ -45,6 +46,7 @@ FAULTS = {
     "a pool stays empty": ("WarmpoolPoolEmpty", {READY: "0x60"}),
     "calls keep waiting": ("WarmpoolCallsWaiting", {WAITING: "4x60"}),
     "loads keep failing": ("WarmpoolColdStartsFailing", {ERRORS: "0+1x60"}),
+    "a rollout is stuck": ("WarmpoolRolloutBlocked", {BLOCKED: "1x60"}),
     "pods keep being refused": ("WarmpoolAdmissionsRefused", {DENIED: "0+1x60"}),
 }
 HARMLESS = {
@@ -52,6 +54,7 @@ HARMLESS = {
     "a failover": {LEADER: "1x9 0x50", STANDBY: "0x10 1x49"},
     "a pool of size zero": {READY: "0x60", WANTED: "0x60"},
     "a burst": {READY: "2x9 0 0 2x48", WAITING: "0x9 50 50 0x48"},
+    "a rollout that a new node unblocks": {BLOCKED: "0x9 1x4 0x45"},
     "one failed load": {ERRORS: "0x9 1x50"},
 }
 

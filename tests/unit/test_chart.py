@@ -38,7 +38,13 @@ EVERYTHING = {
         "serveNamespaces": ["123"],
         "functionServices": True,
     },
-    "pools": {"minSize": 1, "maxSize": 9, "pullPolicy": "Never", "ownerReferences": False},
+    "pools": {
+        "minSize": 1,
+        "maxSize": 9,
+        "pullPolicy": "Never",
+        "ownerReferences": False,
+        "disruptionBudgets": False,
+    },
     "fetcher": {
         "kind": "fission",
         "image": "fetcher:1",
@@ -56,6 +62,7 @@ EVERYTHING = {
         "specializationTimeout": "3m",
         "drainTimeout": "1d",
         "refreshRate": 7,
+        "rollout": "safe",
         "metricsInterval": "9s",
         "watchTimeout": "2m",
         "maxLoads": 0,

@@ -9,6 +9,7 @@ import yaml
 import controller.settings
 import webhook.settings
 from controller.causes import RetireReason
+from controller.core.pod_state import TRANSITIONS
 from hack import ROOT
 from shared import labels, settings
 
@@ -43,6 +44,13 @@ def test_every_stored_name_and_every_reason_for_retiring_is_explained():
     manual = (ROOT / "docs/api.md").read_text() + (ROOT / "docs/functions.md").read_text()
     names = {v for v in vars(labels).values() if isinstance(v, str) and re.fullmatch(r"warmpool/.+", v)}
     assert not {name for name in (*names, *RetireReason) if f"`{name}`" not in manual}
+
+
+def test_the_table_of_a_pods_phases_is_the_codes():
+    section = (ROOT / "docs/architecture.md").read_text().split("## A pod's phases")[1].split("\n## ")[0]
+    cells = [line.split("|") for line in section.splitlines() if line.startswith("| `")]
+    listed = {row[1].strip(" `"): set(re.findall("`(.*?)`", row[3])) for row in cells}
+    assert listed == {phase.value: {item.value for item in after} for phase, after in TRANSITIONS.items()}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

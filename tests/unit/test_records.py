@@ -1,6 +1,7 @@
 """Stored objects as records. The digests and annotations here are what a release has left in clusters."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 
@@ -37,10 +38,42 @@ def test_every_spelling_of_a_cpu_limit_is_read(text, value):
     assert cores(text) == value
 
 
-@pytest.mark.parametrize("choice", [True, False])
-def test_a_typo_elsewhere_does_not_change_who_serves_a_function(choice):
-    notes = {"warmpool/serve": str(choice), "warmpool/queue": "yes"}
-    assert Function.parse(stored(manifests.function("f", "n", "e", annotations=notes))).serve is choice
+@pytest.mark.parametrize(
+    ("name", "value", "problem"),
+    [
+        ("warmpool/queue", "yes", "'yes' is not true, false or a number of calls"),
+        ("warmpool/queue", "-1", "'-1' is not true, false or a number of calls"),
+        ("warmpool/serve", "no", "'no' is not true or false"),
+        ("warmpool/rollout", "saef", "'saef' is not immediate or safe"),
+        ("warmpool/rolout", "safe", "the closest is warmpool/rollout"),
+        ("Warmpool/Queue", "true", "the closest is warmpool/queue"),
+    ],
+)
+def test_a_bad_annotation_of_a_function_is_named_and_changes_nothing_else(name, value, problem):
+    def parse(**annotations):
+        return Function.parse(stored(manifests.function("f", "n", "e", retainPods=2, **annotations)))
+
+    function = parse(annotations={name: value})
+    (ignored,) = function.ignored
+    assert ignored.startswith(f"annotation {name} is ignored: ") and ignored.endswith(problem)
+    assert replace(function, ignored=()) == parse()
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "bounds"), [("1", "ten", (1, None)), ("9", "3", (None, 3)), ("10001", "", (None, None))]
+)
+def test_a_bad_size_of_an_environment_is_named_and_changes_nothing_else(low, high, bounds):
+    annotations = {"warmpool/min-size": low, "warmpool/max-size": high}
+    environment = Environment.parse(stored(manifests.environment("e", "n", "i", annotations=annotations)))
+    plain = Environment.parse(stored(manifests.environment("e", "n", "i")))
+    assert len(environment.ignored) == 1 and (environment.min_size, environment.max_size) == bounds
+    assert (environment.error, environment.runtime_hash) == ("", plain.runtime_hash)
+
+
+def test_annotations_are_read_in_any_case_and_whatever_is_wrong_with_the_spec():
+    annotations = {"warmpool/serve": "False", "warmpool/rollout": " Safe\n"}
+    function = Function.parse(stored(manifests.function("f", "n", "../e", annotations=annotations)))
+    assert function.error and (function.serve, function.rollout, function.ignored) == (False, "safe", ())
 
 
 def test_building_a_pod_changes_nothing_of_the_environment_and_gives_the_same_pod_each_time():
@@ -70,21 +103,11 @@ def test_a_secrets_record_holds_none_of_its_contents():
         ),
         (Environment, manifests.environment("e", "n", ""), "spec.runtime.image is missing"),
         (
-            Environment,
-            manifests.environment("e", "n", "i", annotations={"warmpool/max-size": "ten"}),
-            "max-size",
-        ),
-        (
             Function,
             manifests.function("f", "n", "../e"),
             "spec.environment.name '../e' is not a Kubernetes name",
         ),
         (Function, manifests.function("f", "n", "e", concurrency="1"), "spec.concurrency must be an integer"),
-        (
-            Function,
-            manifests.function("f", "n", "e", annotations={"warmpool/queue": "yes"}),
-            "warmpool/queue",
-        ),
         (Package, manifests.package("p", "n", "e", deployment=[]), "spec.deployment must be an object"),
     ],
 )
@@ -101,15 +124,13 @@ def test_what_the_first_release_stored_still_means_the_same():
     catalog = Catalog(
         Settings(), {environment.key: environment}, {package.key: package}, {secret.key: secret}, {}
     )
-    assert (
-        template.pool_name(environment.key),
-        environment.runtime_hash,
-        catalog.resolve(function).revision,
-    ) == (
+    assert (template.pool_name(environment.key), environment.runtime_hash) == (
         "warmpool-python-n-b93f6b70",
         "5a20b9bc09608be8",
-        "d7f7bfdf73321ec8",
     )
+    resolved = catalog.resolve(function)
+    assert resolved.is_held_by("d7f7bfdf73321ec8", 1) and not resolved.is_held_by("d7f7bfdf73321ec8", 2)
+    assert resolved.revision == "81e507bc701f8f24"  # what is stored since
 
     text = '[{"function":"n/f","uid":"u","generation":2,"revision":"r",'
     text += '"address":"[::1]:8888","restarts":0,"shared":false}]'

@@ -53,6 +53,14 @@ groups:
           summary: >-
             Cold starts keep failing. Run
             `warmpool explain -n {{ $labels.function_namespace }} {{ $labels.function_name }}`.
+      - alert: WarmpoolRolloutBlocked
+        expr: max by (function_namespace, function_name) (warmpool_function_rollout_blocked) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A change has not reached the function's pods. Run
+            `warmpool explain -n {{ $labels.function_namespace }} {{ $labels.function_name }}`.
       - alert: WarmpoolAdmissionsRefused
         expr: sum by (namespace) (rate(warmpool_admissions_total{result=~"denied|invalid"}[5m])) > 0
         for: 10m

@@ -40,6 +40,9 @@ def needed(settings: Settings) -> Iterator[Right]:
         yield from _rights(f"{READ} patch delete", resources.PODS, place)
         for kind in (resources.DEPLOYMENTS, resources.SERVICES):
             yield from _rights(f"{READ} create patch delete", kind, place)
+        yield from _rights("get", resources.NAMESPACES, place)
+        if settings.holds_drains:
+            yield from _rights("create patch delete", resources.DISRUPTION_BUDGETS, place)
         if makes_account:
             yield from _rights("get create", resources.SERVICE_ACCOUNTS, place)
         if settings.auth_secret_name or settings.auth_secret:

@@ -82,6 +82,10 @@ def _trouble(function: Json) -> Finding | None:
     )
     if blocker:
         return "warning" if blocker["cause"] in advice.PASSING else "failed", f"{name}: {blocker['message']}"
+    if stuck := function.get("rollout", {}).get("blocker"):
+        return "warning", f"{name}: its rollout is blocked: {stuck['message']}"
+    if ignored := function.get("ignored"):
+        return "warning", f"{name}: {'; '.join(ignored)}"
     if explain.unresolved(function) and error["cause"].startswith("load-"):
         return "warning", f"{name}: its last load failed: {error['message']}"
     return None

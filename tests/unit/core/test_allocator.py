@@ -7,32 +7,26 @@ from types import SimpleNamespace
 
 import pytest
 
-from controller.core import on_call, on_pool
 from controller.core.errors import Blocked
 from controller.core.function_state import Waiter
-from controller.core.resolve import ResolvedFunction
 from controller.leader.allocator import Allocator, Call
-from controller.records import Environment, Function, Key, Package
-from tests.unit.core.world import POOL, World
-
-FUNCTION = Function(Key("ns", "f"), "uid", 1, environment=POOL)
+from tests.unit.core.world import FUNCTION, World
 
 
 async def waiting_call(pods=1, **settings):
     """The world, and the task of a call that has had its first turn."""
-    world = World(Environment(POOL, "env", poolsize=1, runtime_hash="runtime"), **settings)
+    world = World(**settings)
     world.now = time.monotonic()
-    on_pool.resize(world.state, world.state.pool(POOL), None, world.now)
     for _ in range(pods):
         world.add_pod()
     world.settle()
 
-    async def resolve(*_):
-        return ResolvedFunction(FUNCTION, Package(Key("ns", "p")), "revision")
+    async def sync(*_):
+        return world.store()
 
     caches = SimpleNamespace(function=lambda *_: None, functions=SimpleNamespace(covers=bool))
     recorder = SimpleNamespace(refused=lambda *_: None)
-    allocator = Allocator(world.state, caches, SimpleNamespace(resolve=resolve), recorder)
+    allocator = Allocator(world.state, caches, SimpleNamespace(sync=sync), recorder)
     call = asyncio.create_task(allocator.acquire(Call(FUNCTION.key, FUNCTION.uid)))
     await asyncio.sleep(0)
     return world, call
@@ -45,15 +39,15 @@ async def test_a_call_outwaits_the_pod_ready_timeout_only_while_its_pod_is_loadi
         await podless
     assert not empty.state.functions["uid"].waiters
 
-    on_call.loaded(world.state, specialization := world.loads.pop(), world.now)
-    assert await loading == specialization.record.address
+    address = world.end_load()
+    assert await loading == address
 
 
 @pytest.mark.parametrize("leaves_first", [True, False])
 async def test_a_caller_that_leaves_in_the_turn_of_its_answer_keeps_no_lease(leaves_first):
     world, call = await waiting_call()
-    specialization = world.loads.pop()
-    events = [call.cancel, lambda: on_call.loaded(world.state, specialization, world.now)]
+    specialization = world.loads[0].specialization
+    events = [call.cancel, world.end_load]
     for event in events if leaves_first else reversed(events):
         event()
     assert len(specialization.leases) == 1
@@ -71,7 +65,7 @@ async def test_a_cold_start_is_freed_without_the_cycle_collector_which_the_contr
     try:
         before = waiters()
         world, call = await waiting_call()
-        on_call.loaded(world.state, world.loads.pop(), world.now)
+        world.end_load()
         await call
         assert waiters() == before
     finally:

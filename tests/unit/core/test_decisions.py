@@ -1,26 +1,26 @@
 """Single scenarios that need much time to pass, or a state that is hard to reach on a cluster."""
 
-from controller.core import on_call, on_pool, reaper
-from controller.core.function_state import Waiter
-from controller.core.resolve import ResolvedFunction
-from controller.records import Environment, Function, Key, Package
+from dataclasses import replace
+
+import pytest
+
+from controller.core import on_call, on_pool, reaper, rollout
+from controller.core.pod_state import TRANSITIONS, IllegalTransition, Phase
+from controller.records import Deployment
 from tests.unit.core.world import POOL, World
 
 
 def world_of_one_pod(**pod):
-    world = World(Environment(POOL, "env", poolsize=1, runtime_hash="runtime"))
-    on_pool.resize(world.state, world.state.pool(POOL), None, world.now)
+    world = World()
     return world, world.add_pod(**pod)
 
 
 def load(world, **fields):
-    function = Function(Key("ns", "f"), "uid", 1, environment=POOL, **fields)
     world.settle()
-    waiter = Waiter(lambda address: None, world.now, caller="doomed")
-    on_call.wait(
-        world.state, ResolvedFunction(function, Package(Key("ns", "p")), "revision"), waiter, world.now
-    )
-    on_call.loaded(world.state, specialization := world.loads.pop(), world.now)
+    function = world.store(**fields).spec
+    world.call(caller="doomed")
+    specialization = world.loads[0].specialization
+    world.end_load()
     world.settle()
     return function, specialization
 
@@ -51,6 +51,7 @@ def test_a_pod_that_is_full_for_an_hour_never_gets_a_lease_too_many():
 
 def test_a_replica_set_is_stalled_only_after_a_while_without_pods_and_never_while_it_owns_one():
     world, pod = world_of_one_pod(owned=True)
+    world.state.namespace_uids.clear()  # or the claim itself would take the pod from its ReplicaSet
 
     def stalled(after):
         world.now += after
@@ -67,7 +68,7 @@ def test_a_replica_set_is_stalled_only_after_a_while_without_pods_and_never_whil
 
 def test_a_dead_leaders_pod_with_a_stale_stamp_is_left_to_the_fence():
     world, pod = world_of_one_pod(term="dead")
-    world.functions["uid"] = Function(Key("ns", "f"), "uid", timeout=45)
+    world.store(timeout=45)
     world.deliver()
     on_pool.replace_stale(world.state, world.state.pool(POOL), "another stamp", world.now)
     world.settle()
@@ -78,3 +79,34 @@ def test_a_dead_leaders_pod_with_a_stale_stamp_is_left_to_the_fence():
     world.now += 1
     world.settle()
     assert not world.pods
+
+
+def test_a_pod_that_a_load_may_have_reached_can_never_be_held_again():
+    reachable, frontier = set(), {Phase.SPECIALIZED, Phase.SHARED, Phase.REJOINING}
+    while frontier := {after for phase in frontier for after in TRANSITIONS[phase]} - reachable:
+        reachable |= frontier
+    assert reachable == {Phase.SHARED, Phase.DRAINING, Phase.GONE}
+
+    world, _ = world_of_one_pod()
+    _, specialization = load(world)
+    with pytest.raises(IllegalTransition, match="specialized cannot become held"):
+        specialization.pod.hold("10.0.0.1", world.environment)
+
+
+def test_a_deployment_is_scaled_down_only_once_the_pool_has_stayed_cleared():
+    current = Deployment(POOL, "uid", 1, POOL, 3, "template", "shape", observed=True, obstacle=None)
+    progress, wanted = rollout.Rollout(), rollout.Wanted("template", 2, "shape")
+    for now, cleared, changes, stage, action in (
+        (0.0, False, {}, "withdrawing", "withdraw"),
+        (0.1, True, {}, "settling", "wait"),
+        (0.2, False, {}, "withdrawing", "withdraw"),  # a cold start has claimed a pod
+        (0.3, True, {}, "settling", "wait"),
+        (0.5, True, {}, "settling", "wait"),
+        (0.6, True, {}, "applying", "scale"),
+        (0.7, True, {"replicas": 2, "observed": False}, "applying", "maintain"),
+        (0.8, True, {"replicas": 2}, "steady", "maintain"),
+        (0.9, False, {"replicas": 1}, "steady", "scale"),  # growing deletes nothing
+    ):
+        step = rollout.next_step(progress, wanted, replace(current, **changes), cleared, now)
+        progress = step.rollout
+        assert (progress.stage.value, step.action.value) == (stage, action), now

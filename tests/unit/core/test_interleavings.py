@@ -6,33 +6,28 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from controller.causes import Cause
-from controller.core import on_call, on_pod, on_pool, on_spec, reaper
-from controller.core.errors import Blocked, Missing
-from controller.core.function_state import Waiter
+from controller.core import demand, on_call, on_pod, on_pool, on_spec
+from controller.core.errors import Missing
 from controller.core.pod_state import Phase, State
-from controller.core.resolve import ResolvedFunction
 from controller.core.rollout import Rollout, Stage
-from controller.records import Environment, Function, Key, Package, SocketEvent
-from tests.unit.core.world import POOL, World
+from controller.records import Function, Key, SocketEvent
+from tests.unit.core.world import ENVIRONMENT, FUNCTION, POOL, World
 
 RUNS, STEPS = 40, 120  # for each seed
 DRAIN_TIMEOUT = 300
 RULES, INVARIANTS = [], []
 
 pick, booleans = range(64), (False, True)
-limits = [
-    dict(
-        zip(
-            ("concurrency", "requests_per_pod", "once_only", "retain_pods", "queue", "idle_timeout"),
-            values,
-            strict=True,
-        )
-    )
-    for values in itertools.product(
-        (1, 2, 3), (1, 2, 3), (False, False, False, True), (0, 1), (0, 2), (0, 20, None)
-    )
-]
+LIMITS = {
+    "concurrency": (1, 2, 3),
+    "requests_per_pod": (1, 2, 3),
+    "once_only": (False, False, False, False, True),
+    "retain_pods": (0, 1),
+    "queue": (0, 2),
+    "idle_timeout": (0, 20, None),
+    "rollout": ("immediate", "safe"),
+}
+limits = [dict(zip(LIMITS, values, strict=True)) for values in itertools.product(*LIMITS.values())]
 
 
 def rule(weight=1, when=lambda self: True, **choices):
@@ -62,18 +57,26 @@ class Lease:
     until: float
 
 
+@dataclass
+class Contents:
+    """What a load really put into a pod."""
+
+    entrypoint: str
+    restarts: int
+
+
 class Interleavings:
     def __init__(self, shared, data_plane, a, b):
-        environment = Environment(POOL, "env", poolsize=2, shared=shared, runtime_hash="runtime-0")
+        environment = replace(ENVIRONMENT, poolsize=2, shared=shared)
         self.world = World(
             environment, function_services=data_plane, max_loads=2, drain_timeout=DRAIN_TIMEOUT
         )
-        self.world.deleting = self.check_deletion
-        self.holds = {}  # (pod UID, function UID) -> (generation, restarts)
+        self.world.deleting, self.world.retiring = self.check_deletion, self.check_retirement
+        self.holds = {}  # (pod UID, function UID) -> Contents
         self.serial = itertools.count(1)
-        self.revisions, self.waiters, self.leases, self.orphaned, self.sockets = {}, {}, [], [], {}
+        self.waiting, self.leases, self.orphaned, self.sockets = 0, [], [], {}
         for name, fields in (("a", a), ("b", b)):
-            self.store(Function(Key("ns", name), f"{name}-0", environment=POOL), fields)
+            self.store(replace(FUNCTION, key=Key("ns", name), uid=f"{name}-0"), fields)
         for _ in range(3):
             self.world.add_pod()
         self.world.settle()
@@ -82,59 +85,49 @@ class Interleavings:
     def state(self):
         return self.world.state
 
+    @property
+    def waiters(self):
+        return [
+            (function, waiter) for function in self.state.functions.values() for waiter in function.waiters
+        ]
+
     def store(self, function, fields):
-        fields = fields | ({"requests_per_pod": 1} if fields.get("once_only") else {})
-        self.world.functions[function.uid] = replace(function, generation=function.generation + 1, **fields)
-        self.revise(function.uid)
-
-    def revise(self, uid):
-        self.revisions[uid] = f"revision-{next(self.serial)}"
-        if uid in self.state.functions:
-            on_spec.function_resolved(self.state, self.resolve(uid), self.world.now)
-
-    def resolve(self, uid):
-        return ResolvedFunction(self.world.functions[uid], Package(Key("ns", "package")), self.revisions[uid])
+        self.world.store(function, **fields | ({"requests_per_pod": 1} if fields.get("once_only") else {}))
 
     # Callers
 
     @rule(6, which=pick, fresh=[False, False, True], count=range(1, 5))
     def call(self, which, fresh, count):
-        function = one(self.world.functions.values(), which)
-        for _ in range(count):
-            if not fresh and (address := on_call.lend(self.state, function, self.world.now)):
-                self.granted(function.uid, address)
-            else:
-                self.wait(function, fresh)
+        uid = one(self.world.functions, which)
 
-    def wait(self, function, fresh):
         def answer(outcome):
-            del self.waiters[waiter]  # so a second answer fails
+            self.waiting -= 1
             if isinstance(outcome, str):
-                self.granted(function.uid, outcome)
+                self.granted(uid, outcome)
 
-        waiter = Waiter(answer, self.world.now, fresh)
-        self.waiters[waiter] = function
-        try:
-            on_call.wait(self.state, self.resolve(function.uid), waiter, self.world.now)
-        except Blocked:
-            del self.waiters[waiter]
+        for _ in range(count):
+            self.waiting += 1
+            self.world.call(uid, fresh=fresh, answer=answer)
 
     def granted(self, uid, address):
         world, function = self.world, self.world.functions[uid]
-        (observed,) = (
-            pod.observed for pod in self.state.pods.values() if address == f"{pod.observed.ip}:8888"
-        )
-        generation, restarts = self.holds[observed.uid, uid]
-        assert observed.ready and observed.stamp and not observed.terminating
-        assert generation == function.generation and observed.restarts <= restarts
-        self.leases.append(Lease(function, address, observed.uid, world.now + function.timeout))
-        held = [lease for lease in self.leases if (lease.pod, lease.function.uid) == (observed.uid, uid)]
-        assert len(held) <= function.requests_per_pod
+        (pod,) = (pod.observed for pod in self.state.pods.values() if address == f"{pod.observed.ip}:8888")
+        contents = self.holds[pod.uid, uid]  # so one whose load failed gets no call
+        assert pod.ready and pod.stamp and not pod.terminating and pod.restarts <= contents.restarts
+        assert function.rollout == "safe" or contents.entrypoint == function.entrypoint
+        self.leases.append(Lease(function, address, pod.uid, world.now + function.timeout))
+        out = [lease for lease in self.leases if lease.function.uid == uid and self.is_running(lease)]
+        assert len(out) <= function.concurrency * function.requests_per_pod
+        assert sum(lease.pod == pod.uid for lease in out) <= function.requests_per_pod
+
+    def is_running(self, lease):
+        """Not if its pod has gone, as it may while its lease is still being tapped."""
+        return lease.pod in self.world.pods
 
     @rule(when=lambda self: self.waiters, which=pick)
     def caller_leaves(self, which):
-        waiter = one(self.waiters, which)
-        on_call.cancel(self.state, self.waiters.pop(waiter), waiter)
+        self.waiting -= 1
+        on_call.cancel(self.state, *one(self.waiters, which), self.world.now)
 
     @rule(4, when=lambda self: self.leases, which=pick)
     def untap(self, which):
@@ -147,24 +140,16 @@ class Interleavings:
         if on_call.tap(self.state, lease.function.uid, lease.address, self.world.now):
             lease.until = self.world.now + lease.function.timeout
 
-    # Fetchers, the watch and the writer
+    # Fetchers, the watch and the pod reconciler
 
     @rule(8, when=lambda self: self.world.loads, which=pick, status=[200, 200, 200, 200, 422, 502])
     def load_ends(self, which, status):
         world = self.world
-        world.loads.remove(specialization := one(world.loads, which))
-        pod = world.pods.get(specialization.pod.observed.uid)
-        if pod and status == 200:
-            if specialization.state is State.LOADING:
-                self.holds[pod.uid, specialization.function.uid] = (
-                    specialization.function.generation,
-                    pod.restarts,
-                )
-            on_call.loaded(self.state, specialization, world.now)
-        else:
-            on_call.load_failed(
-                self.state, specialization, Blocked(status if pod else 502, Cause.LOAD_FAILED, ""), world.now
-            )
+        load = one(world.loads, which)
+        pod, function = world.pods.get(load.specialization.pod.observed.uid), load.resolved.function
+        if pod and status == 200 and load.specialization.state is State.LOADING:
+            self.holds[pod.uid, function.uid] = Contents(function.entrypoint, pod.restarts)
+        world.end_load(load, status if pod else 502)
 
     @rule(
         4,
@@ -174,7 +159,7 @@ class Interleavings:
         self.world.deliver()
 
     @rule(6, when=lambda self: self.world.dirty and self.world.claiming, which=pick, reply=booleans)
-    def writer_steps(self, which, reply):
+    def reconciler_runs(self, which, reply):
         self.world.step(one(self.world.dirty, which), reply=reply)
 
     @rule(
@@ -186,7 +171,7 @@ class Interleavings:
 
     def check_deletion(self, uid):
         pod, now = self.world.pods.get(uid), self.world.now
-        if not pod or any(pod.restarts > held[1] for key, held in self.holds.items() if key[0] == uid):
+        if not pod or any(pod.restarts > held.restarts for key, held in self.holds.items() if key[0] == uid):
             return  # nothing runs in it any more
         if pod.restarts and self.world.retirements[uid][0] == "restarted":
             return  # a restart just before the load looks the same, if the watch reports it after
@@ -197,6 +182,15 @@ class Interleavings:
             lease for lease in (*self.leases, *self.orphaned) if lease.pod == uid and now < lease.until
         ]
         assert not running, self.world.retirements[uid]
+
+    def check_retirement(self, pod, reason):
+        """Load first, retire second."""
+        for item in pod.specializations:
+            function = self.world.functions.get(item.function.uid)
+            outdated = reason in ("refreshed", "environment-changed", "cordoned")
+            if outdated and item.state is State.SERVING and not function.once_only:
+                others = (other for other in self.state.pods.values() if other is not pod and other.active)
+                assert any(record.uid == function.uid for other in others for record in other.observed.loaded)
 
     # Pods
 
@@ -220,7 +214,7 @@ class Interleavings:
             self.leases = [lease for lease in self.leases if lease.pod != pod.uid]
         else:
             self.world.change(pod.uid, node="cordoned")
-            on_pod.cordons_seen(self.state, {"cordoned"}, self.world.now)
+            self.world.cordon("cordoned")
 
     @rule(when=lambda self: self.leases, which=pick, opened=booleans)
     def websocket(self, which, opened):
@@ -235,13 +229,18 @@ class Interleavings:
 
     # Owners and operators
 
-    @rule(which=pick, fields=limits)
-    def function_changes(self, which, fields):
-        self.store(one(self.world.functions.values(), which), fields)
+    @rule(2, which=pick, fields=limits, entrypoint=["a", "a", "b"])
+    def function_changes(self, which, fields, entrypoint):
+        self.store(one(self.world.functions.values(), which), fields | {"entrypoint": entrypoint})
 
-    @rule(which=pick)
-    def secret_changes(self, which):
-        self.revise(one(self.world.functions, which))
+    @rule(2, secret=["one", "one", "two", "two", "three", None])
+    def secret_changes(self, secret):
+        self.world.secret = secret
+        self.world.sync_all()
+
+    @rule()
+    def node_is_uncordoned(self):
+        self.world.cordon()
 
     @rule(which=pick)
     def function_is_made_again(self, which):
@@ -259,10 +258,7 @@ class Interleavings:
         """Once the pool is settled, its ReplicaSets delete what they please."""
         world, pool = self.world, self.state.pool(POOL)
         runtime = f"runtime-{next(self.serial)}" if roll else world.environment.runtime_hash
-        world.environment = replace(world.environment, poolsize=size, runtime_hash=runtime)
-        on_spec.environment_seen(self.state, world.environment, world.now)
-        on_pool.resize(self.state, pool, None, world.now)
-        on_pool.set_template(self.state, pool, runtime)
+        world.edit_environment(poolsize=size, runtime_hash=runtime)
         for _ in range(2):
             on_pool.set_rollout(self.state, pool, Rollout(Stage.WITHDRAWING))
             on_pool.withdraw(pool)
@@ -277,16 +273,11 @@ class Interleavings:
 
     # Time and leadership
 
-    @rule(2, seconds=[1, 6, 31, 70, 130, 700])
+    @rule(5, seconds=[0.2, 0.2, 0.2, 0.2, 1, 1, 6, 31, 70, 130, 700])
     def time_passes(self, seconds):
         world = self.world
-        world.now += seconds
-        self.leases = [lease for lease in self.leases if lease.until > world.now]
-        for function in list(self.state.functions.values()):
-            reaper.sweep_function(self.state, function, world.now)
-        for pod in list(self.state.pods.values()):
-            reaper.sweep_pod(self.state, pod, world.now)
-        reaper.refresh_one(self.state, world.now)
+        self.leases = [lease for lease in self.leases if lease.until > world.now + seconds]
+        world.pass_time(seconds)
 
     @rule(2, valid=[True, True, True, False])
     def lease_lapses_or_is_renewed(self, valid):
@@ -303,11 +294,9 @@ class Interleavings:
         # The successor knows of these requests only that they end within their function's timeout.
         for lease in self.leases:
             self.orphaned.append(replace(lease, until=min(lease.until, world.now + lease.function.timeout)))
-        self.leases, self.waiters = [], {}
+        self.leases, self.waiting = [], 0
         self.sockets = {uid: None for uid in self.sockets if uid in world.pods and world.pods[uid].websocket}
         world.lead()
-        for uid in list(self.state.functions):
-            on_spec.function_resolved(self.state, self.resolve(uid), world.now)
 
     @invariant
     def no_pod_is_loaded_twice(self):
@@ -316,21 +305,29 @@ class Interleavings:
     @invariant
     def no_function_exceeds_its_concurrency(self):
         for function in self.state.functions.values():
-            assert len(function.serving) + len(function.loading) <= function.spec.concurrency
-            assert set(function.free) == {
-                specialization for specialization in function.serving if specialization.lendable
+            serving = [item for item in function.specializations if item.state is State.SERVING]
+            replaced = set(function.handovers)
+            assert len(serving) - len(replaced) <= function.spec.concurrency
+
+    @invariant
+    def the_indexes_follow(self):
+        for function in self.state.functions.values():
+            items = function.specializations
+            assert set(function.free) == {item for item in items if item.lendable}
+            assert set(function.outdated) == {
+                item for item in function.serving if function.why_outdated(item)
             }
+            assert function.leases == sum(len(item.leases) for item in items)
 
     @invariant
     def nobody_waits_for_what_is_there(self):
-        pool = self.state.pool(POOL)
-        assert {t for function in self.state.functions.values() for t in function.waiters} == set(
-            self.waiters
-        )
+        pool = self.world.pool
+        assert len(self.waiters) == self.waiting  # so each is answered once
         for function in self.state.functions.values():
-            assert not (function.free and any(not waiter.fresh for waiter in function.waiters))
-            if self.state.shortfall(function):
-                assert function in pool.queue and not (pool.ready and self.world.claiming)
+            assert not (function.can_lend and any(not waiter.fresh for waiter in function.waiters))
+            lacking = demand.shortfall(function, self.state.limits(function), self.world.now)
+            if lacking and lacking.need is demand.Need.CALLERS:
+                assert function in pool.queues[lacking.need] and not (pool.ready and self.world.claiming)
 
     @invariant
     def only_held_pods_are_on_offer(self):
@@ -341,12 +338,29 @@ class Interleavings:
                 and pod.observed.stamp
             )
 
+    def converge(self):
+        """Given pods and loads that work, no outdated pod is left and no trial load is due."""
+        world = self.world
+        world.claiming, world.secret = True, "last"
+        world.sync_all()
+        self.pool_shrinks_or_rolls(1, roll=True)
+        for _ in range(20):
+            world.fill_pool()
+            self.time_passes(0.2)
+            while world.loads:
+                self.load_ends(0, 200)
+        world.settle()
+        for function in self.state.functions.values():
+            left = [item for item in function.outdated if not item.spent]
+            assert not (left or function.needs_trial)
+
     def teardown(self):
         """Nothing leaks: without its functions, only a pool's own pods are left."""
         world = self.world
         world.claiming = True
         for uid in list(world.functions):
             self.delete(uid)
+        self.pool_shrinks_or_rolls(0, roll=False)
         for _ in range(3):
             world.settle()
             self.time_passes(700)
@@ -373,6 +387,7 @@ def test_the_invariants_hold_after_every_step(seed):
                 method(machine, **arguments)
                 for check in INVARIANTS:
                     check(machine)
+            machine.converge()
             machine.teardown()
         except Exception as error:
             error.add_note("\n".join(map(str, trail)))

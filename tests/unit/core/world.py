@@ -7,21 +7,28 @@ import contextlib
 import copy
 import itertools
 from collections import Counter, deque
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
 import jsonpatch
 
-from controller.core import on_pod, on_spec
+from controller.causes import Cause
+from controller.core import on_call, on_load, on_pod, on_pool, on_spec, reaper
+from controller.core.errors import Blocked
+from controller.core.function_state import Waiter
 from controller.core.pod_state import Phase
+from controller.core.resolve import Catalog
 from controller.core.state import LeaderState
 from controller.kube.client import ApiError, NotFound
 from controller.leader import pod_reconciler
-from controller.records import Key, Pod
+from controller.records import ContentDigest, Environment, Function, Key, Package, Pod
 from controller.settings import Settings
 from shared import labels
 
-POOL = Key("ns", "python")
+POOL, PACKAGE, SECRET = Key("ns", "python"), Key("ns", "package"), Key("ns", "secret")
+ENVIRONMENT = Environment(POOL, "env", poolsize=1, runtime_hash="runtime")
+FUNCTION = Function(Key("ns", "f"), "uid", environment=POOL, package=PACKAGE, secrets=(SECRET,))
 
 
 def returning(function):
@@ -34,15 +41,18 @@ def returning(function):
 class World:
     """It is the state's `Effects`, and the reconciler's API server."""
 
-    def __init__(self, environment, **settings):
+    def __init__(self, environment=ENVIRONMENT, **settings):
         self.now = 1000.0
         self.settings = Settings(**settings)
         self.environment = environment
         self.functions = {}  # by UID
+        self.code, self.secret = "code", "secret"  # of the one Package and the one Secret; None if missing
+        self.cordoned = set()
         self.pods = {}  # by UID, which is also the name
         self.asked = Counter()  # loads, by the pod's UID
         self.deleting = lambda uid: None
         self.retirements = {}  # pod UID -> (reason, time)
+        self.retiring = lambda pod, reason: None
         self._manifests = {}
         self._replies = True
         self._serial = itertools.count(1)
@@ -63,21 +73,23 @@ class World:
             self.state, caches, keyring, functions, services, returning(lambda: None)
         )
         self._reconciler.queue = SimpleNamespace(add_after=lambda uid, delay: None)
-        on_spec.environment_seen(self.state, self.environment, self.now)
-        self.state.pool(POOL).template_hash = self.environment.runtime_hash
+        self.state.namespace_uids["ns"] = "namespace"
+        self.cordon(*self.cordoned)
+        self.edit_environment()
         for pod in self.pods.values():
             on_pod.seen(self.state, pod, self.now)
         for pod in list(self.state.pods.values()):
             self._adopt(pod)
+        self.sync_all()
 
     # Effects
 
     def may_claim(self):
         return self.claiming
 
-    def load(self, specialization, resolved, environment, waiter):
-        self.asked[specialization.pod.observed.uid] += 1
-        self.loads.append(specialization)
+    def load(self, load):
+        self.asked[load.specialization.pod.observed.uid] += 1
+        self.loads.append(load)
 
     def pod_changed(self, pod, delay=0):
         self.dirty[pod.observed.uid] = None
@@ -85,10 +97,99 @@ class World:
     def pool_changed(self, pool):
         pass
 
+    def function_changed(self, function):
+        pass
+
     def retired(self, pod, reason):
+        self.retiring(pod, reason)
         self.retirements[pod.observed.uid] = reason, self.now
 
+    # What owners and callers do
+
+    def store(self, function=FUNCTION, **changes):
+        """Creates the Function, or edits its spec."""
+        function = self.functions.get(function.uid, function)
+        self.functions[function.uid] = replace(function, generation=function.generation + 1, **changes)
+        return self.sync(function.uid)
+
+    def sync(self, uid):
+        packages = {PACKAGE: Package(PACKAGE, archive={"url": "here"}, digest=self.code)}
+        secrets = {SECRET: ContentDigest(SECRET, self.secret)} if self.secret else {}
+        try:
+            outcome = Catalog(self.settings, {POOL: self.environment}, packages, secrets, {}).resolve(
+                self.functions[uid]
+            )
+        except Blocked as refusal:
+            outcome = refusal
+        return on_spec.function_seen(self.state, self.functions[uid], outcome, self.now)
+
+    def sync_all(self):
+        for uid in self.functions:
+            self.sync(uid)
+
+    def rotate_secret(self):
+        self.secret = f"secret-{next(self._serial)}"
+        self.sync_all()
+
+    def edit_environment(self, **changes):
+        self.environment = replace(self.environment, **changes)
+        on_spec.environment_seen(self.state, self.environment, self.now)
+        on_pool.resize(self.state, self.pool, None, self.now)
+        on_pool.set_template(self.state, self.pool, self.environment.runtime_hash)
+
+    def cordon(self, *nodes):
+        self.cordoned = set(nodes)
+        on_pod.cordons_seen(self.state, self.cordoned, self.now)
+
+    def call(self, uid="uid", *, caller="", fresh=False, answer=None):
+        """As the allocator does it. Gives a list that gets the outcome, unless `answer` is to get it."""
+        outcomes = []
+        answer = answer or outcomes.append
+        if not fresh and (address := on_call.lend(self.state, self.functions[uid], self.now, caller)):
+            answer(address)
+            return outcomes
+        try:
+            on_call.wait(self.state, self.sync(uid), Waiter(answer, self.now, fresh, caller=caller), self.now)
+        except Blocked as refusal:
+            answer(refusal)
+        return outcomes
+
+    def untap(self, address, uid="uid", caller=""):
+        on_call.release(self.state, uid, address, self.now, caller)
+
+    def end_load(self, load=None, status=200):
+        """The oldest, unless one is given. Gives its pod's address."""
+        self.loads.remove(load := load or self.loads[0])
+        if status == 200:
+            on_load.succeeded(self.state, load, self.now)
+        else:
+            on_load.failed(self.state, load, Blocked(status, Cause.LOAD_FAILED, "it broke"), self.now)
+        return load.specialization.record.address
+
+    def pass_time(self, seconds):
+        """Then the leader's timers fire, once each."""
+        self.now += seconds
+        for function in list(self.state.functions.values()):
+            reaper.sweep_function(self.state, function, self.now)
+        for pod in list(self.state.pods.values()):
+            reaper.sweep_pod(self.state, pod, self.now)
+        on_pool.resize(self.state, self.pool, None, self.now)
+        self.state.start_background_load(self.now)
+
     # The cluster
+
+    @property
+    def pool(self):
+        return self.state.pool(POOL)
+
+    def fill_pool(self, **fields):
+        """As its ReplicaSet would."""
+        self.settle()
+        wanted = on_pool.resize(self.state, self.pool, None, self.now)
+        runtime = self.environment.runtime_hash
+        for _ in range(wanted - sum(not p.claimed and p.runtime_hash == runtime for p in self.pods.values())):
+            self.add_pod(**fields)
+        self.settle()
 
     def add_pod(self, *, stamp="stamp", term="", ready=True, **fields):
         number, runtime = next(self._serial), self.environment.runtime_hash
@@ -207,8 +308,8 @@ class World:
         return reply
 
     def _adopt(self, pod):
-        specs = {r.uid: self.functions[r.uid] for r in pod.observed.loaded if r.uid in self.functions}
-        on_pod.adopt(self.state, pod, specs, self.now)
+        functions = {r.uid: self.sync(r.uid) for r in pod.observed.loaded if r.uid in self.functions}
+        on_pod.adopt(self.state, pod, functions, self.now)
 
     def _longest_timeout(self, environment):
         return max((function.timeout for function in self.functions.values()), default=60)

@@ -49,6 +49,8 @@ spec:
               "fetcher-service-account" $fetcher.serviceAccount
               "runtime-image-pull-policy" .Values.pools.pullPolicy
               "disable-owner-references" (not .Values.pools.ownerReferences)
+              "disruption-budgets" .Values.pools.disruptionBudgets
+              "rollout" $own.rollout
               "min-size" .Values.pools.minSize
               "max-size" .Values.pools.maxSize
               "idle-timeout" $own.idleTimeout
@@ -83,6 +85,8 @@ spec:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            # Left alone, glibc raises this threshold, and network buffers then fragment a heap that never shrinks.
+            - {name: MALLOC_MMAP_THRESHOLD_, value: "131072"}
             {{- range $name, $value := .Values.otel }}
             - {name: {{ $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
             {{- end }}

@@ -16,6 +16,12 @@
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+# A drain refuses a pod with no owner, so the Namespace owns those that have left their ReplicaSet.
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+{{- if and (dig "disruptionBudgets" true .Values.pools) .Values.controller.watchNodes }}
+# Where the API server enforces it, changing an object's owner needs `delete`.
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, patch, delete]}
+{{- end }}
 {{- if .Values.signing.enabled }}
 # The fetchers' derived keys. `create` cannot be limited to a name.
 - {apiGroups: [""], resources: [secrets], verbs: [create]}

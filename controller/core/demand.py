@@ -1,0 +1,65 @@
+"""How many pods of its target revision a function should have, and why. Every load starts from here."""
+
+import enum
+import math
+from typing import NamedTuple
+
+from controller.core.function_state import FunctionState
+
+
+class Need(enum.StrEnum):
+    """The most urgent comes first."""
+
+    CALLERS = "callers"
+    REDEPLOY = "redeploy"  # an `immediate` edit has left a warm function with no pod
+    REPLACEMENT = "replacement"
+    TRIAL = "trial"  # to find out whether a `safe` function loads
+
+    @property
+    def background(self) -> bool:
+        """Such loads go at a bounded rate, and only into pods that the pool has made for them."""
+        return self not in (Need.CALLERS, Need.REDEPLOY)
+
+
+class Shortfall(NamedTuple):
+    need: Need
+    pods: int
+
+
+class Limits(NamedTuple):
+    pods: int  # the function's `concurrency`, or one in an `infinite` Environment
+    loads: int  # at once
+
+
+def room(function: FunctionState, limits: Limits) -> int:
+    """How many pods it may be loading for callers."""
+    return max(0, min(limits.pods - function.pod_count, limits.loads))
+
+
+def desired_pods(function: FunctionState, limits: Limits) -> dict[Need, int]:
+    """For each need, the number of up-to-date pods that would meet it. The function gets the largest."""
+    spec, current = function.spec, function.up_to_date
+    callers = min(len(function.waiters), function.leases_left)
+    to_replace = 0 if spec.once_only else function.unreplaced + len(function.vacancies)
+    return {
+        Need.CALLERS: current + min(math.ceil(callers / spec.requests_per_pod), room(function, limits)),
+        Need.REDEPLOY: 1 if to_replace and not function.serving else 0,
+        Need.REPLACEMENT: min(current + to_replace, limits.pods),
+        Need.TRIAL: 1 if function.needs_trial else 0,
+    }
+
+
+def shortfall(function: FunctionState, limits: Limits, now: float) -> Shortfall | None:
+    """The loads to start now, for the most urgent need that has any."""
+    if function.target is None:
+        return None
+    loading = len(function.loading)
+    for need, desired in desired_pods(function, limits).items():
+        wanted = desired - function.up_to_date
+        if wanted <= loading or function.backoff.paused(now, for_callers=need is Need.CALLERS):
+            continue
+        # A revision that may be broken is tried on one pod before it costs more.
+        cautious = (need.background or function.backoff.failures) and not function.target_serves
+        if (missing := min(wanted, 1 if cautious else limits.loads) - loading) > 0:
+            return Shortfall(need, missing)
+    return None

@@ -1,0 +1,70 @@
+"""The outcomes of loads."""
+
+from controller.causes import RetireReason
+from controller.core.backoff import Backoff
+from controller.core.demand import Need
+from controller.core.errors import Blocked
+from controller.core.function_state import FunctionState
+from controller.core.pod_state import Specialization, State
+from controller.core.state import LeaderState, Load
+
+
+def succeeded(state: LeaderState, load: Load, now: float) -> None:
+    new = load.specialization
+    if new.state is not State.LOADING:
+        return  # overtaken by a change, and on its way out
+    function = state.functions[new.function.uid]
+    replaces_in_place = start_serving(function, new, now)
+    if load.need is Need.CALLERS:
+        new.inherit_last_use(now)
+    if new.revision == function.revision:
+        function.backoff = Backoff()
+    while function.waiters and function.leases_left and new.lendable:
+        waiter, _ = function.waiters.popitem(last=False)
+        new.grant(waiter.caller, now)
+        waiter.answer(new.record.address)
+    if not replaces_in_place:
+        _choose_predecessor(state, function, new)
+    state.effects.pod_changed(new.pod)
+    state.effects.function_changed(function)
+    state.reconcile(function, now)
+
+
+def start_serving(function: FunctionState, new: Specialization, now: float) -> bool:
+    """True if it takes the place of older code that served in the same shared pod."""
+    previous = function.by_address.get(new.record.address)
+    in_place = previous is not None and previous.pod is new.pod and previous.state is State.SERVING
+    if previous and previous.pod is new.pod:
+        new.take_over_leases(previous)
+        previous.retire()
+        function.forget(previous)
+    function.by_address[new.record.address] = new
+    new.start_serving(now)
+    if new.revision == function.revision:
+        function.loaded_revision = new.revision
+    return in_place
+
+
+def _choose_predecessor(state: LeaderState, function: FunctionState, new: Specialization) -> None:
+    if function.vacancies:
+        new.inherit_last_use(function.vacancies.pop())
+        return
+    # A pod that waiters have just taken shows that the function needs one more, if it may have one.
+    needed_as_well = new.leases and function.pod_count <= state.limits(function).pods
+    unreplaced = [old for old in function.outdated if old not in function.handovers]
+    if unreplaced and not needed_as_well and new not in function.outdated:
+        function.handovers[max(unreplaced, key=lambda old: old.last_used)] = new
+
+
+def failed(state: LeaderState, load: Load, error: Blocked, now: float) -> None:
+    """An error with a status from 500 up is the pod's or the fetcher's own."""
+    lost = load.specialization
+    if lost.state is not State.LOADING:
+        return
+    function = state.functions[lost.function.uid]
+    if lost.revision == function.revision:
+        others = (item for item in (*function.serving, *function.loading) if item is not lost)
+        alone = not any(item.revision == lost.revision for item in others)
+        function.backoff.failed(error, now, functions_fault=alone and error.status < 500)
+    state.retire([lost], RetireReason.LOAD_FAILED, now)
+    state.effects.function_changed(function)

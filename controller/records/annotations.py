@@ -1,0 +1,45 @@
+"""Reads the annotations that users write. One that makes no sense is ignored, and noted as a problem."""
+
+import difflib
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from controller.records.meta import whole_number
+from shared import labels
+
+T = TypeVar("T")
+
+SHOWN = 40  # characters of a wrong value
+
+
+class Annotations:
+    def __init__(self, items: Mapping[str, str]) -> None:
+        self._items = items
+        self._known: list[str] = []
+        self._problems: list[str] = []
+
+    def read(self, name: str, parse: Callable[[str], T | None], expected: str) -> T | None:
+        self._known.append(name)
+        if not (text := self._items.get(name, "").strip()):
+            return None
+        if (value := parse(text.lower())) is None:
+            self.ignore(name, f"{text[:SHOWN]!r} is not {expected}")
+        return value
+
+    def number(self, name: str, most: int) -> int | None:
+        def parse(text: str) -> int | None:
+            number = whole_number(text)
+            return number if number is not None and number <= most else None
+
+        return self.read(name, parse, f"a whole number from 0 to {most}")
+
+    def ignore(self, name: str, why: str) -> None:
+        self._problems.append(f"annotation {name} is ignored: {why}")
+
+    def problems(self) -> tuple[str, ...]:
+        """Call it last: it also names those under our prefix that nothing has read."""
+        for name in self._items:
+            if name.lower().startswith(labels.PREFIX) and name not in self._known:
+                (closest,) = difflib.get_close_matches(name.lower(), self._known, n=1, cutoff=0)
+                self.ignore(name, f"this kind has none of that name; the closest is {closest}")
+        return tuple(self._problems)

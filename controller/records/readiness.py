@@ -1,0 +1,29 @@
+"""A Function's Ready condition, which Fission's CRD has had since v1.24."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+from shared.wire import Fields
+
+
+@dataclass(frozen=True, slots=True)
+class Readiness:
+    status: str  # "True", "False" or "Unknown"
+    reason: str
+    generation: int
+    revision: str  # a condition has no field for it, so the message starts with it
+    message: str = field(default="", compare=False)
+
+    @classmethod
+    def find(cls, status: Fields) -> Self | None:
+        """Not one that Fission's builder wrote, which is about the Package and says nothing of loading."""
+        for condition in status.children("conditions"):
+            reason, message = condition.get("reason", ""), condition.get("message", "")
+            if condition.get("type", "") == "Ready" and not reason.startswith("Package"):
+                named = re.match(r"Revision (\w+) ", message)
+                generation = condition.get("observedGeneration", 0)
+                return cls(
+                    condition.get("status", ""), reason, generation, named[1] if named else "", message
+                )
+        return None

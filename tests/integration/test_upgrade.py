@@ -1,0 +1,87 @@
+"""The first release, taken from git history, beside this one and before it."""
+
+import subprocess
+import sys
+
+import pytest
+
+from hack import ROOT
+from hack.waiting import consistently, eventually
+from shared import labels
+from tests.integration.controller.helpers import QUICK, deleted, specialized, traffic
+
+FIRST_RELEASE = "1a9cfd3"
+
+
+@pytest.fixture(scope="module")
+def first_release(tmp_path_factory):
+    """The command that runs it."""
+    folder = tmp_path_factory.mktemp("first-release")
+    packages = ("warmpool", "controller", "webhook", "shared")
+    archive = subprocess.run(
+        ["git", "archive", FIRST_RELEASE, *packages], cwd=ROOT, check=True, capture_output=True
+    )
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return ("env", f"--chdir={folder}", sys.executable, "-m", "warmpool")
+
+
+@pytest.fixture
+def old_controller(space, first_release, monkeypatch):
+    async def start(*flags):
+        with monkeypatch.context() as patch:
+            patch.setattr(space.cluster, "warmpool", first_release)
+            return await space.controller(*flags)
+
+    return start
+
+
+async def leads(controller):
+    await eventually(lambda: controller.logged("leading"))
+
+
+@pytest.mark.parametrize("functions", ["single", "infinite"])
+async def test_its_pods_serve_on_with_no_reload_whichever_release_leads(space, old_controller, functions):
+    flags = (*QUICK, "--function-services")
+    old = await old_controller(*flags)
+    await space.environment(allowedFunctionsPerContainer=functions)
+    await space.create("Secret", "login", stringData={"password": "1"})
+    function = await space.function(secrets=["login"], requestsPerPod=5, functionTimeout=2)
+    address = await specialized(space, old, function)
+    assert "rollout" not in (await old.read("/v2/status")).text  # so it really is the first release
+
+    new = await space.controller(*flags, "--rollout=safe")
+    async with traffic(new, function) as replies:
+        await eventually(lambda: len(replies) > 5)  # by way of the old leader
+        await old.stop()
+        await leads(new)
+        await eventually(lambda: labels.PROTECTED in space.node.pod(address).manifest["metadata"]["labels"])
+    old = await old_controller(*flags)
+    async with traffic(old, function) as more:
+        await eventually(lambda: len(more) > 5)  # by way of the new leader
+        await new.stop()
+        await leads(old)
+        await consistently(lambda: len(space.node.loads(function)) == 1)
+    assert {reply.address for reply in (*replies, *more)} == {address}
+
+
+async def test_an_adopted_pod_survives_an_edit_of_limits_and_is_replaced_for_a_new_secret(
+    space, old_controller
+):
+    old = await old_controller(*QUICK)
+    await space.environment()
+    await space.create("Secret", "login", stringData={"password": "1"})
+    function = await space.function(secrets=["login"], functionTimeout=2)
+    address = await specialized(space, old, function)
+    await old.stop()
+
+    new = await space.controller(*QUICK)
+    await leads(new)
+    function = await space.patch("Function", function, {"spec": {"idletimeout": 500}})
+    assert (await new.call(function)).address == address
+    await new.stop()
+    newer = await space.controller(*QUICK)
+    assert (await newer.call(function)).address == address
+    await consistently(lambda: len(space.node.loads(function)) == 1)
+    await space.patch("Secret", "login", {"stringData": {"password": "2"}})
+    await deleted(space, address)
+    assert len(space.node.loads(function)) == 2
