@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import aiohttp
 
-from controller import memory
 from controller.api.executor import Executor
 from controller.api.relay import Relay
 from controller.api.server import Server
@@ -27,7 +26,7 @@ log = logs.Log(__name__)
 def main(argv: Sequence[str]) -> int:
     config = settings.load(Settings, "controller", argv)
     tracing.configure("warmpool-controller")
-    memory.tune()
+    gc.set_threshold(50_000)  # above what a page of a list allocates, or each would cause a full collection
     return serving.run(config, lambda stop: _serve(config, stop))
 
 

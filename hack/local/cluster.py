@@ -11,7 +11,7 @@ from hack.api import path
 from hack.local import keys
 from hack.local.control_plane import ControlPlane
 from hack.local.node import Node
-from hack.local.programs import WARMPOOL, Controller, Webhook
+from hack.local.programs import CONTROLLER_ENV, WARMPOOL, Controller, Webhook
 from hack.local.proxy import Proxy
 from hack.process import Process, free_port
 
@@ -59,7 +59,7 @@ class Cluster:
             kubeconfig = keys.write_kubeconfig(
                 self.folder / f"{name}.kubeconfig", self.plane.url, self.plane.ca, token
             )
-        env = {"POD_NAME": name, **({SECRET_VARIABLE: secret} if secret else {}), **env}
+        env = {**CONTROLLER_ENV, "POD_NAME": name, **({SECRET_VARIABLE: secret} if secret else {}), **env}
         own = ["--host=127.0.0.1", f"--port={port}", f"--kubeconfig={kubeconfig}"]
         process = await Process.start(
             [*self.warmpool, "controller", *own, *flags], self.folder / f"{name}.log", env=env

@@ -18,6 +18,9 @@ from shared.wire import Json
 
 WARMPOOL = (sys.executable, "-m", "warmpool")  # this checkout's
 
+# As the chart sets it. Left alone, glibc raises this threshold, and network buffers then fragment the heap.
+CONTROLLER_ENV = {"MALLOC_MMAP_THRESHOLD_": "131072"}
+
 
 class Webhook:
     """Keeps its port and its registration over restarts, so pool pods are refused while it is stopped."""
