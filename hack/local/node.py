@@ -194,7 +194,7 @@ class Node:
             ours and not spec.get("schedulingGates") and pod["metadata"]["namespace"] not in self._abandoned
         )
 
-    # What a pod asks of it
+    # What a pod asks of its `Host`
 
     async def bind(self, pod: Pod) -> list[str]:
         """Puts the pod on a node, or returns each node's obstacle."""

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Protocol
 
 import aiohttp
 
 from hack.local import status
+from hack.local.faults import Faults
 from hack.local.real import Real
 from hack.local.sandbox import CannotStart, Sandbox, runtime_container
 from hack.local.simulated import History, Load
@@ -16,15 +18,24 @@ from shared import labels
 from shared.serving import host_port
 from shared.wire import Json
 
-if TYPE_CHECKING:
-    from hack.local.node import Node
-
 RETRY = 1  # seconds between tries to start a container
 STABLE = 10  # a container that ran for so many seconds restarts without back-off
 
 
+class Host(Protocol):
+    """What a pod needs from the node that runs it."""
+
+    images: dict[str, Callable[["Pod"], Sandbox]]
+    readiness_faults: Faults["Pod"]
+
+    async def bind(self, pod: "Pod") -> list[str]: ...
+    def allocate(self, pod: "Pod") -> str: ...
+    def sandbox(self, pod: "Pod", image: str) -> Sandbox | None: ...
+    async def write(self, method: str, pod: "Pod", subresource: str, body: Json) -> None: ...
+
+
 class Pod:
-    def __init__(self, node: "Node", manifest: Json) -> None:
+    def __init__(self, node: Host, manifest: Json) -> None:
         self._node = node
         self.manifest = manifest  # as last seen
         self.name: str = manifest["metadata"]["name"]
