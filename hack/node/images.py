@@ -27,7 +27,9 @@ RUNTIME = "warmpool-python:latest"  # the one that the examples name
 
 CACHE = tools.TOOLS / "images"
 BUILD_TIMEOUT = 900
-SOURCES = ("Dockerfile", "requirements.txt", "controller", "shared", "warmpool", "webhook")
+REQUIREMENTS = ("requirements.txt", "requirements-build.txt")
+PACKAGES = ("controller", "shared", "warmpool", "webhook")
+SOURCES = ("Dockerfile", ".dockerignore", "README.md", "pyproject.toml", *REQUIREMENTS, *PACKAGES)
 
 
 def ours() -> list[Path]:
@@ -94,11 +96,11 @@ def write_pause(name: str, archive: Path) -> None:
 
 
 def _local_base(wheels: Path) -> str:
-    requirements = ROOT / "requirements.txt"
-    downloaded = wheels / _digest([requirements], sys.version)
+    requirements = [ROOT / name for name in REQUIREMENTS]
+    downloaded = wheels / _digest(requirements, sys.version)
     if not downloaded.exists():
         command = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--no-deps"]
-        _run([*command, f"--dest={wheels}", f"--requirement={requirements}", "pip"])
+        _run([*command, f"--dest={wheels}", *(f"--requirement={file}" for file in requirements), "pip"])
         downloaded.touch()
 
     version = _digest([Path(base_image.__file__)], sys.version)
