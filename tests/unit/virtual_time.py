@@ -14,7 +14,7 @@ import functools
 import selectors
 from unittest import mock
 
-LIMIT = 3600  # virtual seconds, after which a test is taken to hang
+LIMIT = 300  # virtual seconds, after which a test is taken to hang
 
 _background = contextvars.ContextVar("background")
 
