@@ -34,7 +34,7 @@ class Callers:
     """Each call passes the Function as a router's watch has it, and fails after `timeout` seconds."""
 
     def __init__(self, space: Namespace, router: Router, timeout: float) -> None:
-        self.timeout = timeout
+        self._timeout = timeout
         self._space = space
         self._router = router
         self._functions: dict[str, Json] = {}
@@ -60,7 +60,7 @@ class Callers:
         function, address, pod = self._functions[name], "", ""
         began = time.monotonic()
         with contextlib.suppress(*_FAILURES):
-            async with asyncio.timeout(self.timeout):
+            async with asyncio.timeout(self._timeout):
                 address = await self._router.get(function)
                 reply = await self._router.invoke(function, address)
                 if reply.status == 200 and reply.json()["function"] == name:
@@ -68,7 +68,7 @@ class Callers:
         ended = time.monotonic()
         if address:
             with contextlib.suppress(*_FAILURES):  # the caller has its answer by now
-                async with asyncio.timeout(self.timeout):
+                async with asyncio.timeout(self._timeout):
                     await self._router.untap(function, address)
         return Call(name, began, ended, pod)
 

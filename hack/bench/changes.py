@@ -26,6 +26,7 @@ POD_START = 2.0  # seconds until a new pod is ready, under the shared Secret
 GRACE = 6  # seconds that a deleted pod still answers; longer than a load, since Fission may begin one there
 SPACING = 1.5  # between unrelated cold starts, so that they take two of the pool's pods at most
 WAITED = LOAD / 4  # a slower call counts as having waited for a load; a warm one takes milliseconds
+CALL_TIMEOUT = 60  # a Function's default
 BEFORE, AFTER = 0.5, 2.5  # seconds of traffic before a change, and after it has taken effect
 TARGET = "no call fails or waits, and the change takes effect"
 
@@ -74,7 +75,8 @@ class Outcome:
 async def run(report: Report, cluster: Cluster) -> None:
     ours = Warmpool()
     executors = [ours, *await _fission(report, cluster)]
-    report.line("method", f"a load takes {LOAD:g} s; no retries; a call slower than {WAITED:g} s has waited")
+    report.line("loads", f"each takes {LOAD:g} s; a call slower than {WAITED:g} s counts as having waited")
+    report.line("calls", f"by get and untap, never retried, and failed after {CALL_TIMEOUT} s at most")
 
     patience = report.size(20, 15)
     report.line("one function", f"20 calls a second; a call or a change is given {patience} s")
@@ -88,11 +90,9 @@ async def run(report: Report, cluster: Cluster) -> None:
     measure = f"{len(CHANGES) - len(felt)} of {len(CHANGES)} changes pass"
     report.verdict(measure + f"; not: {', '.join(felt)}" * bool(felt), TARGET, not felt)
 
-    count, samples, patience = report.size((100, 7, 120), (10, 3, 30))
+    count, samples, patience = report.size((100, 7, 90), (10, 3, 30))
     title = f"one Secret under {count} functions"
-    report.line(
-        title, f"a pool of {POOL}, ready in {POD_START:g} s; a call or the change is given {patience} s"
-    )
+    report.line(title, f"a pool of {POOL}, ready in {POD_START:g} s; the change is given {patience} s")
     for executor in executors:
         outcome, usual, during = await _shared_secret(cluster, executor, count, samples, patience)
         report.line(f"shared Secret, {executor.name}", str(outcome))
@@ -197,7 +197,7 @@ async def _warm(
         await each(unrelated, lambda name: space.function(name, edits.ENVIRONMENT, None, **spec))
 
         async with executor.serving(space) as router:
-            callers = Callers(space, router, patience)
+            callers = Callers(space, router, min(patience, CALL_TIMEOUT))
             async with callers.watching():
                 await _full_pool(space)
                 if not all(call.pod for call in await each(names, callers.call, at_once=POOL)):
