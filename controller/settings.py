@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from controller.records.fission import MAX_POOL_SIZE, ROLLOUTS, SAFE, Function
+from controller.records.meta import amount
 from shared.admission import AdmissionSettings
 from shared.settings import (
     BadSetting,
@@ -21,6 +22,10 @@ from shared.settings import (
 _quantity = matching(r"([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?", "a quantity")
 _pull_policy = one_of("IfNotPresent", "Always", "Never")
 _url = matching(r"https?://[^\s/?#@]+/?", "a URL such as http://executor.fission")
+
+
+def _bytes(text: str) -> int:
+    return int(amount(_quantity(text) or "0"))
 
 
 def _port_of(text: str) -> int:
@@ -97,6 +102,9 @@ class Settings(AdmissionSettings):
     min_size: int = setting(integer(0, MAX_POOL_SIZE), "0", "Least size of a self-sizing pool")
     max_size: int = setting(
         integer(0, MAX_POOL_SIZE), "0", "Above 0, every pool sizes itself up to this many idle pods"
+    )
+    staging_budget: int = setting(
+        _bytes, "256Mi", "Disk that an idle pod may fill with an archive ahead of any call; 0 for none"
     )
     rollout: str = setting(
         one_of(*ROLLOUTS), "immediate", "How an edit takes effect, where a Function has no warmpool/rollout"

@@ -29,6 +29,7 @@ FETCHER = "warmpool/fetcher"  # "builtin" or "fission"
 STAMP = "warmpool/admitted"  # by the webhook: digest of the configuration that it applied
 TERM = "warmpool/term"  # the leader's term that holds the pod
 LOADED = "warmpool/loaded"  # JSON list of the functions in the pod
+LOADED_MORE = "warmpool/loaded-more"  # the rest of a long list, as words of uid:generation:revision
 WEBSOCKET = "warmpool/websocket"  # when a websocket was opened, in Unix nanoseconds
 
 # Annotation of a Deployment, and of the Lease

@@ -67,6 +67,8 @@ pools:
   ownerReferences: true
   # Give each pool a PodDisruptionBudget, which holds up a drain until the node's functions have moved.
   disruptionBudgets: true
+  # Disk that each idle pod may fill with the unpacked archive that its pool is likeliest to need. 0 for none.
+  stagingBudget: 256Mi
 
 # The sidecar that loads a function into a pool pod.
 fetcher:

@@ -30,6 +30,7 @@ class FunctionState:
     target: ResolvedFunction | None = None
     unresolved: Blocked | None = None  # why it has no target, such as a missing Secret
     loaded_revision: str = ""  # the latest target that is known to load
+    cold_started_at: float = 0  # when a load for a caller last began
     backoff: Backoff = field(default_factory=Backoff)
     waiters: OrderedDict[Waiter, None] = field(default_factory=OrderedDict)
 

@@ -1,6 +1,7 @@
 """Events about pods: from the watch, from their fetchers, and from their nodes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from controller.causes import RetireReason
 from controller.core import on_load, revisions
@@ -59,7 +60,10 @@ def _why_outdated(state: LeaderState, pod: PodState) -> RetireReason | None:
 def _put_to_use(state: LeaderState, pod: PodState, now: float) -> None:
     """Waiters may have use for a pod that has changed."""
     if pod.phase is not Phase.GONE:
-        state.reconcile_functions(pod.specializations, now)
+        functions = (state.functions[item.function.uid] for item in pod.specializations)
+        # Of a shared pod's thousands, the next sweep is soon enough for those that lack nothing.
+        for function in [f for f in functions if not pod.shared or f.waiters or f.outdated]:
+            state.reconcile(function, now)
         state.dispatch(state.pool(pod.observed.environment), now)
 
 
@@ -105,7 +109,7 @@ def adopt(state: LeaderState, pod: PodState, functions: Mapping[str, FunctionSta
     pod.adopt(now + max((item.spec.timeout for item in functions.values()), default=DEFAULT_FUNCTION_TIMEOUT))
     for record in observed.loaded:
         if function := functions.get(record.uid):
-            specialization = state.install(pod, function, record, now)
+            specialization = state.install(pod, function, replace(record, function=function.spec.key), now)
             revisions.carry_over(state, function, specialization, None)
             on_load.start_serving(function, specialization, now)
             specialization.inherit_last_use(now)

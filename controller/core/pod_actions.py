@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from controller.core.pod_state import Phase, PodState, State
 from controller.core.state import LeaderState
-from controller.records import Loaded
+from controller.records import Loaded, loaded
 from controller.records.pod import DELETION_COST, DO_NOT_DISRUPT
 from controller.records.pod import SAFE_TO_EVICT as SAFE_TO_EVICT
 from shared import labels
@@ -124,9 +124,7 @@ def _patch(state: LeaderState, pod: PodState) -> Patch | None:
         _guard_against_disruption(state, pod, patch)
 
     serving = [item for item in pod.specializations if item.state is State.SERVING]
-    loaded = tuple(item.record for item in serving)
-    if loaded != observed.loaded:
-        patch.annotations[labels.LOADED] = Loaded.encode(loaded) if loaded else None
+    _record_functions(pod, [item.record for item in serving], patch)
     served = state.settings.data_plane and not pod.shared and any(not i.function.once_only for i in serving)
     if served != observed.served:
         patch.labels[labels.SERVED] = "true" if served else None
@@ -139,6 +137,17 @@ def _patch(state: LeaderState, pod: PodState) -> Patch | None:
     if observed.foreign_id:
         patch.annotations[labels.INSTANCE_ID] = None
     return patch if patch.labels or patch.annotations or patch.owner else None
+
+
+def _record_functions(pod: PodState, records: list[Loaded], patch: Patch) -> None:
+    observed = pod.observed
+    if tuple(records) == observed.loaded:
+        return
+    full, more = loaded.annotations(records, observed.room_for_loaded)
+    if Loaded.decode(full, more) != observed.loaded:
+        patch.annotations[labels.LOADED] = full or None
+        if more or observed.has_more_loaded:
+            patch.annotations[labels.LOADED_MORE] = more or None
 
 
 def _guard_against_disruption(state: LeaderState, pod: PodState, patch: Patch) -> None:

@@ -77,12 +77,17 @@ class PodState:
         self.spare = False  # taken out of its ReplicaSet, and used until the pool has better pods
         self.outdated: RetireReason | None = None  # why it should be replaced, whatever it holds
         self.evictable = False  # its node is cordoned, and we have given up moving its functions
+        self.staged = ""  # digest of the Package whose archive it has, or is getting, ahead of a load
+        self.staged_at = 0.0
+        self.staging = False
+        self.removals = 0  # of functions, whose code a shared pod then holds in vain
         self.cpu_saturated = False
         self.unready_since: float | None = None
         self.socket_opened = self.socket_closed = 0  # Unix nanoseconds
         self._keep_until = 0.0  # requests that we cannot count may run until then
         self._drain_deadline = 0.0
         self._on_change = on_change
+        self._shown: tuple[bool, RetireReason | None] | None = None  # what its functions' indexes last saw
 
     @property
     def active(self) -> bool:
@@ -184,6 +189,8 @@ class PodState:
 
     def remove(self, specialization: "Specialization") -> None:
         del self.specializations[specialization]
+        self.removals += 1
+        self._changed()
 
     def make_spare(self) -> None:
         self.spare = True
@@ -196,6 +203,12 @@ class PodState:
     def set_evictable(self, evictable: bool) -> None:
         self.evictable = evictable
         self._changed()
+
+    def begin_staging(self, digest: str, now: float) -> None:
+        self.staged, self.staged_at, self.staging = digest, now, True
+
+    def end_staging(self, *, succeeded: bool) -> None:
+        self.staged, self.staging = self.staged if succeeded else "", False
 
     def release_hold(self) -> None:
         """We are about to take our term off it, which must not look like another leader's doing."""
@@ -228,6 +241,10 @@ class PodState:
         self.phase = phase
 
     def _changed(self, delay: float = 0) -> None:
+        if self._shown != (shown := (self.takes_calls, self.outdated)):
+            self._shown = shown
+            for specialization in self.specializations:
+                specialization.on_change(specialization)
         self._on_change(self, delay)
 
 

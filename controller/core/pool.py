@@ -9,7 +9,7 @@ from controller.core.function_state import FunctionState
 from controller.core.pod_state import Phase, PodState
 from controller.core.rollout import Rollout, Stage
 from controller.core.sizing import Demand, Size
-from controller.records import Environment, Key, Obstacle
+from controller.records import Environment, Key, Obstacle, Package
 
 
 @dataclass(eq=False, slots=True)
@@ -65,8 +65,11 @@ class Pool:
         beyond_stock = self.shared or (self.size is not None and len(self.ready) > self.stock)
         return beyond_stock and any(not pod.outdated for pod in self.ready)
 
-    def best_pod(self) -> PodState:
-        return next((pod for pod in self.ready if not pod.outdated), None) or next(iter(self.ready))
+    def best_pod(self, package: Package) -> PodState:
+        """An up-to-date one: with that Package staged, or else with the least to lose. Then the oldest."""
+        return min(
+            self.ready, key=lambda pod: (bool(pod.outdated), pod.staged != package.digest, bool(pod.staged))
+        )
 
     def enqueue(self, function: FunctionState, shortfall: Shortfall | None) -> bool:
         """Notes what a function lacks, without costing it its turn. True if that has changed."""

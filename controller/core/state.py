@@ -75,8 +75,6 @@ class LeaderState:
             pool.index(pod)
             if (was_member or pod in pool.members or pool.environment is None) and not delay:
                 self.effects.pool_changed(pool)
-        for specialization in pod.specializations:
-            specialization.on_change(specialization)
         self.effects.pod_changed(pod, delay)
 
     # Functions
@@ -109,7 +107,8 @@ class LeaderState:
     def _retire_replaced(self, function: FunctionState, now: float) -> None:
         for old, new in list(function.handovers.items()):
             # Once it is recorded, a new leader would adopt the new pod, and it is in the function's Service.
-            if new.record in new.pod.observed.loaded and new.pod.observed.ready:
+            # A shared pod is in no Service, and may have no room for the record.
+            if (new.pod.shared or new.record in new.pod.observed.loaded) and new.pod.observed.ready:
                 new.inherit_last_use(old.last_used)
                 self._retire(old, function.outdated[old], now)
         if function.spec.once_only:
@@ -174,11 +173,13 @@ class LeaderState:
         self._enqueue(function, now)
 
     def _load(self, pool: Pool, function: FunctionState, need: Need, now: float) -> None:
-        pod, spec, target = pool.best_pod(), function.spec, function.target
-        assert target and pod.environment
+        spec, target = function.spec, function.target
+        assert target
+        pod = pool.best_pod(target.package)
+        assert pod.environment
         pod.take()
         if not (pod.shared or need.background):
-            pool.demand = pool.demand.claimed(now)
+            pool.demand, function.cold_started_at = pool.demand.claimed(now), now
         host = f"[{pod.host}]" if ":" in pod.host else pod.host
         address, restarts = f"{host}:{labels.RUNTIME_PORT}", pod.observed.restarts
         record = Loaded(spec.key, spec.uid, spec.generation, target.revision, address, restarts, pod.shared)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from dataclasses import replace
 
 from controller.caches import Caches
 from controller.core import on_pod, on_spec
@@ -16,6 +17,7 @@ from controller.leader.conditions import Conditions
 from controller.pools.services import Services
 from controller.records import ContentDigest, Environment, Function, Key, Package
 from controller.records.fission import DEFAULT_FUNCTION_TIMEOUT
+from controller.records.loaded import UNNAMED, Loaded
 from controller.records.meta import whole_number
 from controller.telemetry.recorder import Recorder
 from shared.yielding import yielding
@@ -101,7 +103,7 @@ class FunctionReconciler:
     def adopt_if_known(self, pod: PodState) -> None:
         """Adopts without asking the API server, unless a stale cache could cost the function its pod."""
         functions = {}
-        for record in pod.observed.loaded:
+        for record in self._named(pod.observed.loaded):
             spec = self._caches.function(record.function, record.uid)
             if spec is None or not (
                 spec.generation == record.generation or self._state.settings.is_safe(spec)
@@ -118,12 +120,20 @@ class FunctionReconciler:
 
     async def adopt(self, pod: PodState) -> None:
         functions = {}
-        for record in pod.observed.loaded:
+        for record in self._named(pod.observed.loaded):
             with contextlib.suppress(Blocked):
                 functions[record.uid] = await self.sync(record.function, record.uid, record.generation)
         self._adopt(pod, functions)
         for function in functions.values():  # which may have changed while another was being read
             self._follow(function.spec)
+
+    def _named(self, records: tuple[Loaded, ...]) -> list[Loaded]:
+        """Gives short entries their Functions' names. One that the cache lacks is left out."""
+        if all(record.function != UNNAMED for record in records):
+            return list(records)
+        keys = {spec.uid: spec.key for spec in self._caches.functions.items.values()}
+        named = (replace(record, function=keys.get(record.uid, record.function)) for record in records)
+        return [record for record in named if record.function != UNNAMED]
 
     def _adopt(self, pod: PodState, functions: dict[str, FunctionState]) -> None:
         known = {uid: item for uid, item in functions.items() if self._state.functions.get(uid) is item}

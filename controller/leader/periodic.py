@@ -10,7 +10,7 @@ from controller.core.state import LeaderState
 from controller.kube.client import ApiError
 from controller.kube.resources import POD_METRICS
 from controller.leader.function_reconciler import FunctionReconciler
-from controller.records.meta import cores
+from controller.records.meta import amount
 from shared import labels, logs
 from shared.yielding import yielding
 
@@ -65,7 +65,7 @@ async def _measure(state: LeaderState, caches: Caches) -> None:
 
 async def _cpu_use(caches: Caches, namespace: str) -> dict[tuple[str, str, str], float]:
     return {
-        (namespace, item["metadata"]["name"], container["name"]): cores(container["usage"]["cpu"])
+        (namespace, item["metadata"]["name"], container["name"]): amount(container["usage"]["cpu"])
         for item in await caches.api.items(POD_METRICS.path(namespace), {"labelSelector": labels.POOL})
         for container in item["containers"] or ()
     }

@@ -4,10 +4,9 @@ import asyncio
 import contextvars
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import aiohttp
-import orjson
 
 from controller.causes import Cause
 from controller.core import on_load
@@ -15,15 +14,13 @@ from controller.core.errors import Blocked
 from controller.core.pod_state import Specialization, State
 from controller.core.resolve import ResolvedFunction
 from controller.core.state import LeaderState, Load
-from controller.keyring import Keyring
+from controller.leader.fetchers import Fetchers
 from controller.records import Environment, Function, Key, Pod
 from controller.settings import Settings
 from controller.telemetry.recorder import Recorder
-from shared import labels, serving, signing, tracing
+from shared import tracing
 from shared.wire import Json
 
-CONNECT_TIMEOUT = 3.0
-MAX_ERROR_BYTES = 1000
 POD_FAULTS = {401, 409, 429, 502, 503, 504, 507}  # statuses that say nothing about the function
 DISK_FAULT = "cannot write the function's files"  # which the first release's fetcher reports with a 500
 
@@ -36,17 +33,15 @@ class Specializer:
     def __init__(
         self,
         state: LeaderState,
-        keyring: Keyring,
+        fetchers: Fetchers,
         recorder: Recorder,
-        session: aiohttp.ClientSession,
         served: Callable[[Key], None],
     ) -> None:
         self._state = state
-        self._keyring = keyring
+        self._fetchers = fetchers
         self._recorder = recorder
-        self._session = session
         self._served = served
-        self._loads: set[asyncio.Task[None]] = set()
+        self._loads: dict[asyncio.Task[None], Load] = {}
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
@@ -61,13 +56,16 @@ class Specializer:
         if self._loads:
             await asyncio.wait(self._loads, timeout=timeout)
 
+    def under_way(self) -> Iterable[Load]:
+        return self._loads.values()
+
     def start(self, load: Load) -> None:
         task = asyncio.create_task(self._load(load), context=contextvars.Context())
-        self._loads.add(task)
+        self._loads[task] = load
         task.add_done_callback(self._ended)
 
     def _ended(self, load: asyncio.Task[None]) -> None:
-        self._loads.discard(load)
+        del self._loads[load]
         if not load.cancelled() and (error := load.exception()) and not self._crash.done():
             self._crash.set_exception(error)
 
@@ -81,7 +79,7 @@ class Specializer:
             try:
                 await self._specialize(
                     specialization,
-                    orjson.dumps(order(load.resolved, load.environment, pod, timeout)),
+                    order(load.resolved, load.environment, pod, timeout),
                     timeout,
                 )
             except Blocked as error:
@@ -97,32 +95,24 @@ class Specializer:
             self._recorder.loaded(load, now)
             self._served(specialization.function.key)
 
-    async def _specialize(self, specialization: Specialization, body: bytes, limit: float) -> None:
-        pod = specialization.pod.observed
-        url = f"http://{serving.host_port(specialization.pod.host, labels.FETCHER_PORT)}/specialize"
-        failed = f"Function {specialization.function.key} did not load in pod {pod.key.name}"
-        timeout = aiohttp.ClientTimeout(total=limit, connect=min(CONNECT_TIMEOUT, limit / 2))
+    async def _specialize(self, specialization: Specialization, request: Json, limit: float) -> None:
+        pod = specialization.pod
+        failed = f"Function {specialization.function.key} did not load in pod {pod.observed.key.name}"
         try:
-            for key in self._keyring.fetcher_keys(pod.key.namespace, pod.key_id) or [b""]:
-                headers = {"Content-Type": "application/json", **tracing.headers()}
-                if key:
-                    headers |= signing.sign(key, "POST", "/specialize", body, time.time())
-                async with self._session.post(
-                    url, data=body, headers=headers, timeout=timeout, allow_redirects=False
-                ) as response:
-                    if response.status == 200:
-                        return
-                    cause = (await response.content.read(MAX_ERROR_BYTES)).decode(errors="replace").strip()
-                if response.status != 401:  # the one failure that is known to have changed nothing
-                    break
+            status, cause = await self._fetchers.post(pod, "/specialize", request, limit)
         except aiohttp.ClientError as error:
             raise Blocked(502, Cause.LOAD_FAILED, f"{failed}: its fetcher does not answer: {error}") from None
         except TimeoutError:
             raise Blocked(408, Cause.LOAD_TIMEOUT, f"{failed} within {limit:g} s") from None
-        status = 502 if response.status in POD_FAULTS or cause.startswith(DISK_FAULT) else 422
-        raise Blocked(
-            status, Cause.LOAD_FAILED, f"{failed}: {cause or f'its fetcher answered {response.status}'}"
-        )
+        if status != 200:
+            pods_fault = status in POD_FAULTS or cause.startswith(DISK_FAULT)
+            message = f"{failed}: {cause or f'its fetcher answered {status}'}"
+            raise Blocked(502 if pods_fault else 422, Cause.LOAD_FAILED, message)
+
+
+def shared_filename(uid: str, revision: str) -> str:
+    """Each revision has its own: Fission's fetcher keeps a file that exists, and runtimes cache by path."""
+    return f"{uid}-{revision}"
 
 
 def order(
@@ -135,8 +125,7 @@ def order(
     function, package = resolved.function, resolved.package
     filename = "user" if environment.version == 1 else "deployarchive"
     if environment.shared and environment.version > 1:
-        # Fission's fetcher keeps a file that exists, and runtimes cache modules by their path.
-        filename = f"{function.uid}-{resolved.revision}"
+        filename = shared_filename(function.uid, resolved.revision)
     body = {
         "FetchReq": {
             "fetchType": 1,

@@ -19,9 +19,12 @@ from controller.keyring import Keyring
 from controller.leader import periodic
 from controller.leader.allocator import Allocator
 from controller.leader.election import Election
+from controller.leader.fetchers import Fetchers
 from controller.leader.function_reconciler import FunctionReconciler
 from controller.leader.pod_reconciler import PodReconciler
+from controller.leader.pruner import Pruner
 from controller.leader.specializer import Specializer
+from controller.leader.stager import Stager
 from controller.pools.reconciler import Pools
 from controller.pools.services import Services
 from controller.records import Environment, Pod, SocketEvent
@@ -53,9 +56,10 @@ class Term:
         self._functions = FunctionReconciler(state, caches, self._services, recorder, gate)
         self._pod_reconciler = PodReconciler(state, caches, keyring, self._functions, self._services, gate)
         self._pools = Pools(state, caches, keyring, recorder, self._pod_reconciler.reconcile, gate)
-        self._specializer = Specializer(
-            state, keyring, recorder, self._session, self._services.function_changed
-        )
+        fetchers = Fetchers(keyring, self._session)
+        self._specializer = Specializer(state, fetchers, recorder, self._services.function_changed)
+        self._stager = Stager(state, caches, fetchers, self._specializer.under_way)
+        self._pruner = Pruner(state, fetchers, gate)
         self.allocator = Allocator(state, caches, self._functions, recorder)
 
     @contextlib.asynccontextmanager
@@ -72,6 +76,7 @@ class Term:
 
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             work = [self._pools.run(), self._services.run(), self._functions.run()]
+            work += [self._stager.run(), self._pruner.run()]
             work += periodic.all_of(self.state, caches, self._functions)
             if caches.settings.webhook_secret:
                 work.append(keeper.keep(caches.api, caches.settings))
@@ -132,6 +137,7 @@ class Term:
         self._specializer.start(load)
 
     def pod_changed(self, pod: PodState, delay: float = 0) -> None:
+        self._pruner.pod_changed(pod)
         if delay:
             self._pod_reconciler.queue.add_after(pod.observed.uid, delay)
         else:

@@ -2,8 +2,9 @@
 
 from controller.records.cluster import ContentDigest, Deployment, LeaderLease, Service, SocketEvent
 from controller.records.fission import Environment, Function, Package
+from controller.records.loaded import Loaded
 from controller.records.meta import Key, Obstacle
-from controller.records.pod import Loaded, Pod
+from controller.records.pod import Pod
 from controller.records.readiness import Readiness
 
 __all__ = [

@@ -217,6 +217,7 @@ class Package:
     version: int = 0
     archive: Json = field(default_factory=dict, repr=False)  # `spec.deployment`; empty until there is one
     digest: str = ""
+    immutable: bool = False  # it is downloaded, and the same contents come each time
     oci: bool = False
     has_source: bool = False
     build: str = ""
@@ -233,12 +234,20 @@ class Package:
                 version=version,
                 archive=_known(archive) if any(content) else {},
                 digest=_digest([content, archive.child("checksum").get("sum", "")]),
+                immutable=_immutable(archive),
                 oci=bool(archive.child("oci").raw),
                 has_source=any(_content(spec.child("source"))),
                 build=Fields(raw).child("status").get("buildstatus", "").lower(),
             )
         except Malformed as error:
             return cls(key, str(error), version)
+
+
+def _immutable(archive: Fields) -> bool:
+    """By its checksum, or by its id in Fission's storage service, which never reuses one."""
+    literal, url, _ = _content(archive)
+    stored = re.match(r"https?://[^/]+/v1/archive\?id=", url)
+    return bool(url and not literal and (archive.child("checksum").get("sum", "") or stored))
 
 
 def _known(archive: Fields) -> Json:

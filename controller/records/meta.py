@@ -43,7 +43,7 @@ _SCALE |= {letter: 1000.0**power for power, letter in enumerate("kMGTPE", 1)}
 _SCALE |= {f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)}
 
 
-def cores(quantity: str) -> float:
-    """A CPU quantity as the API server spells it."""
+def amount(quantity: str) -> float:
+    """Cores or bytes, from a quantity as the API server spells it."""
     number = quantity.rstrip(string.ascii_letters)
     return float(number) * _SCALE.get(quantity[len(number) :], 1)

@@ -1,21 +1,20 @@
 """A pool pod, as the API server last showed it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from sys import intern
 from typing import Self
 
-import orjson
-
 from controller.causes import Cause
-from controller.records.meta import Key, Obstacle, cores, unix_time, whole_number
-from shared import labels
+from controller.records.loaded import Loaded
+from controller.records.meta import Key, Obstacle, amount, unix_time, whole_number
+from shared import labels, overlay
 from shared.wire import Json
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
+_RESERVED_BYTES = 2048  # for annotations that are written later
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 _START_FAILURES = {
     "CrashLoopBackOff",
@@ -23,42 +22,6 @@ _START_FAILURES = {
     "CreateContainerError",
     "RunContainerError",
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Loaded:
-    """One entry of the annotation that lets the next leader adopt a pod."""
-
-    function: Key
-    uid: str
-    generation: int
-    revision: str
-    address: str
-    restarts: int
-    shared: bool
-
-    @staticmethod
-    def encode(entries: Iterable["Loaded"]) -> str:
-        return orjson.dumps(list(entries), default=str).decode()
-
-    @classmethod
-    def decode(cls, text: str) -> tuple[Self, ...]:
-        """An unreadable annotation lists nothing, so its pod counts as uncertain and is deleted."""
-        try:
-            return tuple(
-                cls(
-                    Key.parse(entry["function"]),
-                    str(entry["uid"]),
-                    int(entry["generation"]),
-                    str(entry["revision"]),
-                    str(entry["address"]),
-                    int(entry["restarts"]),
-                    bool(entry["shared"]),
-                )
-                for entry in orjson.loads(text or "[]")
-            )
-        except (ValueError, LookupError, TypeError, AttributeError):
-            return ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +43,7 @@ class Pod:
     builtin_fetcher: bool = True
     stamp: str = ""
     cpu_limit: float = 0
+    disk_limit: float = 0  # bytes of ephemeral storage
     tolerates_cordon: bool = False
 
     # From its node
@@ -100,6 +64,8 @@ class Pod:
     safe_to_evict: bool = True  # as the cluster autoscaler is told
     told_karpenter: bool = False  # whether it may be disrupted, by us or by the Environment
     loaded: tuple[Loaded, ...] = ()
+    has_more_loaded: bool = False
+    room_for_loaded: int = 0  # bytes that Kubernetes' limit on annotations leaves for that list
     served: bool = False
     websocket: int = 0
     low_deletion_cost: bool = False  # its ReplicaSet will delete it first
@@ -135,7 +101,8 @@ class Pod:
             key_id=intern(annotations.get(labels.KEY_ID, "")),
             builtin_fetcher=annotations.get(labels.FETCHER) != "fission",
             stamp=intern(annotations.get(labels.STAMP, "")),
-            cpu_limit=cores(runtime.get("resources", {}).get("limits", {}).get("cpu", "0")),
+            cpu_limit=_limit(runtime, "cpu"),
+            disk_limit=sum(_limit(item, "ephemeral-storage") for item in spec["containers"]),
             tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),
             node=intern(spec.get("nodeName", "")),
             ip=status.get("podIP", ""),
@@ -151,12 +118,23 @@ class Pod:
             protected=labels.PROTECTED in pod_labels,
             safe_to_evict=annotations.get(SAFE_TO_EVICT) != "false",
             told_karpenter=DO_NOT_DISRUPT in annotations,
-            loaded=Loaded.decode(annotations.get(labels.LOADED, "")),
+            loaded=Loaded.decode(annotations.get(labels.LOADED, ""), annotations.get(labels.LOADED_MORE, "")),
+            has_more_loaded=labels.LOADED_MORE in annotations,
+            room_for_loaded=_room_for_loaded(annotations),
             served=pod_labels.get(labels.SERVED) == "true",
             websocket=whole_number(annotations.get(labels.WEBSOCKET, "")) or 0,
             low_deletion_cost=annotations.get(DELETION_COST, "").startswith("-"),
             foreign_id=labels.INSTANCE_ID in annotations,
         )
+
+
+def _limit(container: Json, resource: str) -> float:
+    return amount(container.get("resources", {}).get("limits", {}).get(resource, "0"))
+
+
+def _room_for_loaded(annotations: dict[str, str]) -> int:
+    others = (name + value for name, value in annotations.items() if not name.startswith(labels.LOADED))
+    return overlay.MAX_BYTES - _RESERVED_BYTES - len("".join(others).encode())
 
 
 def _tolerates_cordon(toleration: Json) -> bool:

@@ -159,6 +159,7 @@ def _pool(state: LeaderState, pool: Pool) -> Json:
         "name": pool.key.name,
         "ready": len(pool.ready),
         "wanted": pool.wanted,
+        "staged": sum(bool(pod.staged) and not pod.staging for pod in pool.ready),
         "surge": pool.surge,
         "ignored": pool.environment.ignored if pool.environment else (),
         "waiting": pool.waiting,

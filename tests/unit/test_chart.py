@@ -44,6 +44,7 @@ EVERYTHING = {
         "pullPolicy": "Never",
         "ownerReferences": False,
         "disruptionBudgets": False,
+        "stagingBudget": 0,
     },
     "fetcher": {
         "kind": "fission",

@@ -1,14 +1,15 @@
 """Stored objects as records. The digests and annotations here are what a release has left in clusters."""
 
 import copy
+import uuid
 from dataclasses import replace
 
 import pytest
 
 from controller.core.resolve import Catalog
 from controller.pools import template
-from controller.records import ContentDigest, Environment, Function, Key, Loaded, Package, Pod
-from controller.records.meta import cores
+from controller.records import ContentDigest, Environment, Function, Key, Loaded, Package, Pod, loaded
+from controller.records.meta import amount
 from controller.settings import Settings
 from hack import manifests
 
@@ -35,7 +36,7 @@ def test_a_pod_with_an_address_but_no_container_statuses_is_not_ready():
     ("text", "value"), [("2", 2), ("250m", 0.25), ("500M", 5e8), ("1Ki", 1024), ("1e3", 1000)]
 )
 def test_every_spelling_of_a_cpu_limit_is_read(text, value):
-    assert cores(text) == value
+    assert amount(text) == value
 
 
 @pytest.mark.parametrize(
@@ -137,3 +138,39 @@ def test_what_the_first_release_stored_still_means_the_same():
     assert Loaded.decode(text) == (Loaded(Key("n", "f"), "u", 2, "r", "[::1]:8888", 0, False),)
     assert Loaded.encode(Loaded.decode(text)) == text
     assert Loaded.decode(text[:-9]) == ()
+
+
+def test_a_shared_pods_list_holds_two_thousand_long_names_and_never_outgrows_its_room():
+    entries = [
+        Loaded(
+            Key("n" * 63, f"{number:0253}"),
+            str(uuid.UUID(int=number)),
+            99,
+            "r" * 16,
+            "10.0.0.1:8888",
+            0,
+            True,
+        )
+        for number in range(2000)
+    ]
+    full, more = loaded.annotations(entries, 150_000)
+    assert Loaded.decode(full, more) == tuple(entries)
+    assert Loaded.decode(full) == tuple(entries[:50])  # as the first release reads it
+    for room in (600, 2000, 30_000, 100_000):
+        full, more = loaded.annotations(entries, room)
+        found = Loaded.decode(full, more)
+        assert room - 60 < len(full + more) <= room and found == tuple(entries[: len(found)])
+
+
+@pytest.mark.parametrize(
+    ("archive", "immutable"),
+    [
+        ({"url": "http://storagesvc.fission/v1/archive?id=%2Ffission%2Fabc"}, True),
+        ({"url": "https://example.com/code.zip", "checksum": {"type": "sha256", "sum": "ab"}}, True),
+        ({"url": "https://example.com/latest.zip"}, False),
+        ({"url": "https://example.com/?next=/v1/archive?id=1"}, False),
+        ({"literal": "YQ==", "checksum": {"sum": "ab"}}, False),
+    ],
+)
+def test_only_a_download_that_cannot_change_is_for_staging(archive, immutable):
+    assert Package.parse(stored(manifests.package("p", "n", "e", deployment=archive))).immutable == immutable

@@ -51,6 +51,7 @@ spec:
               "disable-owner-references" (not .Values.pools.ownerReferences)
               "disruption-budgets" .Values.pools.disruptionBudgets
               "rollout" $own.rollout
+              "staging-budget" .Values.pools.stagingBudget
               "min-size" .Values.pools.minSize
               "max-size" .Values.pools.maxSize
               "idle-timeout" $own.idleTimeout

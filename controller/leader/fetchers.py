@@ -1,0 +1,42 @@
+"""Signed calls to the fetcher in a pod."""
+
+import time
+from typing import NamedTuple
+
+import aiohttp
+import orjson
+
+from controller.core.pod_state import PodState
+from controller.keyring import Keyring
+from shared import labels, serving, signing, tracing
+from shared.wire import Json
+
+CONNECT_TIMEOUT = 3.0
+MAX_REPLY_BYTES = 1000
+
+
+class Reply(NamedTuple):
+    status: int
+    text: str
+
+
+class Fetchers:
+    def __init__(self, keyring: Keyring, session: aiohttp.ClientSession) -> None:
+        self._keyring = keyring
+        self._session = session
+
+    async def post(self, pod: PodState, path: str, request: Json, seconds: float) -> Reply:
+        """Raises aiohttp.ClientError or TimeoutError if there is no answer."""
+        url, body = f"http://{serving.host_port(pod.host, labels.FETCHER_PORT)}{path}", orjson.dumps(request)
+        timeout = aiohttp.ClientTimeout(total=seconds, connect=min(CONNECT_TIMEOUT, seconds / 2))
+        for key in self._keyring.fetcher_keys(pod.observed.key.namespace, pod.observed.key_id) or [b""]:
+            headers = {"Content-Type": "application/json", **tracing.headers()}
+            if key:
+                headers |= signing.sign(key, "POST", path, body, time.time())
+            async with self._session.post(
+                url, data=body, headers=headers, timeout=timeout, allow_redirects=False
+            ) as response:
+                text = (await response.content.read(MAX_REPLY_BYTES)).decode(errors="replace").strip()
+            if response.status != 401:  # the one failure that is known to have changed nothing
+                break
+        return Reply(response.status, text)

@@ -1,0 +1,48 @@
+"""Has the fetcher of a shared pod remove the code that no function in it needs any more."""
+
+import aiohttp
+import orjson
+
+from controller.core.pod_state import Phase, PodState
+from controller.core.state import LeaderState
+from controller.kube.workqueue import Gate, WorkQueue
+from controller.leader.fetchers import Fetchers
+from controller.leader.specializer import shared_filename
+from shared import logs
+
+log = logs.Log(__name__)
+
+EVERY = 12.0  # the fetcher spares what it has loaded in the last 10 s, since our list may be that old
+TIMEOUT = 60.0
+
+
+class Pruner:
+    def __init__(self, state: LeaderState, fetchers: Fetchers, gate: Gate) -> None:
+        self._state = state
+        self._fetchers = fetchers
+        self._queue: WorkQueue[str] = WorkQueue("prune", self._prune, workers=2, gate=gate)
+        self._pruned: dict[str, int] = {}  # by the pod's UID: its `removals` when that was last done
+        self.run = self._queue.run
+
+    def pod_changed(self, pod: PodState) -> None:
+        uid = pod.observed.uid
+        if pod.phase is not Phase.SHARED:
+            self._pruned.pop(uid, None)
+        elif pod.observed.builtin_fetcher and self._pruned.get(uid) != pod.removals:
+            self._queue.add_after(uid, EVERY)
+
+    async def _prune(self, uid: str) -> None:
+        pod = self._state.pods.get(uid)
+        if not (pod and pod.phase is Phase.SHARED and pod.environment and pod.environment.version > 1):
+            return  # at version 1, every load has the same file
+        removals = pod.removals
+        keep = [shared_filename(item.record.uid, item.record.revision) for item in pod.specializations]
+        try:
+            reply = await self._fetchers.post(pod, "/prune", {"podUID": uid, "keep": keep}, TIMEOUT)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            log.warning("cannot prune a shared pod", pod=str(pod.observed.key), error=error)
+        else:
+            unfinished = reply.status >= 500 or (reply.status == 200 and orjson.loads(reply.text)["spared"])
+            if not unfinished:  # or refused for good, as by the first release's fetcher
+                self._pruned[uid] = removals
+        self.pod_changed(pod)

@@ -1,0 +1,131 @@
+"""Has idle pods unpack the archives that their pool is likeliest to need next. `core.staging` chooses."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import aiohttp
+
+from controller.caches import Caches
+from controller.core import staging
+from controller.core.demand import Need
+from controller.core.errors import Blocked
+from controller.core.pod_state import Phase, PodState
+from controller.core.pool import Pool
+from controller.core.state import LeaderState, Load
+from controller.leader.fetchers import Fetchers, Reply
+from controller.records import Key, Package
+from shared import logs
+from shared.wire import Json
+from shared.yielding import yielding
+
+log = logs.Log(__name__)
+
+# Together these bound the load on the storage service, over all pools.
+EVERY = 0.5
+AT_ONCE = 2
+RANK_EVERY = 2.0  # a pass over all Functions
+RANK_SECONDS_EACH = 0.002  # so that with thousands, passes come seldom enough to cost about 1% of a core
+TIMEOUT = 120.0
+FIRST_PAUSE, MAX_PAUSE = 30.0, 3600.0  # for an archive that could not be staged
+
+
+@dataclass
+class _Archive:
+    """What we know of one Package's contents."""
+
+    first_seen: float
+    pause: float = 0
+    retry_at: float = 0
+
+
+class Stager:
+    def __init__(
+        self, state: LeaderState, caches: Caches, fetchers: Fetchers, loads: Callable[[], Iterable[Load]]
+    ) -> None:
+        """`loads` gives those under way."""
+        self._loads = loads
+        self._state = state
+        self._caches = caches
+        self._fetchers = fetchers
+        self._archives: dict[str, _Archive] = {}  # by digest
+        self._rankings: dict[Key, list[Package]] = {}  # by Environment
+        self._under_way: set[Key] = set()  # one for each pool at most
+        self._turns: dict[Key, float] = {}  # when each pool last had one
+
+    async def run(self) -> None:
+        rank_at = 0.0
+        async with asyncio.TaskGroup() as tasks:
+            while self._state.settings.staging_budget:
+                await asyncio.sleep(EVERY)
+                if time.monotonic() >= rank_at:
+                    await self._rank()
+                    rank_at = time.monotonic() + max(
+                        RANK_EVERY, RANK_SECONDS_EACH * len(self._caches.functions.items)
+                    )
+                if choice := self._choose(time.monotonic()):
+                    tasks.create_task(self._stage(*choice))
+
+    async def _rank(self) -> None:
+        caches, now = self._caches, time.monotonic()
+        archives: dict[str, _Archive] = {}
+        candidates = defaultdict(list)
+        async for spec in yielding(caches.functions.items.values()):
+            if (package := caches.packages.items.get(spec.package)) and package.immutable:
+                with contextlib.suppress(Blocked):
+                    caches.catalog.resolve(spec)  # so it is ours, and may use that Package
+                    known = (
+                        archives.get(package.digest) or self._archives.get(package.digest) or _Archive(now)
+                    )
+                    archives[package.digest] = known
+                    function = self._state.functions.get(spec.uid)
+                    candidates[spec.environment].append(
+                        staging.candidate(package, function, known.first_seen)
+                    )
+        self._archives = archives
+        self._rankings = {key: staging.ranked(items) for key, items in candidates.items()}
+        self._turns = {key: at for key, at in self._turns.items() if key in candidates}
+
+    def _choose(self, now: float) -> tuple[Pool, PodState, Package] | None:
+        if len(self._under_way) >= AT_ONCE or not self._state.effects.may_claim():
+            return None
+        busy = {load.resolved.function.environment for load in self._loads() if load.waiter}
+        for key in sorted(self._rankings.keys() - self._under_way, key=lambda key: self._turns.get(key, 0)):
+            pool = self._state.pools.get(key)
+            if pool is None or pool.queues[Need.CALLERS] or key in busy:  # callers come first
+                continue
+            due = (item for item in self._rankings[key] if now >= self._archives[item.digest].retry_at)
+            if (pods := staging.stageable(pool)) and (choice := staging.next_staging(pods, due, now)):
+                self._under_way.add(key)
+                self._turns[key] = now
+                return pool, *choice
+        return None
+
+    async def _stage(self, pool: Pool, pod: PodState, package: Package) -> None:
+        observed, budget = pod.observed, self._state.settings.staging_budget
+        if observed.disk_limit:  # above which the kubelet would evict it
+            budget = min(budget, int(observed.disk_limit / 2))
+        keep_archive = bool(pod.environment and pod.environment.keep_archive)
+        request: Json = {"podUID": observed.uid, "archive": package.archive}
+        request |= {"keepArchive": keep_archive, "budgetBytes": budget}
+        pod.begin_staging(package.digest, time.monotonic())  # a load of it takes over the work under way
+        try:
+            reply = await self._fetchers.post(pod, "/stage", request, TIMEOUT)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            reply = Reply(502, str(error) or "timed out")
+        finally:
+            self._under_way.discard(pool.key)
+        pod.end_staging(succeeded=reply.status == 200)
+        if reply.status != 200 and pod.phase is Phase.HELD:  # else a load has come first
+            self._pause(package, reply)
+
+    def _pause(self, package: Package, reply: Reply) -> None:
+        if archive := self._archives.get(package.digest):
+            archive.pause = (
+                MAX_PAUSE if reply.status == 413 else min(2 * archive.pause or FIRST_PAUSE, MAX_PAUSE)
+            )
+            archive.retry_at = time.monotonic() + archive.pause
+        log.info("did not stage an archive", package=str(package.key), status=reply.status, cause=reply.text)

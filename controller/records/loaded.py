@@ -1,0 +1,65 @@
+"""The annotations that list the functions in a pod, so that the next leader can adopt it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import orjson
+
+from controller.records.meta import Key
+
+IN_FULL = 50  # entries. The others of a shared pod take 56 bytes each, where these take up to 550.
+UNNAMED = Key("", "")
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    function: Key = field(compare=False)  # UNNAMED for a short entry, whose Function is found by its UID
+    uid: str
+    generation: int
+    revision: str
+    address: str
+    restarts: int
+    shared: bool
+
+    @staticmethod
+    def encode(entries: Iterable["Loaded"]) -> str:
+        return orjson.dumps(list(entries), default=str).decode()
+
+    @classmethod
+    def decode(cls, text: str, more: str = "") -> tuple[Self, ...]:
+        """An unreadable annotation lists nothing, so its pod counts as uncertain and is deleted."""
+        try:
+            full = [
+                cls(
+                    Key.parse(entry["function"]),
+                    str(entry["uid"]),
+                    int(entry["generation"]),
+                    str(entry["revision"]),
+                    str(entry["address"]),
+                    int(entry["restarts"]),
+                    bool(entry["shared"]),
+                )
+                for entry in orjson.loads(text or "[]")
+            ]
+            short = [entry.split(":") for entry in more.split()]
+            return (
+                *full,
+                *(
+                    replace(full[0], function=UNNAMED, uid=uid, generation=int(generation), revision=revision)
+                    for uid, generation, revision in short
+                ),
+            )
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return ()
+
+
+def annotations(entries: Sequence[Loaded], room: int) -> tuple[str, str]:
+    """`warmpool/loaded` and `loaded-more`, within `room` bytes. What does not fit, a new leader reloads."""
+    count = min(len(entries), IN_FULL)
+    while len(full := Loaded.encode(entries[:count]) if count else "") > room and count > 1:
+        count //= 2
+    more = " ".join(f"{entry.uid}:{entry.generation}:{entry.revision}" for entry in entries[count:])
+    if len(full) + len(more) > room:
+        more = more[: max(0, room - len(full))].rpartition(" ")[0]
+    return full, more
