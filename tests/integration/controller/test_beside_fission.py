@@ -118,7 +118,9 @@ async def test_the_data_plane_publishes_served_pods_and_withdraws_them_before_th
     await space.delete("Service", service)
     assert (await eventually(lambda: space.find("Service", service)))["spec"]["clusterIP"] == "None"
 
-    function = await space.patch("Function", function, {"spec": {"idletimeout": 2}})
+    edit = {"idletimeout": 2, "package": {"functionName": "main.other"}, "concurrency": 1}
+    await controller.untap(function, second)
+    function = await space.patch("Function", function, {"spec": edit})
     third = await controller.get(function)
     await published(third)
     await controller.untap(function, third)

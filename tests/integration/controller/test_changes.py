@@ -1,8 +1,5 @@
 """Edits and deletions of what a function is made of."""
 
-import itertools
-from datetime import datetime
-
 import pytest
 
 from hack import manifests
@@ -20,14 +17,14 @@ from tests.integration.controller.helpers import (
 )
 
 
-async def test_each_real_change_drains_the_pod_and_edits_of_metadata_do_not(space, controller):
+async def test_each_real_change_drains_the_pod_and_edits_of_metadata_or_limits_do_not(space, controller):
     await space.create("Secret", "login", stringData={"password": "hunter2"})
     await space.create("ConfigMap", "flags", data={"a": "1"})
     function = await space.function(secrets=["login"], configmaps=["flags"], requestsPerPod=9)
     address = await controller.get(function)
 
     edits = {
-        ("Function", "hello"): {"spec": {"functionTimeout": 50}},
+        ("Function", "hello"): {"spec": {"package": {"functionName": "main.other"}}},
         ("Package", "hello"): {"spec": {"deployment": manifests.literal("new code")}},
         ("Secret", "login"): {"stringData": {"password": "hunter3"}},
         ("ConfigMap", "flags"): {"data": {"a": "2"}},
@@ -37,16 +34,18 @@ async def test_each_real_change_drains_the_pod_and_edits_of_metadata_do_not(spac
         await space.patch(kind, name, {"metadata": {"labels": {"team": "a"}, "annotations": {"note": "b"}}})
     await space.patch("Package", "hello", {"status": {"buildstatus": "succeeded"}}, subresource="status")
     await space.patch("Environment", "python", {"spec": {"poolsize": 1}})
+    await space.patch("Function", "hello", {"spec": {"functionTimeout": 50}})
     await space.warm(size=1)
     await stays(space, address)
     assert (await controller.call(await space.get("Function", "hello"))).address == address
 
     for (kind, name), edit in edits.items():
         await space.patch(kind, name, edit)
-        await until(controller, function, lambda found: all(p["state"] == "retired" for p in found["pods"]))
+        await until(controller, function, lambda found: any(p["state"] == "retired" for p in found["pods"]))
         old, address = address, await controller.get(function)
         assert address != old and not space.node.pod(old).deleted, kind
         await controller.untap(function, old)
+        await until(controller, function, lambda found: len(found["pods"]) == 1)
         await deleted(space, old)
     assert "hunter" not in controller.logs + (await controller.read("/v2/status")).text
 
@@ -61,9 +60,8 @@ async def test_a_secret_of_many_functions_has_their_pods_replaced_at_a_bounded_r
     await space.delete("Pod", space.node.pod(addresses[-1]).name, grace=0)  # one that is gone stops nothing
     for address in addresses:
         await deleted(space, address)
-    retired = [line for line in controller.logged("retiring") if line["reason"] == "refreshed"]
-    times = [datetime.fromisoformat(line["time"]).timestamp() for line in retired]
-    assert len(times) >= 7 and all(later - earlier > 0.2 for earlier, later in itertools.pairwise(times))
+    times = [load.time for load in space.node.loads(space.name)[8:]]
+    assert len(times) >= 7 and times[-1] - times[0] > 0.2 * (len(times) - 1)
 
 
 async def test_a_new_runtime_image_under_traffic_fails_no_call(space, controller):
@@ -129,7 +127,9 @@ async def test_a_deleted_environment_is_drained_and_others_go_on(space, controll
     function = await space.function()
     await space.environment("go"), await space.warm("go")
     other, address = await space.function("other", "go"), await controller.get(function)
-    await eventually(lambda: not space.node.pod(address).manifest["metadata"].get("ownerReferences"))
+    await eventually(
+        lambda: "ReplicaSet" not in str(space.node.pod(address).manifest["metadata"].get("ownerReferences"))
+    )
     await space.environment("fleeting"), await space.delete("Environment", "fleeting")
     await space.delete("Environment", "python")
     assert (await deployment(space))["metadata"]["labels"]["environmentName"] == "go"

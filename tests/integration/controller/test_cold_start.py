@@ -56,6 +56,7 @@ async def test_the_fetcher_is_told_what_is_stored_whatever_the_request_says(spac
     assert order["Warmpool"] == {
         "podUID": space.node.pod(address).uid,
         "archive": manifests.literal("stored"),
+        "timeoutSeconds": 120,
     }
     assert (order["LoadReq"]["functionName"], order["FetchReq"]["secretList"]) == ("main.main", None)
 
@@ -83,7 +84,7 @@ async def test_a_request_newer_than_the_cache_gets_its_own_generation(space, con
     function = await space.function()
     await controller.call(function)
     controller.proxy.stall_watches("functions")
-    newer = await space.patch("Function", function, {"spec": {"functionTimeout": 7}})
+    newer = await space.patch("Function", function, {"spec": {"package": {"functionName": "main.other"}}})
     assert (await controller.call(newer)).json()["generation"] == 2
 
 

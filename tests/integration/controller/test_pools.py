@@ -145,7 +145,7 @@ async def test_a_pool_in_another_namespace_has_no_owner_and_is_adopted_refreshed
         await controller.stop()
         controller = await space.controller(*flags)
         assert (await controller.call(function)).address == address
-        await home.patch("Function", function, {"spec": {"idletimeout": 500}})
+        await home.patch("Function", function, {"spec": {"package": {"functionName": "main.other"}}})
         await deleted(space, address)
         await controller.call(function)
     finally:
