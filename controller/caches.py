@@ -53,6 +53,12 @@ class Caches:
         self.cordoned = self._watch(
             resources.NODES, [""] if settings.watch_nodes else [], _name, fields="spec.unschedulable=true"
         )
+        self.time_triggers = self._watch(
+            resources.TIME_TRIGGERS,
+            own if settings.load_before_timers else (),
+            records.TimeTrigger.parse,
+            optional=True,
+        )
 
         self.catalog = Catalog(
             settings, self.environments.items, self.packages.items, self.secrets.items, self.config_maps.items
@@ -70,10 +76,20 @@ class Caches:
         resource: resources.Resource,
         namespaces: Iterable[str],
         parse: Callable[[Json], T],
-        **selectors: str,
+        *,
+        labels: str = "",
+        fields: str = "",
+        optional: bool = False,
     ) -> Informer[T]:
         informer = Informer(
-            self.api, resource, namespaces, parse, watch_seconds=self.settings.watch_timeout, **selectors
+            self.api,
+            resource,
+            namespaces,
+            parse,
+            labels=labels,
+            fields=fields,
+            watch_seconds=self.settings.watch_timeout,
+            optional=optional,
         )
         self.all.append(informer)
         return informer

@@ -18,7 +18,7 @@ class Cause(enum.StrEnum):
     INVALID_ENVIRONMENT = "invalid-environment"
     INVALID_FUNCTION = "invalid-function"
     INVALID_PACKAGE = "invalid-package"
-    INVALID_ANNOTATION = "invalid-annotation"
+    IGNORED_SETTING = "ignored-setting"
     MISSING_FUNCTION = "missing-function"
     MISSING_ENVIRONMENT = "missing-environment"
     MISSING_PACKAGE = "missing-package"

@@ -28,6 +28,10 @@ def _bytes(text: str) -> int:
     return int(amount(_quantity(text) or "0"))
 
 
+def _millicores(text: str) -> int:
+    return round(1000 * amount(_quantity(text) or "0"))
+
+
 def _port_of(text: str) -> int:
     return port_number(text.rpartition(":")[2])
 
@@ -108,6 +112,16 @@ class Settings(AdmissionSettings):
     )
     rollout: str = setting(
         one_of(*ROLLOUTS), "immediate", "How an edit takes effect, where a Function has no warmpool/rollout"
+    )
+    max_provisioned: int = setting(integer(0, MAX_POOL_SIZE), "100", "Most provisioned pods for one function")
+    load_before_timers: bool = setting(
+        boolean, "true", "Load a slow function just before its TimeTrigger fires"
+    )
+    function_resources: bool = setting(
+        boolean, "false", "Give a function's pods its spec.resources, in place"
+    )
+    load_cpu_limit: int = setting(
+        _millicores, "", "CPU limit of a runtime until it is loaded, if that is higher"
     )
 
     # Time and limits
@@ -191,6 +205,8 @@ class Settings(AdmissionSettings):
     def __post_init__(self) -> None:
         if self.max_size and self.min_size > self.max_size:
             raise BadSetting(f"--min-size {self.min_size} is above --max-size {self.max_size}")
+        if self.load_cpu_limit and not self.function_resources:
+            raise BadSetting("--load-cpu-limit needs --function-resources")
         if self.lease_duration < 1:
             raise BadSetting("--lease-duration must be at least 1s")
         if self.fetcher == "fission" and self.fetcher_image == Settings.fetcher_image:
@@ -218,6 +234,10 @@ class Settings(AdmissionSettings):
 
     def is_safe(self, function: Function) -> bool:
         return (function.rollout or self.rollout) == SAFE
+
+    def publishes(self, function: Function) -> bool:
+        """A router that admits calls by itself would pass over `onceOnly` and our queue."""
+        return self.data_plane and not (function.once_only or function.queue)
 
     @property
     def holds_drains(self) -> bool:

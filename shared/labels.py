@@ -30,6 +30,7 @@ STAMP = "warmpool/admitted"  # by the webhook: digest of the configuration that 
 TERM = "warmpool/term"  # the leader's term that holds the pod
 LOADED = "warmpool/loaded"  # JSON list of the functions in the pod
 LOADED_MORE = "warmpool/loaded-more"  # the rest of a long list, as words of uid:generation:revision
+RESOURCES = "warmpool/resources"  # the runtime's, before any resize
 WEBSOCKET = "warmpool/websocket"  # when a websocket was opened, in Unix nanoseconds
 
 # Annotation of a Deployment, and of the Lease
@@ -39,6 +40,7 @@ ADDRESS = "warmpool/address"
 # Annotations that users write
 MIN_SIZE, MAX_SIZE = "warmpool/min-size", "warmpool/max-size"  # Environment
 QUEUE, SERVE, ROLLOUT = "warmpool/queue", "warmpool/serve", "warmpool/rollout"  # Function
+PROVISIONED, HEADROOM = "warmpool/provisioned", "warmpool/headroom"  # Function
 
 # Fission's labels
 EXECUTOR_TYPE, POOLMGR = "executorType", "poolmgr"

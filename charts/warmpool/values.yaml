@@ -70,6 +70,13 @@ pools:
   # Disk that each idle pod may fill with the unpacked archive that its pool is likeliest to need. 0 for none.
   stagingBudget: 256Mi
 
+# A Function's own spec.resources, applied to its pods in place. Needs Kubernetes 1.33 or later.
+functionResources:
+  # Off by default, since Fission ignores the field and old Functions may carry stale figures.
+  enabled: false
+  # A higher CPU limit for runtimes until they are loaded, such as 2. Empty for none.
+  loadCpuLimit: ""
+
 # The sidecar that loads a function into a pool pod.
 fetcher:
   # Whose fetcher `image` holds: `builtin` or `fission`.
@@ -112,6 +119,10 @@ controller:
   # How an edit of a Function takes effect, where it has no warmpool/rollout annotation. `immediate`: the next
   # call gets the new code. `safe`: old pods serve until the new code has loaded, and for good if it fails to.
   rollout: immediate
+  # Most provisioned pods for one function. A higher target is cut to this.
+  maxProvisioned: 100
+  # Load a function that is slow to load just before its TimeTrigger fires.
+  loadBeforeTimers: true
   # How often to read CPU use from the metrics API.
   metricsInterval: 30s
   # Life of one watch, which bounds how long a dead one goes unnoticed.
@@ -122,7 +133,7 @@ controller:
   maxWaiting: 4096
   # Memory grows with the number of pods. A CPU limit would add its throttling to cold starts.
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
+    requests: {cpu: 100m, memory: 192Mi}
   # From here on, as in a PodSpec. With no affinity given, replicas prefer different nodes.
   nodeSelector: {}
   tolerations: []

@@ -31,7 +31,7 @@ ADVICE: dict[str, str] = {
     " kubectl get packages.fission.io {package} -o jsonpath='{{.status.buildlog}}'",
     Cause.INVALID_PACKAGE: "Correct the Package: kubectl edit packages.fission.io {package}",
     Cause.INVALID_FUNCTION: "Correct that field: kubectl edit functions.fission.io {function}",
-    Cause.INVALID_ANNOTATION: "Correct or remove that annotation. Until then its default applies.",
+    Cause.IGNORED_SETTING: "Correct or remove that setting. Until then its default applies.",
     Cause.MISSING_FUNCTION: "Create the Function again, or stop calling it.",
     Cause.MISSING_ENVIRONMENT: "Create that Environment, or correct the Function's spec.environment.",
     Cause.MISSING_PACKAGE: "Create that Package, or correct the Function's spec.package.packageref.",

@@ -79,6 +79,13 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
         f" {function['concurrency']}; {count(sum(pod['leases'] for pod in pods), 'lease')},"
         f" {count(function['waiting'], 'call')} waiting",
     )
+    if provisioned := function.get("provisioned"):
+        coming = f"; {provisioned['ahead']} for a window that opens soon" * (
+            provisioned["ahead"] > provisioned["target"]
+        )
+        yield "Provisioned:", f"{provisioned['ready']} of {provisioned['target']} ready{coming}"
+    if headroom := function.get("headroom"):
+        yield "Headroom:", f"{count(headroom, 'free lease')} while it is in use"
     yield "Cold starts:", _verdict(function)
 
 

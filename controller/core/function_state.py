@@ -1,5 +1,6 @@
 """One function: the revision that it should run, its pods and their leases, and the calls that wait."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from controller.core.backoff import Backoff
 from controller.core.errors import Blocked
 from controller.core.pod_state import Specialization, State
 from controller.core.resolve import ResolvedFunction
+from controller.core.schedule import Plan
 from controller.records import Function
 
 
@@ -27,6 +29,9 @@ class Waiter:
 class FunctionState:
     spec: Function
     safe: bool = False  # its rollout: older pods serve until an edit has loaded
+    published: bool = False  # routers find its pods in a Service, and call them without asking us
+    plan: Plan = field(default_factory=Plan)
+    load_seconds: float | None = None  # what its loads take, averaged
     target: ResolvedFunction | None = None
     unresolved: Blocked | None = None  # why it has no target, such as a missing Secret
     loaded_revision: str = ""  # the latest target that is known to load
@@ -43,8 +48,12 @@ class FunctionState:
     # Kept by `index`
     specializations: dict[Specialization, int] = field(default_factory=dict)  # each with its lease count
     leases: int = 0
+    peak_leases: int = 0  # since the last sweep
+    last_used: float = -math.inf
     loading: dict[Specialization, None] = field(default_factory=dict)
     serving: dict[Specialization, None] = field(default_factory=dict)
+    standby: dict[Specialization, None] = field(default_factory=dict)
+    spent: dict[Specialization, None] = field(default_factory=dict)  # `onceOnly`, and at their one call
     outdated: dict[Specialization, RetireReason] = field(default_factory=dict)  # of those that serve
     free: OrderedDict[Specialization, None] = field(default_factory=OrderedDict)  # the last is lent first
 
@@ -87,11 +96,15 @@ class FunctionState:
     def needs_trial(self) -> bool:
         return self.safe and self.revision not in ("", self.loaded_revision) and not self.backoff.error
 
-    def lend(self, caller: str, now: float) -> Specialization | None:
-        """Takes the pod used last, which fills it and lets the others fall idle."""
-        if not self.can_lend:
+    def lend(self, caller: str, now: float, *, fresh: bool = False) -> Specialization | None:
+        """Takes the pod used last, which fills it and lets the others fall idle. A `fresh` call needs one
+        that routers do not know yet."""
+        if fresh:
+            specialization = next((item for item in self.standby if item.lendable), None)
+        else:
+            specialization = next(reversed(self.free), None)
+        if specialization is None or not self.leases_left:
             return None
-        specialization = next(reversed(self.free))
         specialization.grant(caller, now)
         return specialization
 
@@ -99,6 +112,9 @@ class FunctionState:
         for waiter in [waiter for waiter in self.waiters if waiter.fresh or not only_fresh]:
             del self.waiters[waiter]
             waiter.answer(refusal)
+
+    def forget_peak(self) -> None:
+        self.peak_leases = self.leases
 
     def why_outdated(self, specialization: Specialization) -> RetireReason | None:
         if specialization.record.generation != self.spec.generation:
@@ -112,15 +128,21 @@ class FunctionState:
         leases = len(item.leases)
         self.leases += leases - self.specializations.get(item, 0)
         self.specializations[item] = leases
+        self.peak_leases, self.last_used = (
+            max(self.peak_leases, self.leases),
+            max(self.last_used, item.last_used),
+        )
+        _keep_if(item.standby and item.state is State.SERVING, item, self.standby)
+        _keep_if(item.spent and item.state is State.SERVING, item, self.spent)
         _keep_if(item.state is State.LOADING, item, self.loading)
         _keep_if(item.state is State.SERVING, item, self.serving)
         _keep_if(item.lendable, item, self.free)
         if item.state is State.SERVING and (reason := self.why_outdated(item)):
             self.outdated[item] = reason
-            if item in self.free:
-                self.free.move_to_end(item, last=False)
         else:
             self.outdated.pop(item, None)
+        if (item.standby or item in self.outdated) and item in self.free:
+            self.free.move_to_end(item, last=False)
         if self.handovers:
             self.handovers = {
                 old: new

@@ -10,11 +10,15 @@ from controller.records import Function
 from controller.records.fission import DEFAULT_QUEUE
 
 
-def lend(state: LeaderState, spec: Function, now: float, caller: str = "") -> str | None:
+def lend(
+    state: LeaderState, spec: Function, now: float, caller: str = "", *, fresh: bool = False
+) -> str | None:
     """The warm path. After an `immediate` edit it lends nothing until `on_spec` has seen the edit."""
     function = state.functions.get(spec.uid)
     if function and (function.spec.generation == spec.generation or state.settings.is_safe(spec)):
-        specialization = function.lend(caller, now)
+        specialization = function.lend(caller, now, fresh=fresh)
+        if specialization and spec.headroom:
+            state.reconcile(function, now)
         return specialization.record.address if specialization else None
     return None
 

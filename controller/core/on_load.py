@@ -19,10 +19,13 @@ def succeeded(state: LeaderState, load: Load, now: float) -> None:
         new.inherit_last_use(now)
     if new.revision == function.revision:
         function.backoff = Backoff()
+    took = now - new.began
+    function.load_seconds = max(took, (took + (function.load_seconds or 0)) / 2)  # a slow one counts in full
     while function.waiters and function.leases_left and new.lendable:
         waiter, _ = function.waiters.popitem(last=False)
         new.grant(waiter.caller, now)
         waiter.answer(new.record.address)
+    new.set_standby(load.need is Need.HEADROOM and function.published and not new.leases)
     if not replaces_in_place:
         _choose_predecessor(state, function, new)
     state.effects.pod_changed(new.pod)
@@ -48,12 +51,15 @@ def start_serving(function: FunctionState, new: Specialization, now: float) -> b
 def _choose_predecessor(state: LeaderState, function: FunctionState, new: Specialization) -> None:
     if function.vacancies:
         new.inherit_last_use(function.vacancies.pop())
+        new.set_standby(False)
         return
     # A pod that waiters have just taken shows that the function needs one more, if it may have one.
     needed_as_well = new.leases and function.pod_count <= state.limits(function).pods
     unreplaced = [old for old in function.outdated if old not in function.handovers]
     if unreplaced and not needed_as_well and new not in function.outdated:
-        function.handovers[max(unreplaced, key=lambda old: old.last_used)] = new
+        old = max(unreplaced, key=lambda old: old.last_used)
+        function.handovers[old] = new
+        new.set_standby(old.standby and not new.leases)
 
 
 def failed(state: LeaderState, load: Load, error: Blocked, now: float) -> None:

@@ -113,6 +113,9 @@ def adopt(state: LeaderState, pod: PodState, functions: Mapping[str, FunctionSta
             revisions.carry_over(state, function, specialization, None)
             on_load.start_serving(function, specialization, now)
             specialization.inherit_last_use(now)
+            specialization.set_standby(
+                bool(function.published and function.spec.headroom and not observed.served)
+            )
     if any(_moved(item.address, observed) or item.restarts != observed.restarts for item in observed.loaded):
         state.drain(pod, RetireReason.RESTARTED, now, dead=True)
     elif not pod.specializations:
@@ -156,7 +159,7 @@ def cordons_seen(state: LeaderState, nodes: set[str], now: float) -> None:
 
 def cpu_seen(state: LeaderState, pod: PodState, cores: float, now: float) -> None:
     """The runtime's use against its own limit. Without a limit a pod is never too busy."""
-    saturated = 0 < pod.observed.cpu_limit * CPU_THRESHOLD < cores
+    saturated = 0 < pod.observed.resources.cpu_limit / 1000 * CPU_THRESHOLD < cores
     if saturated != pod.cpu_saturated:
         pod.set_cpu_saturated(saturated)
         _put_to_use(state, pod, now)

@@ -27,7 +27,7 @@ def function_seen(
         function.target = target
         return function
 
-    function.safe = state.settings.is_safe(spec)
+    function.safe, function.published = state.settings.is_safe(spec), state.settings.publishes(spec)
     if spec.error:  # the limits of its last valid spec still apply
         spec = replace(previous, generation=spec.generation, error=spec.error, ready=spec.ready)
     function.spec, function.target = spec, target

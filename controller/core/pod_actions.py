@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, field
 
+import orjson
+
+from controller.core import resizing
 from controller.core.pod_state import Phase, PodState, State
 from controller.core.state import LeaderState
 from controller.records import Loaded, loaded
 from controller.records.pod import DELETION_COST, DO_NOT_DISRUPT
 from controller.records.pod import SAFE_TO_EVICT as SAFE_TO_EVICT
+from controller.records.resources import Resources
 from shared import labels
 
 Changes = dict[str, str | None]  # None removes a key
@@ -34,6 +38,11 @@ class Patch:
 
 
 @dataclass(frozen=True)
+class Resize:
+    resources: Resources  # of the runtime
+
+
+@dataclass(frozen=True)
 class Adopt:
     """Lend the functions that an earlier leader recorded in it."""
 
@@ -58,7 +67,7 @@ class Delete:
     grace: int | None  # None for the pod's own
 
 
-Action = Hold | Release | Patch | Adopt | Offer | Fence | Wait | Delete
+Action = Hold | Release | Patch | Resize | Adopt | Offer | Fence | Wait | Delete
 
 _LEAVE_REPLICA_SET: Changes = {labels.STATE: labels.CLAIMED}
 
@@ -79,7 +88,7 @@ def next_action(state: LeaderState, pod: PodState, now: float) -> Action | None:
         case Phase.GONE:
             return None
         case _:
-            return _patch(state, pod)
+            return _patch(state, pod) or _resize(state, pod, now)
 
 
 def parting_action(state: LeaderState, pod: PodState, now: float) -> Release | Patch | Delete | None:
@@ -92,6 +101,12 @@ def parting_action(state: LeaderState, pod: PodState, now: float) -> Release | P
     if not pod.active:
         return Delete(1)
     return Release() if pod.observed.term == state.term else None
+
+
+def _resize(state: LeaderState, pod: PodState, now: float) -> Resize | Wait | None:
+    if (resources := resizing.wanted(state.settings, pod)) is None:
+        return None
+    return Wait(pod.resize_retry_at) if now < pod.resize_retry_at else Resize(resources)
 
 
 def _hold(state: LeaderState, pod: PodState) -> Action | None:
@@ -125,13 +140,19 @@ def _patch(state: LeaderState, pod: PodState) -> Patch | None:
 
     serving = [item for item in pod.specializations if item.state is State.SERVING]
     _record_functions(pod, [item.record for item in serving], patch)
-    served = state.settings.data_plane and not pod.shared and any(not i.function.once_only for i in serving)
+    served = (
+        state.settings.data_plane
+        and not pod.shared
+        and any(not (i.function.once_only or i.standby) for i in serving)
+    )
     if served != observed.served:
         patch.labels[labels.SERVED] = "true" if served else None
     opened = pod.socket_opened if pod.websocket else 0
     if opened != observed.websocket:
         patch.annotations[labels.WEBSOCKET] = str(opened) if opened else None
 
+    if state.settings.function_resources and pod.term and observed.original_resources is None:
+        patch.annotations[labels.RESOURCES] = orjson.dumps(observed.resources.encode()).decode()
     if pod.phase is Phase.WITHDRAWN and not observed.low_deletion_cost:
         patch.annotations[DELETION_COST] = str(-(2**31 - 1))
     if observed.foreign_id:

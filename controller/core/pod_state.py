@@ -81,6 +81,8 @@ class PodState:
         self.staged_at = 0.0
         self.staging = False
         self.removals = 0  # of functions, whose code a shared pod then holds in vain
+        self.resize_refusal = ""  # by the API server
+        self.resize_retry_at = 0.0
         self.cpu_saturated = False
         self.unready_since: float | None = None
         self.socket_opened = self.socket_closed = 0  # Unix nanoseconds
@@ -151,6 +153,7 @@ class PodState:
         shared = self.shared or bool(self.environment and self.environment.shared)
         self._enter(Phase.SHARED if shared else Phase.SPECIALIZED)
         self.used, self.shared = True, shared
+        self.resize_refusal, self.resize_retry_at = "", 0  # that was about its size as an idle pod
         self._changed(CLAIM_DELAY)
 
     def adopt(self, busy_until: float) -> None:
@@ -192,6 +195,10 @@ class PodState:
         self.removals += 1
         self._changed()
 
+    def publish(self) -> None:
+        """Its function has stopped standing by, so it must be put in the Service."""
+        self._changed()
+
     def make_spare(self) -> None:
         self.spare = True
         self._changed()
@@ -202,6 +209,10 @@ class PodState:
 
     def set_evictable(self, evictable: bool) -> None:
         self.evictable = evictable
+        self._changed()
+
+    def note_resize(self, refusal: str = "", retry_at: float = 0) -> None:
+        self.resize_refusal, self.resize_retry_at = refusal, retry_at
         self._changed()
 
     def begin_staging(self, digest: str, now: float) -> None:
@@ -264,6 +275,7 @@ class Specialization:
     last_used: float = -math.inf
     leases: Leases = field(default_factory=Leases)
     streaming: bool = False  # routers may hold streams on it that only their taps reveal
+    standby: bool = False  # headroom that is kept out of the function's Service until a router asks for it
     spent: bool = False  # `onceOnly`, and lent
 
     @property
@@ -297,9 +309,14 @@ class Specialization:
             self.record = replace(self.record, generation=function.generation, revision=self.revision)
         self.on_change(self)
 
+    def set_standby(self, standby: bool) -> None:
+        self.standby = standby
+        self.on_change(self)
+
     def inherit_last_use(self, at: float) -> None:
         """A replacement falls idle when the pod that it replaces would have."""
         self.last_used = max(self.last_used, at)
+        self.on_change(self)
 
     def take_over_leases(self, previous: "Specialization") -> None:
         """A shared pod has been given newer code. The requests that run in it still count."""
@@ -310,6 +327,9 @@ class Specialization:
     def grant(self, caller: str, now: float) -> None:
         self.leases.grant(caller, now + lease_time(self.function))
         self.spent, self.last_used = self.function.once_only, now
+        if self.standby:
+            self.standby = False
+            self.pod.publish()
         self.on_change(self)
 
     def release(self, caller: str, now: float) -> None:
@@ -327,3 +347,4 @@ class Specialization:
     def tap(self, caller: str, now: float, *, data_plane: bool) -> None:
         self.leases.extend(caller, now + lease_time(self.function))
         self.streaming, self.last_used = self.function.streaming and data_plane, now
+        self.on_change(self)

@@ -1,9 +1,10 @@
-"""What is known about a function's target revision, for its Ready condition and for the status."""
+"""What a function's status should say: of its target revision, and of its provisioned pods."""
 
 from controller.core.errors import Blocked
 from controller.core.function_state import FunctionState
 from controller.core.state import LeaderState
 from controller.records import Readiness
+from controller.records.provisioning import ProvisionedStatus
 
 
 def rollout_blocker(state: LeaderState, function: FunctionState) -> Blocked | None:
@@ -38,3 +39,29 @@ def of(state: LeaderState, function: FunctionState) -> Readiness:
     if blocker:
         return condition("False", blocker.cause.camel_case, f"{revision} has no pod{meanwhile}: {blocker}")
     return condition("Unknown", "NotLoaded", f"{revision} has not been loaded yet{meanwhile}")
+
+
+def provisioned_pods(function: FunctionState) -> int:
+    """Any of its pods that can take a call counts, whatever it was loaded for."""
+    ready = sum(item.pod.observed.ready and not item.spent for item in list(function.serving))
+    return min(ready, function.plan.target)
+
+
+def provisioned(state: LeaderState, function: FunctionState) -> ProvisionedStatus:
+    spec, plan = function.spec, function.plan
+    if spec.provisioning is None or not plan.target:
+        return ProvisionedStatus("False", "ProvisionedDisabled", spec.generation)
+    ready, pool = provisioned_pods(function), state.pools.get(spec.environment)
+    status, reason, message = "True", "ProvisionedSatisfied", ""
+    if ready < plan.target:
+        error = (
+            function.unresolved
+            or function.backoff.error
+            or (pool and pool.obstacle and pool.obstacle.message)
+        )
+        status, reason, message = "False", "ProvisionedWarming", str(error or "")
+    if plan.capped:
+        reason, message = "ProvisionedClamped", f"the target is cut to {plan.target}. {message}".strip()
+    return ProvisionedStatus(
+        status, reason, spec.generation, ready, plan.target, spec.provisioning.target, message
+    )

@@ -1,40 +1,39 @@
 """What the passing of time does: leases expire, pauses end, and idle and unready pods retire."""
 
+import math
+from itertools import islice
+
 from controller.causes import RetireReason
-from controller.core import on_call, readiness
+from controller.core import demand, on_call, readiness
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import PodState, Specialization, State
 from controller.core.state import LeaderState
-from controller.records import Function
 
 UNREADY_GRACE = 30.0
 LINGER = 30.0  # the least time that a pod loaded without a call waits for one
 BLOCKED_MOVE_GRACE = 30.0  # how long a drain is held up for a function that has nowhere to go
 
 
-def _idle_timeout(state: LeaderState, spec: Function) -> float:
-    timeout = state.settings.idle_timeout if spec.idle_timeout is None else spec.idle_timeout
-    return max(timeout, state.settings.reaper_interval)
-
-
 def reap_at(state: LeaderState, function: FunctionState, item: Specialization) -> float | None:
     """When it will count as idle, or None while it is at work. `pods_to_keep` is not considered."""
     if item.leases or item.pod.websocket or item.pod.shared:
         return None
-    timeout = _idle_timeout(state, function.spec)
+    timeout = state.limits(function).idle_timeout
     if item in function.outdated:
         return item.last_used + timeout
     return max(item.last_used + timeout, item.serving_since + min(timeout, LINGER))
 
 
-def pods_to_keep(state: LeaderState, function: FunctionState) -> int:
+def pods_to_keep(state: LeaderState, function: FunctionState, now: float) -> int:
     """However idle they are. The last pod that works stays while no other can be had."""
     irreplaceable = (
         not function.up_to_date
         and any(reason is not RetireReason.CORDONED for reason in function.outdated.values())
         and readiness.rollout_blocker(state, function) is not None
     )
-    return max(function.spec.retain_pods, irreplaceable)
+    # Where routers call pods by themselves, headroom is the standby pods, and `_idle` spares those.
+    headroom = 0 if function.published else demand.headroom_pods(function, state.limits(function), now)
+    return max(function.spec.retain_pods, function.plan.ahead, function.plan.timer, headroom, irreplaceable)
 
 
 def sweep_function(state: LeaderState, function: FunctionState, now: float) -> None:
@@ -45,21 +44,26 @@ def sweep_function(state: LeaderState, function: FunctionState, now: float) -> N
         if item.state is State.RETIRED and item.pod.shared and not item.leases:
             function.forget(item)
     while len(function.vacancies) > function.spec.retain_pods:
-        if now < function.vacancies[0] + _idle_timeout(state, function.spec):
+        if now < function.vacancies[0] + state.limits(function).idle_timeout:
             break
         del function.vacancies[0]  # that pod would have been reaped by now
     if state.effects.may_claim():  # else no pod could take their place
         state.retire(_idle(state, function, now), RetireReason.IDLE, now)
     state.reconcile(function, now)
+    function.forget_peak()
     state.effects.function_changed(function)
 
 
 def _idle(state: LeaderState, function: FunctionState, now: float) -> list[Specialization]:
-    changing = {*function.handovers, *function.handovers.values()}
-    due = {item: reap_at(state, function, item) for item in function.serving if item not in changing}
+    spared = {*function.handovers, *function.handovers.values()}
+    if demand.headroom_pods(function, state.limits(function), now):
+        spared |= {
+            *islice(function.standby, math.ceil(function.spec.headroom / function.spec.requests_per_pod))
+        }
+    due = {item: reap_at(state, function, item) for item in function.serving if item not in spared}
     idle = [item for item, at in due.items() if at is not None and now >= at]
     idle.sort(key=lambda item: (item not in function.outdated, item.last_used))
-    return idle and idle[: max(0, function.pod_count - pods_to_keep(state, function))]
+    return idle and idle[: max(0, function.pod_count - pods_to_keep(state, function, now))]
 
 
 def sweep_pod(state: LeaderState, pod: PodState, now: float) -> None:

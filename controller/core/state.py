@@ -82,7 +82,10 @@ class LeaderState:
     def limits(self, function: FunctionState) -> Limits:
         pool = self.pools.get(function.spec.environment)
         pods = 1 if pool and pool.shared else function.spec.concurrency
-        return Limits(pods, self.settings.max_loads or pods)
+        idle_timeout = (
+            self.settings.idle_timeout if function.spec.idle_timeout is None else function.spec.idle_timeout
+        )
+        return Limits(pods, self.settings.max_loads or pods, max(idle_timeout, self.settings.reaper_interval))
 
     def dead_end(self, function: FunctionState, now: float) -> Blocked | None:
         """Why it is pointless for a caller to wait for one more pod, if it is."""

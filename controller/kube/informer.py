@@ -57,7 +57,10 @@ class Informer(Generic[T]):
         labels: str = "",
         fields: str = "",
         watch_seconds: float = 60,
+        optional: bool = False,
     ) -> None:
+        """An `optional` kind may have no CRD. It then has no items, and is looked for now and then."""
+        self._optional = optional
         self.resource = resource
         self.items: dict[Key, T] = {}
         self.restarts = 0
@@ -138,6 +141,10 @@ class Informer(Generic[T]):
                     await self._list(namespace, stream)
                 await self._watch(namespace, stream)
             except ApiError as error:
+                if self._optional and error.status == 404:
+                    stream.healthy, stream.listed = True, False
+                    await asyncio.sleep(self._watch_seconds)
+                    continue
                 stream.healthy = False
                 self.restarts += 1
                 if error.status == 410 or "Too large resource version" in str(error):

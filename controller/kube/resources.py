@@ -35,3 +35,4 @@ WEBHOOK_CONFIGURATIONS = Resource("admissionregistration.k8s.io/v1", "mutatingwe
 ENVIRONMENTS = Resource("fission.io/v1", "environments")
 FUNCTIONS = Resource("fission.io/v1", "functions")
 PACKAGES = Resource("fission.io/v1", "packages")
+TIME_TRIGGERS = Resource("fission.io/v1", "timetriggers")

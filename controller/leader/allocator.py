@@ -49,9 +49,11 @@ class Allocator:
 
     async def acquire(self, call: Call) -> str:
         function = self._caches.function(call.key, call.uid)
-        if function and function.generation >= call.generation and not call.fresh:
+        if function and function.generation >= call.generation:
             self._caches.catalog.check_ours(function)
-            if address := on_call.lend(self._state, function, time.monotonic(), call.caller):
+            if address := on_call.lend(
+                self._state, function, time.monotonic(), call.caller, fresh=call.fresh
+            ):
                 tracing.event("GetFuncSvcFromCache")
                 return address
         # A function gets no more places than are left, so that some always remain for the others.

@@ -1,4 +1,4 @@
-"""Writes each Function's Ready condition, once it has stopped changing.
+"""Writes each Function's conditions Ready and Provisioned, once they have stopped changing.
 
 Any write makes a client that has just read the Function fail with a conflict, and Fission's CLI does not
 retry. Scripts run `fn test`, `fn update` and `pkg update` back to back, so we keep out of their way.
@@ -17,7 +17,8 @@ from controller.core.state import LeaderState
 from controller.kube.client import ApiError
 from controller.kube.resources import FUNCTIONS
 from controller.kube.workqueue import Gate, WorkQueue
-from controller.records import Key, Readiness
+from controller.records import Function, Readiness
+from controller.records.provisioning import ProvisionedStatus
 from shared import logs
 from shared.wire import Json
 
@@ -25,11 +26,20 @@ log = logs.Log(__name__)
 
 QUIET = 5.0
 QUIET_IF_MISLEADING = 1.0  # a pipeline that waits for a `safe` function would pass on the stored condition
+LONGEST_WAIT = 60.0  # for numbers that never stop changing
 MAX_MESSAGE = 2000
 
 
+class _Status(NamedTuple):
+    """None is a condition that is absent, or that needs no write."""
+
+    ready: Readiness | None = None
+    provisioned: ProvisionedStatus | None = None
+
+
 class _Pending(NamedTuple):
-    condition: Readiness
+    changes: _Status
+    since: float
     due: float
 
 
@@ -39,30 +49,40 @@ class Conditions:
         self._caches = caches
         self._queue: WorkQueue[str] = WorkQueue("conditions", self._reconcile, workers=2, gate=gate)
         self._pending: dict[str, _Pending] = {}  # by the Function's UID
-        self._refused: dict[str, Readiness] = {}  # likewise; as by a CRD that has no status
+        # Likewise: our last write, and the Function after it. An older CRD drops some or all of a status.
+        self._written: dict[str, tuple[_Status, Function | None]] = {}
         self.run = self._queue.run
 
     def consider(self, function: FunctionState) -> None:
         uid = function.spec.uid
         spec = self._caches.function(function.spec.key, uid)
         if spec is None or spec.deleting or isinstance(function.unresolved, NotOurs):
-            return self.forget(uid)
-        wanted, stored, pending = readiness.of(self._state, function), spec.ready, self._pending.get(uid)
-        nothing_to_say = stored is None and wanted.status == "Unknown" and not function.safe
-        if nothing_to_say or _says(stored, wanted) or self._refused.get(uid) == wanted:
+            self.forget(uid)
+            return
+        changes, pending = self._changes(function, spec), self._pending.get(uid)
+        if not any(changes) or self._written.get(uid) == (changes, spec):
             self._pending.pop(uid, None)
-        elif pending is None or pending.condition != wanted:
+        elif pending is None or pending.changes != changes:
             now = time.monotonic()
-            due = now + QUIET
-            if function.safe and _misleads(stored, wanted):
+            since = pending.since if pending and pending.changes.ready == changes.ready else now
+            due = min(now + QUIET, since + LONGEST_WAIT)
+            if function.safe and changes.ready and _misleads(spec.ready, changes.ready):
                 due = min(now + QUIET_IF_MISLEADING, pending.due if pending else due)
-            self._pending[uid] = _Pending(wanted, due)
+            self._pending[uid] = _Pending(changes, since, due)
             self._queue.add_after(uid, due - now)
-        return None
 
     def forget(self, uid: str) -> None:
         self._pending.pop(uid, None)
-        self._refused.pop(uid, None)
+        self._written.pop(uid, None)
+
+    def _changes(self, function: FunctionState, stored: Function) -> _Status:
+        ready = readiness.of(self._state, function)
+        nothing_to_say = stored.ready is None and ready.status == "Unknown" and not function.safe
+        changes = _Status(None if nothing_to_say or _says(stored.ready, ready) else ready)
+        if function.spec.provisioning or stored.provisioned:
+            provisioned = readiness.provisioned(self._state, function)
+            return changes._replace(provisioned=None if provisioned == stored.provisioned else provisioned)
+        return changes
 
     async def _reconcile(self, uid: str) -> None:
         if function := self._state.functions.get(uid):
@@ -72,25 +92,41 @@ class Conditions:
         if (delay := pending.due - time.monotonic()) > 0:
             self._queue.add_after(uid, delay)
             return
+        spec = function.spec
         try:
-            await self._write(function.spec.key, uid, pending.condition)
+            await self._write(spec, pending.changes)
         except ApiError as error:
             if error.status not in (400, 403, 404, 422):
                 raise
             if error.status != 404:
-                log.warning("cannot write the Ready condition", function=str(function.spec.key), error=error)
-            self._refused[uid] = pending.condition
-        if self._pending.get(uid) is pending:
-            del self._pending[uid]
+                log.warning("cannot write a Function's status", function=str(spec.key), error=error)
+        self._pending.pop(uid, None)
+        if stored := self._caches.function(spec.key, uid):
+            ready, provisioned = pending.changes
+            dropped = _Status(
+                None if ready == stored.ready else ready,
+                None if provisioned == stored.provisioned else provisioned,
+            )
+            self._written[uid] = dropped, stored
+            self.consider(function)
 
-    async def _write(self, key: Key, uid: str, wanted: Readiness) -> None:
-        api, path = self._caches.api, FUNCTIONS.path(*key)
+    async def _write(self, spec: Function, changes: _Status) -> None:
+        api, path = self._caches.api, FUNCTIONS.path(*spec.key)
         raw = await api.get(path)
         metadata, conditions = raw["metadata"], (raw.get("status") or {}).get("conditions") or []
-        if (metadata["uid"], metadata["generation"]) == (uid, wanted.generation):
-            status = {"conditions": _with(conditions, wanted)}
-            patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status}
-            self._caches.functions.put(await api.patch(f"{path}/status", patch))
+        if (metadata["uid"], metadata["generation"]) != (spec.uid, spec.generation):
+            return
+        status: Json = {}
+        if changes.ready:
+            conditions = _with(conditions, "Ready", changes.ready)
+        if provisioned := changes.provisioned:
+            conditions = _with(conditions, "Provisioned", provisioned)
+            status["provisionedReady"] = provisioned.ready or None
+            status["provisionedTarget"] = provisioned.target or None
+            status["provisionedSpecTarget"] = provisioned.spec_target or None
+        unchanged = {"resourceVersion": metadata["resourceVersion"]}
+        patch = {"metadata": unchanged, "status": {**status, "conditions": conditions}}
+        self._caches.functions.put(await api.patch(f"{path}/status", patch))
 
 
 def _says(stored: Readiness | None, wanted: Readiness) -> bool:
@@ -105,15 +141,15 @@ def _misleads(stored: Readiness | None, wanted: Readiness) -> bool:
     return wanted.status != "True"
 
 
-def _with(conditions: list[Json], wanted: Readiness) -> list[Json]:
-    unchanged = [c for c in conditions if (c["type"], c["status"]) == ("Ready", wanted.status)]
+def _with(conditions: list[Json], kind: str, wanted: Readiness | ProvisionedStatus) -> list[Json]:
+    unchanged = [c for c in conditions if (c["type"], c["status"]) == (kind, wanted.status)]
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    ready = {
-        "type": "Ready",
+    condition = {
+        "type": kind,
         "status": wanted.status,
         "reason": wanted.reason,
         "message": wanted.message[:MAX_MESSAGE],
         "observedGeneration": wanted.generation,
         "lastTransitionTime": unchanged[0].get("lastTransitionTime", now) if unchanged else now,
     }
-    return [*(c for c in conditions if c["type"] != "Ready"), ready]
+    return [*(c for c in conditions if c["type"] != kind), condition]

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from controller.caches import Caches
-from controller.core import on_pod, on_spec
+from controller.core import ignored, on_pod, on_spec
 from controller.core.errors import Blocked, Missing, NotOurs
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import PodState
@@ -55,8 +55,12 @@ class FunctionReconciler:
                 tasks.create_task(self._queue.run())
                 tasks.create_task(self.conditions.run())
                 async for spec in yielding(caches.functions.items.values()):
-                    self._recorder.ignored(spec)
-                    if spec.uid in self._state.functions or spec.ready or time.time() < spec.created + RECENT:
+                    self._name_ignored(spec)
+                    if (
+                        spec.uid in self._state.functions
+                        or spec.has_status
+                        or time.time() < spec.created + RECENT
+                    ):
                         self._follow(spec)
                 await self._follow_sources()
 
@@ -159,15 +163,23 @@ class FunctionReconciler:
         self.conditions.forget(uid)
 
     def _follow(self, spec: Function) -> None:
-        """A Function that nobody has called needs a state only for a trial load or its Ready condition."""
-        if spec.uid in self._state.functions or spec.ready or self._state.settings.is_safe(spec):
+        """A Function that nobody has called needs a state only for a trial load or its status."""
+        if spec.uid in self._state.functions or spec.has_status or self._state.settings.is_safe(spec):
             self._queue.add((spec.key, spec.uid))
+
+    def _name_ignored(self, spec: Function) -> None:
+        try:
+            self._caches.catalog.check_ours(spec)
+        except Blocked:  # whoever serves it reads its spec
+            self._recorder.ignored(spec, [text for text in spec.ignored if text.startswith("annotation")])
+        else:
+            self._recorder.ignored(spec, ignored.of(self._state, spec))
 
     def _on_function(self, old: Function | None, new: Function | None) -> None:
         if old and old.uid in self._state.functions:
             self._follow(old)
         if new:
-            self._recorder.ignored(new)
+            self._name_ignored(new)
             self._follow(new)
 
     def _on_source(self, old: Source | None, new: Source | None) -> None:

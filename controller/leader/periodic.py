@@ -45,7 +45,9 @@ async def _measure(state: LeaderState, caches: Caches) -> None:
     interval = state.settings.metrics_interval
     while True:
         await asyncio.sleep(interval)
-        limited = [pod for pod in state.pods.values() if pod.specializations and pod.observed.cpu_limit]
+        limited = [
+            pod for pod in state.pods.values() if pod.specializations and pod.observed.resources.cpu_limit
+        ]
         use: dict[tuple[str, str, str], float] = {}
         absent = False
         for namespace in {pod.observed.key.namespace for pod in limited}:

@@ -17,10 +17,12 @@ from controller.kube.workqueue import Gate, WorkQueue
 from controller.leader.function_reconciler import FunctionReconciler
 from controller.pools.services import Services
 from controller.records import Pod
+from controller.records.resources import Resources
 from shared import labels
 from shared.wire import Json
 
 PROBE_EVERY = 0.25
+RETRY_RESIZE = 60.0  # a quota may have room by then
 
 
 class PodReconciler:
@@ -77,6 +79,8 @@ class PodReconciler:
                         patches.put([{**namespace, "uid": owner, "controller": True}], "ownerReferences")
                     )
                 await self._patch(pod, _unchanged(observed) + changes)
+            case pod_actions.Resize(resources):
+                await self._resize(pod, resources)
             case pod_actions.Adopt():
                 await self._functions.adopt(pod)
             case pod_actions.Offer():
@@ -97,6 +101,23 @@ class PodReconciler:
             on_pod.held(state, pod, host, time.monotonic())
         else:
             self.queue.add_after(pod.observed.uid, PROBE_EVERY)
+
+    async def _resize(self, pod: PodState, resources: Resources) -> None:
+        observed = pod.observed
+        container = {"name": observed.container, "resources": resources.encode()}
+        patch = {"metadata": {"uid": observed.uid}, "spec": {"containers": [container]}}
+        path, strategic = f"{PODS.path(*observed.key)}/resize", "application/strategic-merge-patch+json"
+        try:
+            self._caches.pods.put(
+                await self._caches.api.request("PATCH", path, patch, content_type=strategic)
+            )
+        except ApiError as error:
+            if error.status not in (400, 403, 404, 422):
+                raise
+            refusal = "resizing needs Kubernetes 1.33 or later" if error.status == 404 else str(error)
+            pod.note_resize(refusal, time.monotonic() + RETRY_RESIZE)
+        else:
+            pod.note_resize()
 
     async def _set_term(self, pod: PodState, term: str | None, pod_labels: pod_actions.Changes) -> None:
         unchanged = {"resourceVersion": pod.observed.version}

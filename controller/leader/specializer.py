@@ -1,6 +1,7 @@
 """Asks a pod's fetcher to load a function. Each load has its own task, which outlives its caller."""
 
 import asyncio
+import contextlib
 import contextvars
 import math
 import time
@@ -9,9 +10,9 @@ from collections.abc import Callable, Iterable
 import aiohttp
 
 from controller.causes import Cause
-from controller.core import on_load
+from controller.core import ignored, on_load, resizing
 from controller.core.errors import Blocked
-from controller.core.pod_state import Specialization, State
+from controller.core.pod_state import PodState, Specialization, State
 from controller.core.resolve import ResolvedFunction
 from controller.core.state import LeaderState, Load
 from controller.leader.fetchers import Fetchers
@@ -21,6 +22,7 @@ from controller.telemetry.recorder import Recorder
 from shared import tracing
 from shared.wire import Json
 
+RESIZE_TIMEOUT = 30.0
 POD_FAULTS = {401, 409, 429, 502, 503, 504, 507}  # statuses that say nothing about the function
 DISK_FAULT = "cannot write the function's files"  # which the first release's fetcher reports with a 500
 
@@ -42,6 +44,7 @@ class Specializer:
         self._recorder = recorder
         self._served = served
         self._loads: dict[asyncio.Task[None], Load] = {}
+        self._resizing: dict[PodState, asyncio.Event] = {}
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> None:
@@ -55,6 +58,10 @@ class Specializer:
     async def finish(self, timeout: float) -> None:
         if self._loads:
             await asyncio.wait(self._loads, timeout=timeout)
+
+    def pod_changed(self, pod: PodState) -> None:
+        if changed := self._resizing.get(pod):
+            changed.set()
 
     def under_way(self) -> Iterable[Load]:
         return self._loads.values()
@@ -76,6 +83,10 @@ class Specializer:
             tracing.event(
                 "foundPod", {"pod-name": pod.key.name, "pod-namespace": pod.key.namespace, "pod-ip": pod.ip}
             )
+            if resizing.needs_memory_to_load(
+                self._state.settings, specialization.pod, specialization.function
+            ):
+                await self._until_resized(specialization)
             try:
                 await self._specialize(
                     specialization,
@@ -85,7 +96,7 @@ class Specializer:
             except Blocked as error:
                 tracing.event("MarkSpecializationFailure")
                 if specialization.state is State.LOADING:
-                    self._recorder.load_failed(specialization, error)
+                    self._recorder.load_failed(load, error)
                 on_load.failed(self._state, load, error, time.monotonic())
                 return
             tracing.event("specializedPod")
@@ -94,6 +105,21 @@ class Specializer:
             await asyncio.sleep(0)  # the caller is answered first
             self._recorder.loaded(load, now)
             self._served(specialization.function.key)
+
+    async def _until_resized(self, specialization: Specialization) -> None:
+        """If that cannot be done, the load goes ahead all the same: the function may fit."""
+        pod, function = specialization.pod, specialization.function
+        wanted = pod.observed.resources.overridden_by(function.resources).memory_limit
+        changed = self._resizing[pod] = asyncio.Event()
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(RESIZE_TIMEOUT):
+                    while pod.active and pod.observed.memory_limit < wanted and not resizing.problem(pod):
+                        await changed.wait()
+                        changed.clear()
+        finally:
+            del self._resizing[pod]
+        self._recorder.ignored(function, ignored.of(self._state, function))
 
     async def _specialize(self, specialization: Specialization, request: Json, limit: float) -> None:
         pod = specialization.pod

@@ -10,7 +10,7 @@ import aiohttp
 from controller.caches import Caches
 from controller.causes import RetireReason
 from controller.certificates import keeper
-from controller.core import on_pod, on_spec, readiness
+from controller.core import ignored, on_pod, on_spec, readiness
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import PodState
 from controller.core.pool import Pool
@@ -23,6 +23,7 @@ from controller.leader.fetchers import Fetchers
 from controller.leader.function_reconciler import FunctionReconciler
 from controller.leader.pod_reconciler import PodReconciler
 from controller.leader.pruner import Pruner
+from controller.leader.scheduler import Scheduler
 from controller.leader.specializer import Specializer
 from controller.leader.stager import Stager
 from controller.pools.reconciler import Pools
@@ -60,6 +61,7 @@ class Term:
         self._specializer = Specializer(state, fetchers, recorder, self._services.function_changed)
         self._stager = Stager(state, caches, fetchers, self._specializer.under_way)
         self._pruner = Pruner(state, fetchers, gate)
+        self._scheduler = Scheduler(state, caches, self._functions, recorder)
         self.allocator = Allocator(state, caches, self._functions, recorder)
 
     @contextlib.asynccontextmanager
@@ -76,7 +78,7 @@ class Term:
 
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             work = [self._pools.run(), self._services.run(), self._functions.run()]
-            work += [self._stager.run(), self._pruner.run()]
+            work += [self._scheduler.run(), self._stager.run(), self._pruner.run()]
             work += periodic.all_of(self.state, caches, self._functions)
             if caches.settings.webhook_secret:
                 work.append(keeper.keep(caches.api, caches.settings))
@@ -100,7 +102,7 @@ class Term:
 
     def _on_environment(self, old: Environment | None, new: Environment | None) -> None:
         if new:
-            self._recorder.ignored(new)
+            self._recorder.ignored(new, new.ignored)
             on_spec.environment_seen(self.state, new, time.monotonic())
         elif old:
             self._pools.queue.add(old.key)  # which asks the API server before it destroys anything
@@ -138,6 +140,7 @@ class Term:
 
     def pod_changed(self, pod: PodState, delay: float = 0) -> None:
         self._pruner.pod_changed(pod)
+        self._specializer.pod_changed(pod)
         if delay:
             self._pod_reconciler.queue.add_after(pod.observed.uid, delay)
         else:
@@ -148,6 +151,8 @@ class Term:
 
     def function_changed(self, function: FunctionState) -> None:
         self._functions.conditions.consider(function)
+        if self.state.settings.function_resources and function.target:  # a resize may have failed
+            self._recorder.ignored(function.spec, ignored.of(self.state, function.spec))
         if blocker := readiness.rollout_blocker(self.state, function):
             self._recorder.rollout_blocked(function, blocker)
 

@@ -5,6 +5,7 @@ from controller.records.fission import Environment, Function, Package
 from controller.records.loaded import Loaded
 from controller.records.meta import Key, Obstacle
 from controller.records.pod import Pod
+from controller.records.provisioning import TimeTrigger
 from controller.records.readiness import Readiness
 
 __all__ = [
@@ -21,4 +22,5 @@ __all__ = [
     "Readiness",
     "Service",
     "SocketEvent",
+    "TimeTrigger",
 ]

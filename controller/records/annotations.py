@@ -19,12 +19,15 @@ class Annotations:
         self._problems: list[str] = []
 
     def read(self, name: str, parse: Callable[[str], T | None], expected: str) -> T | None:
-        self._known.append(name)
-        if not (text := self._items.get(name, "").strip()):
+        if not (text := self.text(name)):
             return None
         if (value := parse(text.lower())) is None:
             self.ignore(name, f"{text[:SHOWN]!r} is not {expected}")
         return value
+
+    def text(self, name: str) -> str:
+        self._known.append(name)
+        return self._items.get(name, "").strip()
 
     def number(self, name: str, most: int) -> int | None:
         def parse(text: str) -> int | None:

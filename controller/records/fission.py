@@ -8,9 +8,13 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import orjson
+
 from controller.records.annotations import Annotations
 from controller.records.meta import Key, unix_time, whole_number
+from controller.records.provisioning import ProvisionedStatus, Provisioning
 from controller.records.readiness import Readiness
+from controller.records.resources import Resources
 from shared import labels
 from shared.wire import Fields, Json, Malformed
 
@@ -154,7 +158,16 @@ class Function:
     queue: int = 0  # calls that may wait at the concurrency limit
     serve: bool | None = None  # the operator's choice for this function alone
     rollout: str | None = None
+    provisioning: Provisioning | None = None
+    headroom: int = 0  # free leases to keep loaded while it is in use
+    resources: Resources = field(default_factory=Resources)
     ready: Readiness | None = None
+    provisioned: ProvisionedStatus | None = None
+
+    @property
+    def has_status(self) -> bool:
+        """Whether it has a condition that is ours to keep true."""
+        return bool(self.ready or self.provisioned)
 
     @property
     def references(self) -> tuple[Key, str, list[Key], list[Key]]:
@@ -165,7 +178,7 @@ class Function:
     def parse(cls, raw: Json) -> Self:
         """The metadata and the spec are read apart, so that a fault in one changes nothing of the other."""
         metadata = raw["metadata"]
-        ours = Annotations(metadata.get("annotations") or {})
+        ours, problems = Annotations(metadata.get("annotations") or {}), list[str]()
         function = cls(
             *_identity(raw),
             metadata.get("generation", 0),
@@ -174,10 +187,15 @@ class Function:
             queue=ours.read(labels.QUEUE, _queue, "true, false or a number of calls") or 0,
             serve=ours.read(labels.SERVE, {"true": True, "false": False}.get, "true or false"),
             rollout=ours.read(labels.ROLLOUT, {name: name for name in ROLLOUTS}.get, " or ".join(ROLLOUTS)),
-            ignored=ours.problems(),
+            headroom=ours.number(labels.HEADROOM, MAX_POOL_SIZE) or 0,
+            provisioning=_annotated_provisioning(ours, problems),
+            ignored=(*ours.problems(), *problems),
         )
         try:
-            function = replace(function, ready=Readiness.find(Fields(raw).child("status")))
+            status = Fields(raw).child("status")
+            function = replace(
+                function, ready=Readiness.find(status), provisioned=ProvisionedStatus.find(status)
+            )
             return function._with_spec(Fields(raw).child("spec"))
         except Malformed as error:
             return replace(function, error=str(error))
@@ -185,10 +203,16 @@ class Function:
     def _with_spec(self, spec: Fields) -> Self:
         key, strategy = self.key, spec.child("InvokeStrategy").child("ExecutionStrategy")
         if (executor := strategy.get("ExecutorType", "") or labels.POOLMGR) != labels.POOLMGR:
-            return replace(self, executor=executor, ready=None)
+            return replace(self, executor=executor, provisioning=None, ready=None, provisioned=None)
         package, once_only = spec.child("package"), spec.get("onceOnly", False)
+        problems = list(self.ignored)
+        provisioning = self._provisioning(spec.child("provisionedConcurrency"), problems)
+        resources = Resources.parse(spec.child("resources"), problems)
         return replace(
             self,
+            provisioning=provisioning,
+            resources=resources,
+            ignored=tuple(problems),
             environment=reference(spec.child("environment"), key.namespace),
             package=reference(package.child("packageref"), key.namespace),
             package_version=package.child("packageref").get("resourceversion", ""),
@@ -204,6 +228,33 @@ class Function:
             retain_pods=_count(spec, "retainPods"),
             streaming=spec.raw.get("streaming") is not None,
         )
+
+    def _provisioning(self, fields: Fields, problems: list[str]) -> Provisioning | None:
+        if not fields.raw:
+            return self.provisioning
+        try:
+            provisioning = Provisioning.parse(fields, problems)
+        except Malformed as error:
+            problems.append(f"{fields.path} is ignored: {error}")
+            return self.provisioning
+        if self.provisioning not in (None, provisioning):
+            problems.append(f"annotation {labels.PROVISIONED} is ignored: {fields.path} is set too")
+        return provisioning
+
+
+def _annotated_provisioning(ours: Annotations, problems: list[str]) -> Provisioning | None:
+    if not (text := ours.text(labels.PROVISIONED)):
+        return None
+    try:
+        number = whole_number(text)
+        return Provisioning.parse(
+            Fields(orjson.loads(text) if number is None else {"target": number}, "it"), problems
+        )
+    except orjson.JSONDecodeError as error:
+        ours.ignore(labels.PROVISIONED, f"it is neither a number of pods nor JSON: {error}")
+    except Malformed as error:
+        ours.ignore(labels.PROVISIONED, str(error))
+    return None
 
 
 def _queue(text: str) -> int | None:

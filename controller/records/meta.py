@@ -46,4 +46,6 @@ _SCALE |= {f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 
 def amount(quantity: str) -> float:
     """Cores or bytes, from a quantity as the API server spells it."""
     number = quantity.rstrip(string.ascii_letters)
-    return float(number) * _SCALE.get(quantity[len(number) :], 1)
+    if (suffix := quantity[len(number) :]) and suffix not in _SCALE:
+        raise ValueError(f"{quantity!r} is not a quantity")
+    return float(number) * _SCALE.get(suffix, 1)

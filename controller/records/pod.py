@@ -1,12 +1,16 @@
 """A pool pod, as the API server last showed it."""
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, field
 from sys import intern
 from typing import Self
+
+import orjson
 
 from controller.causes import Cause
 from controller.records.loaded import Loaded
 from controller.records.meta import Key, Obstacle, amount, unix_time, whole_number
+from controller.records.resources import Resources
 from shared import labels, overlay
 from shared.wire import Json
 
@@ -42,7 +46,7 @@ class Pod:
     key_id: str = ""
     builtin_fetcher: bool = True
     stamp: str = ""
-    cpu_limit: float = 0
+    resources: Resources = field(default_factory=Resources)  # of the runtime, as asked of its node
     disk_limit: float = 0  # bytes of ephemeral storage
     tolerates_cordon: bool = False
 
@@ -51,6 +55,8 @@ class Pod:
     ip: str = ""
     ready: bool = False
     restarts: int = 0  # of the runtime
+    memory_limit: int = 0  # that the runtime really has
+    resize_problem: str = ""
     finished: bool = False
     terminating: bool = False
     obstacle: Obstacle | None = None
@@ -64,6 +70,7 @@ class Pod:
     safe_to_evict: bool = True  # as the cluster autoscaler is told
     told_karpenter: bool = False  # whether it may be disrupted, by us or by the Environment
     loaded: tuple[Loaded, ...] = ()
+    original_resources: Resources | None = None
     has_more_loaded: bool = False
     room_for_loaded: int = 0  # bytes that Kubernetes' limit on annotations leaves for that list
     served: bool = False
@@ -79,6 +86,7 @@ class Pod:
         runtime: Json = next((c for c in spec["containers"] if c["name"] == container), {})
         owners = {owner["kind"] for owner in metadata.get("ownerReferences", ())}
         statuses = status.get("containerStatuses", ())
+        running: Json = next((item for item in statuses if item["name"] == container), {})
         conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
         ready = bool(
             status.get("podIP")
@@ -101,13 +109,15 @@ class Pod:
             key_id=intern(annotations.get(labels.KEY_ID, "")),
             builtin_fetcher=annotations.get(labels.FETCHER) != "fission",
             stamp=intern(annotations.get(labels.STAMP, "")),
-            cpu_limit=_limit(runtime, "cpu"),
+            resources=Resources.of(runtime.get("resources", {})),
             disk_limit=sum(_limit(item, "ephemeral-storage") for item in spec["containers"]),
             tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),
             node=intern(spec.get("nodeName", "")),
             ip=status.get("podIP", ""),
             ready=ready,
-            restarts=next((item["restartCount"] for item in statuses if item["name"] == container), 0),
+            restarts=running.get("restartCount", 0),
+            memory_limit=Resources.of(running.get("resources", {})).memory_limit,
+            resize_problem=_resize_problem(conditions),
             finished=status.get("phase") in ("Failed", "Succeeded"),
             terminating="deletionTimestamp" in metadata,
             obstacle=None if ready else _obstacle(status, conditions.get("PodScheduled", {})),
@@ -119,6 +129,7 @@ class Pod:
             safe_to_evict=annotations.get(SAFE_TO_EVICT) != "false",
             told_karpenter=DO_NOT_DISRUPT in annotations,
             loaded=Loaded.decode(annotations.get(labels.LOADED, ""), annotations.get(labels.LOADED_MORE, "")),
+            original_resources=_original_resources(annotations.get(labels.RESOURCES, "")),
             has_more_loaded=labels.LOADED_MORE in annotations,
             room_for_loaded=_room_for_loaded(annotations),
             served=pod_labels.get(labels.SERVED) == "true",
@@ -130,6 +141,20 @@ class Pod:
 
 def _limit(container: Json, resource: str) -> float:
     return amount(container.get("resources", {}).get("limits", {}).get(resource, "0"))
+
+
+def _original_resources(text: str) -> Resources | None:
+    with contextlib.suppress(ValueError, TypeError, AttributeError, OverflowError):
+        return Resources.of(orjson.loads(text)) if text else None
+    return None
+
+
+def _resize_problem(conditions: Json) -> str:
+    """A resize in progress has a reason only if it has failed."""
+    for kind in ("PodResizePending", "PodResizeInProgress"):
+        if reason := conditions.get(kind, {}).get("reason"):
+            return f"{reason}: {conditions[kind].get('message', '')}"
+    return ""
 
 
 def _room_for_loaded(annotations: dict[str, str]) -> int:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import prometheus_client as prometheus
 from aiohttp import web
@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from controller.caches import Caches
 from controller.core import readiness
+from controller.core.function_state import FunctionState
 from controller.core.state import LeaderState
 from controller.records import Key
 
@@ -38,6 +39,18 @@ class Metrics:
             buckets=[2**power for power in range(16)],
             registry=registry,
         )
+        self.provisioning_loads = prometheus.Counter(
+            "fission_provisioned_eager_specializations_total",
+            "Loads of provisioned pods",
+            (*FUNCTION, "outcome"),
+            registry=registry,
+        )
+        self.window_transitions = prometheus.Counter(
+            "fission_provisioned_window_transitions_total",
+            "Changes of the provisioned target",
+            FUNCTION,
+            registry=registry,
+        )
         self.phases = prometheus.Histogram(
             "warmpool_cold_start_seconds",
             "Time to get a pod (wait) and to load it (load)",
@@ -56,9 +69,12 @@ class Metrics:
         )
 
     def forget(self, function: Key) -> None:
-        for family in (self.cold_starts, self.errors, self.running):
+        for family in (self.cold_starts, self.errors, self.running, self.window_transitions):
             with contextlib.suppress(KeyError):
                 family.remove(function.name, function.namespace)
+        for outcome in ("success", "error"):
+            with contextlib.suppress(KeyError):
+                self.provisioning_loads.remove(function.name, function.namespace, outcome)
 
     async def scrape(self, request: web.Request) -> web.Response:
         async with self._scraping:  # in a thread, since thousands of functions take a while to print
@@ -107,10 +123,20 @@ class State(Collector):
             ),
             ("rollout_blocked", "Whether it cannot get the pods that a change calls for", blocked),
         ):
-            family = GaugeMetricFamily(f"warmpool_function_{name}", text, labels=FUNCTION)
-            for function, value in zip(functions, values, strict=True):
-                family.add_metric([function.spec.key.name, function.spec.key.namespace], value)
-            yield family
+            yield _gauge(f"warmpool_function_{name}", text, functions, values)
+        provisioned = [function for function in functions if function.spec.provisioning]
+        targets, ready = [f.plan.target for f in provisioned], map(readiness.provisioned_pods, provisioned)
+        yield _gauge(
+            "fission_provisioned_target", "Provisioned pods that it should have now", provisioned, targets
+        )
+        yield _gauge("fission_provisioned_ready", "Those of them that it has", provisioned, ready)
+
+
+def _gauge(name: str, text: str, functions: list[FunctionState], values: Iterable[float]) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=FUNCTION)
+    for function, value in zip(functions, values, strict=True):
+        family.add_metric([function.spec.key.name, function.spec.key.namespace], value)
+    return family
 
 
 def _pools(state: LeaderState) -> Iterator[Metric]:

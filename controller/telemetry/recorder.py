@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from controller.caches import Caches
@@ -9,7 +10,7 @@ from controller.causes import Cause, RetireReason
 from controller.core.demand import Need
 from controller.core.errors import Blocked
 from controller.core.function_state import FunctionState
-from controller.core.pod_state import PodState, Specialization
+from controller.core.pod_state import PodState
 from controller.core.state import Load
 from controller.records import Environment, Function, Key, Obstacle
 from controller.telemetry.events import Events
@@ -77,6 +78,7 @@ class Recorder:
             specialization.began - load.waiter.since if load.waiter else 0,
             now - specialization.began,
         )
+        self._count_provisioning(load, "success")
         if load.need is Need.CALLERS:
             log.info("cold start", function=str(key), pod=pod, wait=round(wait, 4), load=round(took, 4))
             self._metrics.phases.labels("wait").observe(wait)
@@ -90,9 +92,16 @@ class Recorder:
             self._metrics.cold_starts.labels(key.name, key.namespace).inc()
             self._metrics.errors.labels(key.name, key.namespace)  # from zero, so that rate() sees the first
 
-    def load_failed(self, specialization: Specialization, refusal: Blocked) -> None:
+    def load_failed(self, load: Load, refusal: Blocked) -> None:
+        specialization = load.specialization
+        self._count_provisioning(load, "error")
         log.warning("load failed", function=str(specialization.function.key), error=refusal)
         self._failed(specialization.function.key, refusal, counts=True)
+
+    def _count_provisioning(self, load: Load, outcome: str) -> None:
+        key = load.resolved.function.key
+        if load.need is Need.PROVISIONED and self._caches.function(key, load.resolved.function.uid):
+            self._metrics.provisioning_loads.labels(key.name, key.namespace, outcome).inc()
 
     def refused(self, key: Key, refusal: Blocked) -> None:
         counted = refusal.cause in (Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT)  # when the load failed
@@ -118,12 +127,13 @@ class Recorder:
         ):
             log.warning("rollout is blocked", function=str(function.spec.key), error=blocker)
 
-    def ignored(self, subject: Environment | Function) -> None:
-        """Names the annotations that it has in vain."""
-        if subject.ignored and self._events.warn(
-            subject, Cause.INVALID_ANNOTATION, "; ".join(subject.ignored)
-        ):
-            log.warning("ignoring an annotation", object=str(subject.key), error=subject.ignored[0])
+    def ignored(self, subject: Environment | Function, problems: Sequence[str]) -> None:
+        """Names what it asks for in vain."""
+        if problems and self._events.warn(subject, Cause.IGNORED_SETTING, "; ".join(problems)):
+            log.warning("ignoring a setting", object=str(subject.key), error=problems[0])
+
+    def provisioned_target_changed(self, key: Key) -> None:
+        self._metrics.window_transitions.labels(key.name, key.namespace).inc()
 
     def obstructed(self, environment: Environment, obstacle: Obstacle) -> None:
         if self._events.warn(environment, obstacle.cause, obstacle.message):

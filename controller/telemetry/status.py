@@ -5,7 +5,7 @@ from importlib import metadata
 
 from controller.caches import Caches
 from controller.causes import Cause
-from controller.core import demand, on_call, on_pool, readiness, reaper
+from controller.core import demand, ignored, on_call, on_pool, readiness, reaper
 from controller.core.demand import Need
 from controller.core.errors import Blocked, NotOurs
 from controller.core.function_state import FunctionState
@@ -76,7 +76,7 @@ class Status:
         function = state.functions.get(spec.uid) or FunctionState(spec)
         history = self._recorder.histories.get(spec.key) or History()
         blocker, failure = self._blocker(state, spec, function), history.failure
-        retained = function.pod_count <= reaper.pods_to_keep(state, function)
+        retained = function.pod_count <= reaper.pods_to_keep(state, function, time.monotonic())
         return {
             "namespace": spec.key.namespace,
             "name": spec.key.name,
@@ -94,7 +94,14 @@ class Status:
                 _pod(state, function, specialization, retained) for specialization in function.specializations
             ],
             "rollout": _rollout(state, spec, function),
-            "ignored": spec.ignored,
+            "provisioned": spec.provisioning
+            and {
+                "ready": readiness.provisioned_pods(function),
+                "target": function.plan.target,
+                "ahead": function.plan.ahead,
+            },
+            "headroom": spec.headroom,
+            "ignored": ignored.of(state, spec),
             "coldStarts": history.cold_starts,
             "recentColdStarts": [
                 {

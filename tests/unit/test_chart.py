@@ -38,6 +38,7 @@ EVERYTHING = {
         "serveNamespaces": ["123"],
         "functionServices": True,
     },
+    "functionResources": {"enabled": True, "loadCpuLimit": 1.5},
     "pools": {
         "minSize": 1,
         "maxSize": 9,
@@ -64,6 +65,8 @@ EVERYTHING = {
         "drainTimeout": "1d",
         "refreshRate": 7,
         "rollout": "safe",
+        "maxProvisioned": 7,
+        "loadBeforeTimers": False,
         "metricsInterval": "9s",
         "watchTimeout": "2m",
         "maxLoads": 0,

@@ -41,3 +41,6 @@
 {{- fail "controller.podLabels: svc=executor would put the controllers behind Fission's own Service" }}
 {{- end }}
 {{- end }}
+{{- if and (.Values.functionResources).loadCpuLimit (not (.Values.functionResources).enabled) }}
+{{- fail "functionResources.loadCpuLimit needs functionResources.enabled" }}
+{{- end }}

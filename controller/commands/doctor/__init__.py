@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 from controller.commands import access, arguments, output
 from controller.commands.access import Access
-from controller.commands.doctor import admission, rights, router, serving
+from controller.commands.doctor import admission, provisioner, rights, router, serving
 from controller.commands.doctor.site import Finding, Result, Site, Unknown
 from controller.commands.output import Styled, Table
 from controller.kube.client import ApiError
@@ -22,6 +22,7 @@ CHECKS: dict[str, Check] = {
     "certificate": admission.certificate,
     "signing": router.signing,
     "router": router.routers,
+    "provisioner": provisioner.fissions,
     "functions": serving.functions,
 }
 STYLES = {"ok": output.GOOD, "warning": output.DOUBTFUL, "failed": output.BAD, "skipped": output.FAINT}

@@ -10,6 +10,7 @@ from controller.settings import Settings
 from shared.podspec.safety import KEYS_SECRET
 
 REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews")
+RESIZE = Resource("v1", "pods/resize")
 READ = "get list watch"
 
 
@@ -30,6 +31,8 @@ def needed(settings: Settings) -> Iterator[Right]:
     for place in settings.watched:
         for kind in (resources.ENVIRONMENTS, resources.FUNCTIONS, resources.PACKAGES, resources.CONFIG_MAPS):
             yield from _rights(READ, kind, place)
+        if settings.load_before_timers:
+            yield from _rights("list watch", resources.TIME_TRIGGERS, place)
     for place in dict.fromkeys((*settings.watched, *settings.pool_namespaces)):
         yield from _rights(READ, resources.SECRETS, place)
         yield from _rights("create patch", resources.EVENTS, place)
@@ -41,6 +44,8 @@ def needed(settings: Settings) -> Iterator[Right]:
         for kind in (resources.DEPLOYMENTS, resources.SERVICES):
             yield from _rights(f"{READ} create patch delete", kind, place)
         yield from _rights("get", resources.NAMESPACES, place)
+        if settings.function_resources:
+            yield from _rights("patch", RESIZE, place)
         if settings.holds_drains:
             yield from _rights("create patch delete", resources.DISRUPTION_BUDGETS, place)
         if makes_account:
@@ -77,7 +82,8 @@ async def permissions(site: Site) -> AsyncIterator[Finding]:
         asked = {
             "verb": right.verb,
             "group": right.kind.api_version.rpartition("/")[0],
-            "resource": right.kind.plural,
+            "resource": right.kind.plural.partition("/")[0],
+            "subresource": right.kind.plural.partition("/")[2],
             "namespace": right.namespace,
             "name": right.name,
         }

@@ -259,7 +259,7 @@ async def test_a_bad_annotation_gets_an_event_and_changes_nothing(space, control
     await space.patch("Environment", "python", {"metadata": {"annotations": {labels.MAX_SIZE: "ten"}}})
 
     async def both():
-        events = await space.events("InvalidAnnotation")
+        events = await space.events("IgnoredSetting")
         return {event["involvedObject"]["kind"] for event in events} == {"Function", "Environment"}
 
     await eventually(both)

@@ -145,7 +145,7 @@ class World:
         """As the allocator does it. Gives a list that gets the outcome, unless `answer` is to get it."""
         outcomes = []
         answer = answer or outcomes.append
-        if not fresh and (address := on_call.lend(self.state, self.functions[uid], self.now, caller)):
+        if address := on_call.lend(self.state, self.functions[uid], self.now, caller, fresh=fresh):
             answer(address)
             return outcomes
         try:

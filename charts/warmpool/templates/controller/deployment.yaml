@@ -54,6 +54,10 @@ spec:
               "staging-budget" .Values.pools.stagingBudget
               "min-size" .Values.pools.minSize
               "max-size" .Values.pools.maxSize
+              "max-provisioned" $own.maxProvisioned
+              "load-before-timers" $own.loadBeforeTimers
+              "function-resources" (.Values.functionResources).enabled
+              "load-cpu-limit" ((.Values.functionResources).loadCpuLimit | default "" | toString)
               "idle-timeout" $own.idleTimeout
               "reaper-interval" $own.reaperInterval
               "pod-ready-timeout" $own.podReadyTimeout

@@ -1,6 +1,9 @@
 {{- define "warmpool.watchedRules" }}
 - {apiGroups: [fission.io], resources: [environments, functions, packages], verbs: [get, list, watch]}
 - {apiGroups: [fission.io], resources: [functions/status], verbs: [patch]}
+{{- if dig "loadBeforeTimers" true .Values.controller }}
+- {apiGroups: [fission.io], resources: [timetriggers], verbs: [list, watch]}
+{{- end }}
 # To notice a change in what a function has loaded. The contents are not kept.
 - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch, create, patch]}
@@ -16,6 +19,9 @@
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+{{- if (.Values.functionResources).enabled }}
+- {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+{{- end }}
 # A drain refuses a pod with no owner, so the Namespace owns those that have left their ReplicaSet.
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 {{- if and (dig "disruptionBudgets" true .Values.pools) .Values.controller.watchNodes }}

@@ -1,0 +1,74 @@
+"""The CPU and memory of one container: all that Kubernetes can change in a running pod."""
+
+import functools
+import math
+from typing import NamedTuple, Self
+
+from controller.records.meta import amount
+from shared.wire import Fields, Json
+
+_PLACES = (("requests", "cpu"), ("limits", "cpu"), ("requests", "memory"), ("limits", "memory"))
+_MOST = 2**60
+
+
+class Resources(NamedTuple):
+    """In millicores and bytes. Zero is unset."""
+
+    cpu_request: int = 0
+    cpu_limit: int = 0
+    memory_request: int = 0
+    memory_limit: int = 0
+
+    @classmethod
+    def of(cls, raw: Json) -> "Resources":
+        """From a container's `resources`, as the API server spells them."""
+        return _shared(*(raw.get(kind, {}).get(name, "0") for kind, name in _PLACES))
+
+    @classmethod
+    def parse(cls, fields: Fields, problems: list[str]) -> Self:
+        """From what a user wrote. Whatever cannot be applied is added to `problems`."""
+        amounts = dict.fromkeys(_PLACES, 0)
+        for kind in ("requests", "limits"):
+            for name, quantity in fields.child(kind).raw.items():
+                place = f"{fields.path}.{kind}.{name[:63]}"
+                try:
+                    if (kind, name) not in amounts:
+                        problems.append(
+                            f"{place} is ignored: only cpu and memory can change in a running pod"
+                        )
+                    elif quantity is not None:
+                        amounts[kind, name] = _whole(name, str(quantity))
+                except (ValueError, OverflowError):
+                    problems.append(f"{place} is ignored: {str(quantity)[:40]!r} is not a quantity")
+        return cls(*amounts.values())
+
+    def encode(self) -> Json:
+        raw: Json = {}
+        for (kind, name), value in zip(_PLACES, self, strict=True):
+            if value:
+                raw.setdefault(kind, {})[name] = f"{value}m" if name == "cpu" else str(value)
+        return raw
+
+    def overridden_by(self, other: "Resources") -> "Resources":
+        """Where a request would then exceed its limit, the one that `other` does not set gives way."""
+        cpu = _override(self[:2], other.cpu_request, other.cpu_limit)
+        return Resources(*cpu, *_override(self[2:], other.memory_request, other.memory_limit))
+
+
+def _override(base: tuple[int, int], request: int, limit: int) -> tuple[int, int]:
+    if limit:
+        return request or min(base[0], limit), limit
+    return request or base[0], base[1] and max(base[1], request)
+
+
+def _whole(name: str, quantity: str) -> int:
+    value = math.ceil(round(amount(quantity) * (1000 if name == "cpu" else 1), 3))
+    if not 0 <= value <= _MOST:
+        raise ValueError(quantity)
+    return value
+
+
+@functools.lru_cache(256)
+def _shared(*quantities: str) -> Resources:
+    """Thousands of pods have the same."""
+    return Resources(*(_whole(name, text) for (_, name), text in zip(_PLACES, quantities, strict=True)))
