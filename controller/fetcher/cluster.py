@@ -4,30 +4,30 @@ import base64
 import functools
 import ssl
 from collections.abc import Sequence
+from urllib.parse import urlsplit
 
-import aiohttp
 import orjson
 
-from controller.fetcher import retry
+from controller.fetcher import client, retry
 from controller.fetcher.order import Archive, Reference
+from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
-from shared import serving, wire
+from shared import sockets, wire
 from shared.errors import Refusal
 from shared.podspec.safety import PRIVATE_SECRETS
 from shared.wire import Fields, Json
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
-TIMEOUT = aiohttp.ClientTimeout(total=10, connect=3)
+SILENCE = 10  # seconds, after which the API server is asked again
 
 
 class Cluster:
-    def __init__(self, settings: Settings, session: aiohttp.ClientSession) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._session = session
         self._account = settings.path(ACCOUNT)
 
-    async def archive(self, package: Reference) -> Archive:
-        fields = await self._read("apis/fission.io/v1", "Package", package)
+    def archive(self, scope: Scope, package: Reference) -> Archive:
+        fields = self._read(scope, "apis/fission.io/v1", "Package", package)
         build = fields.child("status").get("buildstatus", "")
         if build in ("pending", "running"):
             raise Refusal(502, f"Package {package} is still being built")
@@ -35,26 +35,28 @@ class Cluster:
             raise Refusal(422, f"the build of Package {package} has status {build}")
         return Archive.parse(fields.child("spec").child("deployment"))
 
-    async def secret(self, reference: Reference) -> dict[str, bytes]:
+    def secret(self, scope: Scope, reference: Reference) -> dict[str, bytes]:
         if reference.name in PRIVATE_SECRETS:
             raise Refusal(403, f"Secret {reference} holds the platform's keys, and is not for functions")
-        return _decoded((await self._read("api/v1", "Secret", reference)).child("data"))
+        return _decoded(self._read(scope, "api/v1", "Secret", reference).child("data"))
 
-    async def config_map(self, reference: Reference) -> dict[str, bytes]:
-        fields = await self._read("api/v1", "ConfigMap", reference)
+    def config_map(self, scope: Scope, reference: Reference) -> dict[str, bytes]:
+        fields = self._read(scope, "api/v1", "ConfigMap", reference)
         text = {key: value.encode() for key, value in fields.child("data").raw.items()}
         return text | _decoded(fields.child("binaryData"))
 
-    async def create_event(self, event: Json, pauses: Sequence[float]) -> None:
+    def create_event(self, scope: Scope, event: Json, pauses: Sequence[float]) -> None:
         path = f"api/v1/namespaces/{self._settings.pod_namespace}/events"
-        call = functools.partial(self._call, "POST", path, orjson.dumps(event))
-        status, _ = await retry.patiently("write the Event", call, pauses)
+        call = functools.partial(self._call, scope, "POST", path, orjson.dumps(event))
+        status, _ = retry.patiently(scope, "write the Event", call, pauses)
         if status >= 300 and status != 409:  # 409: an earlier try did land
             raise Refusal(500, f"cannot write the Event: the API server answered {status}")
 
-    async def _read(self, group: str, kind: str, reference: Reference) -> Fields:
+    def _read(self, scope: Scope, group: str, kind: str, reference: Reference) -> Fields:
         path = f"{group}/namespaces/{reference.namespace}/{kind.lower()}s/{reference.name}"
-        status, body = await retry.patiently(f"read {kind} {reference}", lambda: self._call("GET", path))
+        status, body = retry.patiently(
+            scope, f"read {kind} {reference}", lambda: self._call(scope, "GET", path)
+        )
         if status == 404:
             raise Refusal(404, f"{kind} {reference} does not exist")
         if status == 403:
@@ -63,26 +65,22 @@ class Cluster:
             raise Refusal(502, f"cannot read {kind} {reference}: status {status}")
         return Fields(wire.decode(body))
 
-    async def _call(self, method: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
+    def _call(self, scope: Scope, method: str, path: str, body: bytes | None = None) -> tuple[int, bytes]:
         if not self._settings.api_host:
             raise Refusal(502, "cannot reach the API server: KUBERNETES_SERVICE_HOST is not set")
         try:
             token, tls = (self._account / "token").read_text().strip(), self._tls  # the kubelet rotates it
-        except OSError as error:
+        except (FileNotFoundError, PermissionError, ssl.SSLError) as error:
             raise Refusal(502, f"cannot read the service account in {self._account}: {error}") from None
-        async with self._session.request(
-            method,
-            f"https://{serving.host_port(self._settings.api_host, self._settings.api_port)}/{path}",
-            data=body,
-            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
-            ssl=tls,
-            timeout=TIMEOUT,
-            allow_redirects=False,
-        ) as response:
-            if response.status == 401:
-                raise retry.Passing("the API server does not accept the pod's token")
-            retry.check(response.status)
-            return response.status, await response.read()
+        url = urlsplit(
+            f"https://{sockets.host_port(self._settings.api_host, self._settings.api_port)}/{path}"
+        )
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        with client.request(scope, method, url, headers, body, tls=tls, silence=SILENCE) as reply:
+            if reply.status == 401:
+                raise client.Passing("the API server does not accept the pod's token")
+            retry.check(reply)
+            return reply.status, reply.read()
 
     @functools.cached_property
     def _tls(self) -> ssl.SSLContext:

@@ -1,78 +1,127 @@
 """Streams an archive to a file, within its limit and true to its checksum."""
 
+import contextlib
+import functools
 import hashlib
+import os
+import ssl
 import time
-import urllib.parse
-import urllib.request
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
-import aiohttp
-from yarl import URL
-
-from controller.fetcher import retry
+from controller.fetcher import client, retry
 from controller.fetcher.order import Archive
+from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
 from shared import signing, tracing
 from shared.errors import Refusal
 
 STORAGE_PATH = "/v1/archive"  # of Fission's storage service, the only thing that we sign for
-TIMEOUT = aiohttp.ClientTimeout(total=None, connect=5, sock_read=30)
+REDIRECTS, MAX_REDIRECTS = (301, 302, 303, 307, 308), 10
+CHUNK = 256 * 1024
 
 
-async def download(archive: Archive, target: Path, settings: Settings) -> None:
-    url = _parse(archive.url)
-    shown = str(url.origin().with_path(url.raw_path, encoded=True))  # no credentials, no query
-    too_large = Refusal(413, f"{shown} is larger than the limit of {settings.max_archive_bytes} bytes")
+class Downloader:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._proxy = _proxies()
 
-    async def attempt() -> str:
-        digest, size = hashlib.sha256(), 0
-        try:
-            response = await session.get(url, headers=_headers(url, settings))
-        except (aiohttp.TooManyRedirects, aiohttp.RedirectClientError):
-            raise Refusal(422, f"cannot download {shown}: its redirects lead nowhere") from None
-        except aiohttp.InvalidURL:
-            raise Refusal(400, f"cannot download {shown}: not a valid URL") from None
-        async with response:
-            retry.check(response.status)
-            if response.status != 200:
-                status = 404 if response.status == 404 else 422
-                raise Refusal(status, f"cannot download {shown}: status {response.status}")
-            if (response.content_length or 0) > settings.max_archive_bytes:
-                raise too_large
-            with target.open("wb") as file:
-                async for chunk in response.content.iter_any():
-                    size += len(chunk)
-                    if size > settings.max_archive_bytes:
-                        raise too_large
-                    digest.update(chunk)
-                    file.write(chunk)
-        return digest.hexdigest()
+    def save(self, scope: Scope, archive: Archive, target: Path, claim: Callable[[int], None]) -> None:
+        """`claim` is told each size that the file is about to reach, and may refuse it."""
+        if not (url := _parse(archive.url)):
+            raise Refusal(400, "the archive's url is not an http or https URL")
+        shown, limit = _shown(url), self._settings.max_archive_bytes
 
-    # Proxy variables count here, and not for the runtime or the API server.
-    proxied = any(scheme != "no" for scheme in urllib.request.getproxies_environment())
-    async with aiohttp.ClientSession(timeout=TIMEOUT, trust_env=proxied) as session:
-        found = await retry.patiently(f"download {shown}", attempt)
-    if archive.sha256 and found != archive.sha256:
-        raise Refusal(422, f"the checksum of {shown} is {found}, and the Package says {archive.sha256[:64]}")
+        def make_room(size: int) -> None:
+            if size > limit:
+                raise Refusal(413, f"{shown} is larger than the limit of {limit} bytes")
+            claim(size)
+
+        def attempt() -> str:
+            digest, size = hashlib.sha256(), 0
+            with self._follow(scope, url) as reply:
+                retry.check(reply)
+                if reply.status != 200:
+                    status = 404 if reply.status == 404 else 422
+                    raise Refusal(status, f"cannot download {shown}: status {reply.status}")
+                make_room(reply.length or 0)
+                with target.open("wb") as file:
+                    while chunk := reply.read(CHUNK):  # the kernel receives the next while we hash this one
+                        scope.check()
+                        make_room(size := size + len(chunk))
+                        if archive.sha256:
+                            digest.update(chunk)
+                        file.write(chunk)
+            return digest.hexdigest()
+
+        found = retry.patiently(scope, f"download {shown}", attempt)
+        if archive.sha256 and found != archive.sha256:
+            raise Refusal(
+                422, f"the checksum of {shown} is {found}, and the Package says {archive.sha256[:64]}"
+            )
+
+    @contextlib.contextmanager
+    def _follow(self, scope: Scope, first: SplitResult) -> Iterator[client.Reply]:
+        """The reply after any redirects. Credentials and signatures stop where the first origin is left."""
+        url, at_home = first, True
+        for _ in range(MAX_REDIRECTS + 1):
+            at_home &= (url.scheme, client.address(url)) == (first.scheme, client.address(first))
+            headers = client.credentials(first, "Authorization") | self._signed(url) if at_home else {}
+            headers |= client.credentials(url, "Authorization")
+            tls = _public_tls() if url.scheme == "https" else None
+            with client.request(scope, "GET", url, headers, tls=tls, proxy=self._proxy(url)) as reply:
+                if reply.status not in REDIRECTS or not (location := reply.headers.get("Location")):
+                    yield reply
+                    return
+            if not (following := _parse(location.encode("latin-1"), client.origin(url) + client.target(url))):
+                break
+            url = following
+        raise Refusal(422, f"cannot download {_shown(first)}: its redirects lead nowhere")
+
+    def _signed(self, url: SplitResult) -> dict[str, str]:
+        if not url.path.startswith(STORAGE_PATH):
+            return {}
+        headers = tracing.headers()
+        if self._settings.storage_key:
+            headers |= signing.sign(self._settings.storage_key, "GET", client.target(url), b"", time.time())
+            if self._settings.storage_namespace:
+                headers[signing.NAMESPACE] = self._settings.storage_namespace
+        return headers
 
 
-def _parse(text: str) -> URL:
+def _parse(text: str | bytes, base: str = "") -> SplitResult | None:
     """Keeps the escapes as they are written, since a presigned URL's signature covers them."""
-    try:
-        url = URL(urllib.parse.quote(text.strip(), safe="%/:?#[]@!$&'()*+,;="), encoded=True)
-        if url.scheme in ("http", "https") and url.host and url.port:
+    with contextlib.suppress(ValueError):
+        url = urlsplit(urljoin(base, quote(text.strip(), safe="%/:?#[]@!$&'()*+,;=")))
+        if url.scheme in client.PORTS and url.hostname and url.hostname.encode("idna") and url.port != 0:
             return url
-    except ValueError:
-        pass
-    raise Refusal(400, "the archive's url is not an http or https URL")
+    return None
 
 
-def _headers(url: URL, settings: Settings) -> dict[str, str]:
-    if not url.raw_path.startswith(STORAGE_PATH):
-        return {}
-    headers = tracing.headers()
-    if settings.storage_key:
-        headers |= signing.sign(settings.storage_key, "GET", url.raw_path_qs, b"", time.time())
-        if settings.storage_namespace:
-            headers[signing.NAMESPACE] = settings.storage_namespace
-    return headers
+def _shown(url: SplitResult) -> str:
+    return client.origin(url) + url.path  # no credentials, no query
+
+
+@functools.cache
+def _public_tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+def _proxies() -> Callable[[SplitResult], SplitResult | None]:
+    """Chooses a URL's proxy by the usual variables. Only a pod that has some pays for reading them."""
+    if not any(name.lower() in ("http_proxy", "https_proxy") for name in os.environ):
+        return lambda _: None
+    import urllib.request
+
+    named = urllib.request.getproxies()
+
+    def choose(url: SplitResult) -> SplitResult | None:
+        if not (text := named.get(url.scheme)) or urllib.request.proxy_bypass(
+            "{}:{}".format(*client.address(url))
+        ):
+            return None
+        proxy = _parse(text if "://" in text else f"http://{text}")
+        return proxy if proxy and proxy.scheme == "http" else None
+
+    return choose

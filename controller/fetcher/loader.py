@@ -1,26 +1,31 @@
 """Loads a function: at most one in the pod's life, unless the Environment is `infinite`.
 
-Everything is fetched before anything is put in place. So a failed fetch leaves the pod as it was, and
+Everything is fetched before anything is put in place. So a failed fetch leaves the pod unused, and
 from the first file in place the pod counts as loaded, whatever the runtime then says.
 """
 
-import asyncio
-import secrets
-import shutil
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from controller.fetcher import download, unzip
+from controller.fetcher import threads, volumes
+from controller.fetcher.bundle import Bundle, Bundler, over_budget
 from controller.fetcher.cluster import Cluster
-from controller.fetcher.order import Archive, Order
+from controller.fetcher.order import Archive, Order, PruneOrder, StageOrder
 from controller.fetcher.runtime import Runtime
+from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
+from controller.fetcher.staging import Staging
 from shared import tracing
-from shared.errors import Refusal, UserError
+from shared.errors import Refusal
 
-MAX_LOADS = 64  # at once, in an `infinite` pod
-READABLE = 0o755  # the runtime may be another user, and Fission's files are executable
+LOADS_AT_ONCE, MAX_LOADS = 16, 2048  # in an `infinite` pod; the rest of them wait their turn
+READS_AT_ONCE = 4  # of one load's Secrets and ConfigMaps
+RECENT = 10  # seconds for which a load is safe from a list to keep that was made before it
 
-Folders = dict[Path, dict[str, bytes]]
+_USED = "this pod already has a function"
 
 
 class Loader:
@@ -28,106 +33,128 @@ class Loader:
         self._settings = settings
         self._cluster = cluster
         self._runtime = runtime
-        self._code = settings.path("/userfunc")
-        self._mark = settings.path("/var/run/warmpool/loaded")  # outlives a restart of this container
-        self._loading = 0
-        try:
-            for folder in (self._code, self._mark.parent):
-                folder.mkdir(parents=True, exist_ok=True)
-            self._loaded = self._mark.exists()
-        except OSError as error:
-            raise UserError(f"cannot use {error.filename}: {error.strerror}") from None
+        self._bundler = Bundler(settings)
+        self._turns = threads.Turns(LOADS_AT_ONCE)
+        self._lock = threading.Lock()  # over all that follows
+        self._volumes = volumes.Volumes(settings)
+        self._staging: Staging | None = None
+        self._loading: list[str] = []  # by filename, as the next
+        self._finished = dict.fromkeys(self._volumes.filenames(), time.monotonic())
 
     @property
     def used(self) -> bool:
-        return self._loaded or self._loading > 0
+        return bool(self._loading) or self._volumes.loaded
 
-    async def load(self, order: Order) -> None:
-        if self._settings.pod_uid and order.pod_uid not in (None, self._settings.pod_uid):
+    def load(self, scope: Scope, order: Order) -> None:
+        self._check_pod(order.pod_uid)
+        with self._admitted(order) as staging, self._turns.take(scope):
+            with tracing.span("fetch"):
+                self._install(scope, order, staging)
+            with tracing.span("load"):
+                self._runtime.load(scope, order, self._volumes.visible / order.filename)
+
+    def stage(self, order: StageOrder) -> None:
+        self._check_pod(order.pod_uid)
+        with self._lock:
+            staging = self._staging = self._staging_for(order)
+        staging.wait()
+        with self._lock:
+            if self.used:
+                raise Refusal(409, _USED)
+            if self._staging is not staging:
+                raise Refusal(502, "another archive took its place")
+            if staging.bundle.size <= order.budget:
+                return
+            self._staging = None  # it was staged under a larger budget
+        staging.remove()
+        raise over_budget(order.budget)
+
+    def prune(self, order: PruneOrder, now: float) -> int:
+        """Removes the code of the loads that are not to be kept. Gives how many were too recent for that."""
+        self._check_pod(order.pod_uid)
+        if not self._settings.multiple_functions:
+            raise Refusal(400, "only a pod of an `infinite` Environment is pruned")
+        withdrawn: list[Path] = []
+        with self._lock:
+            recent = {*self._loading, *(name for name, at in self._finished.items() if now - at < RECENT)}
+            for filename in self._finished.keys() - order.keep - recent:
+                withdrawn += self._volumes.withdraw(filename)
+                del self._finished[filename]
+        volumes.remove(*withdrawn)
+        return len(recent - order.keep)
+
+    def _check_pod(self, uid: str | None) -> None:
+        if self._settings.pod_uid and uid not in (None, self._settings.pod_uid):
             raise Refusal(409, "this address now belongs to another pod")
-        if self.used and not self._settings.multiple_functions:
-            raise Refusal(409, "this pod already has a function")
-        if self._loading >= MAX_LOADS:
-            raise Refusal(502, f"this pod is already loading {MAX_LOADS} functions")
-        self._loading += 1
+
+    def _staging_for(self, order: StageOrder) -> Staging:
+        if self.used:
+            raise Refusal(409, _USED)
+        if not self._volumes.private:
+            raise Refusal(413, "this pod has no room for staging that is hidden from its runtime")
+        if self._staging and self._staging.holds(order.archive, order.keep_archive):
+            return self._staging
+        if self._staging:
+            self._staging.cancel(Refusal(502, "another archive took its place"))
+        bundle = Bundle(self._volumes.scratch(), order.budget)
+        return Staging(order, bundle, self._bundler, self._settings.load_timeout, self._staging)
+
+    @contextlib.contextmanager
+    def _admitted(self, order: Order) -> Iterator[Staging | None]:
+        """Counts the load as under way, and gives what is staged if that is its archive."""
+        with self._lock:
+            if self.used and not self._settings.multiple_functions:
+                raise Refusal(409, _USED)
+            if len(self._loading) >= MAX_LOADS:
+                raise Refusal(502, f"this pod is already loading {MAX_LOADS} functions")
+            self._loading.append(order.filename)
+            staging, self._staging = self._staging, None
         try:
-            async with asyncio.timeout(self._settings.load_timeout):
-                with tracing.span("fetch"):
-                    path = await self._install(order)
-                with tracing.span("load"):
-                    await self._runtime.load(order, path)
-        except TimeoutError:
-            raise Refusal(500, f"the load took more than {self._settings.load_timeout:g} s") from None
-        except OSError as error:
-            raise Refusal(500, f"cannot write the function's files: {error.strerror}") from None
+            useful = staging and staging.holds(order.source, order.keep_archive)
+            if staging and not useful:
+                staging.cancel(Refusal(409, _USED))
+            yield staging if useful else None
         finally:
-            self._loading -= 1
+            with self._lock:
+                self._loading.remove(order.filename)
+                if order.filename in self._finished:
+                    self._finished[order.filename] = time.monotonic()
+            if staging:  # only now, so that the load had the disk and the cores to itself
+                staging.cancel(Refusal(409, _USED))
+                staging.remove_later()
 
-    async def _install(self, order: Order) -> Path:
-        source = order.source
-        archive = source if isinstance(source, Archive) else await self._cluster.archive(source)
-        target = self._code / order.filename
-        file = self._code / f".{secrets.token_hex(8)}"  # beside the target, to be renamed into place
-        folder, replaced = file.with_suffix(".new"), file.with_suffix(".old")
+    def _install(self, scope: Scope, order: Order, staging: Staging | None) -> None:
+        bundle = fresh = Bundle(self._volumes.scratch())
+        configuration: volumes.Folders = {}
+        replaced: list[Path] = []
+
+        def fetch() -> None:
+            nonlocal bundle
+            if staging and staging.take_over(scope):
+                bundle = staging.bundle
+                return
+            source = order.source
+            archive = source if isinstance(source, Archive) else self._cluster.archive(scope, source)
+            self._bundler.fill(scope, fresh, archive, order.keep_archive)
+
         try:
-            folders = await self._configuration(order)
-            await self._fetch(archive, file)
-            unpack = not order.keep_archive and unzip.is_zip(file)
-            if unpack:
-                await unzip.unzip(file, folder, self._settings)
-
-            self._loaded = True
-            self._mark.touch()
-            _write(folders)
-            if target.exists():  # an earlier generation, in an `infinite` pod
-                target.rename(replaced)
-            (folder if unpack else file).rename(target)
+            threads.together(scope, fetch, *self._readers(scope, order, configuration))
+            with self._lock:
+                replaced = self._volumes.withdraw(order.filename)  # an earlier try, in an `infinite` pod
+                self._finished[order.filename] = time.monotonic()
+                self._volumes.place(order.filename, bundle.file, bundle.unpacked, configuration)
         finally:
-            for leftover in (file, folder, replaced):
-                _remove(leftover)
-        return target
+            fresh.remove()
+            volumes.remove(*replaced)
 
-    async def _fetch(self, archive: Archive, file: Path) -> None:
-        if len(archive.literal) > self._settings.max_archive_bytes:
-            raise Refusal(
-                413, f"the literal is larger than the limit of {self._settings.max_archive_bytes} bytes"
-            )
-        if archive.literal:
-            file.write_bytes(archive.literal)
-        else:
-            await download.download(archive, file, self._settings)
-        file.chmod(READABLE)
+    def _readers(self, scope: Scope, order: Order, into: volumes.Folders) -> list[Callable[[], None]]:
+        """Calls that, side by side, read the files of the function's Secrets and ConfigMaps."""
+        reads = [("/secrets", self._cluster.secret, item) for item in order.secrets]
+        reads += [("/configs", self._cluster.config_map, item) for item in order.config_maps]
+        waiting = iter(reads)
 
-    async def _configuration(self, order: Order) -> Folders:
-        """The files of the function's Secrets and ConfigMaps, read side by side."""
-        reads = {f"/secrets/{item}": self._cluster.secret(item) for item in order.secrets}
-        reads |= {f"/configs/{item}": self._cluster.config_map(item) for item in order.config_maps}
-        folders = {}
-        for path, files in zip(
-            reads, await asyncio.gather(*reads.values(), return_exceptions=True), strict=True
-        ):
-            if isinstance(files, BaseException):
-                raise files
-            folders[self._settings.path(path)] = files
-        return folders
+        def read() -> None:
+            for root, files, item in waiting:
+                into[self._settings.path(f"{root}/{item}")] = files(scope, item)
 
-
-def _write(folders: Folders) -> None:
-    """Each file appears whole, since an `infinite` pod's other functions may be reading it."""
-    for folder, files in folders.items():
-        folder.mkdir(parents=True, exist_ok=True)
-        partial = folder / "..partial"  # Kubernetes allows no key to start with two dots
-        for key, content in files.items():
-            partial.write_bytes(content)
-            partial.chmod(READABLE)
-            partial.rename(folder / key)
-        for path in folder.iterdir():
-            if path.name not in files:
-                _remove(path)
-
-
-def _remove(path: Path) -> None:
-    try:
-        path.unlink(missing_ok=True)
-    except OSError:
-        shutil.rmtree(path, ignore_errors=True)
+        return [read] * min(len(reads), READS_AT_ONCE)

@@ -1,19 +1,45 @@
-"""`warmpool fetcher`."""
+"""`warmpool fetcher`. It runs in every pod, so it does with threads and the standard library's HTTP."""
 
+import contextlib
+import functools
+import gc
 import os
+import resource
+import signal
+import threading
 from collections.abc import Sequence
 
 from controller.fetcher.settings import Settings
 from shared import settings, sockets
 
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+DRAIN = 2  # seconds for the requests under way at the end
+
 
 def main(argv: Sequence[str]) -> int:
     config = settings.load(Settings, "fetcher", argv)
-    # Before the slow imports, so that the kubelet's first probe waits for us. The next is a second later.
-    opened = sockets.open_port(config.host, config.port)
-    from controller.fetcher import server
-    from shared import serving, tracing
+    # Before the other imports, so that the kubelet's first probe waits for us. The next is a second later.
+    ports = sockets.open_port(config.host, config.port)
+    from controller.fetcher.listener import Listener
+    from controller.fetcher.server import Server
+    from controller.fetcher.threads import Task
+    from shared import logs, tracing
 
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # for `sigwait`; every later thread inherits it
+    logs.configure(config.log_level)
     tracing.configure("warmpool-fetcher")
     os.umask(0o022)  # the runtime may be another user
-    return serving.run(config, lambda stop: server.serve(config, opened, stop))
+    with contextlib.suppress(ValueError):  # each load in a queue holds a connection
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+    log, stop = logs.Log(__name__), threading.Event()
+    listener = Listener(Server(config, stop).handle)
+    gc.freeze()  # a collection during the one load would walk every imported module
+    log.info("listening", address=sockets.host_port(config.host, config.port))
+    for port in ports:
+        Task(functools.partial(listener.accept, port))
+    signal.sigwait(STOP_SIGNALS)
+    stop.set()
+    listener.drain(DRAIN)
+    log.info("stopped")
+    return 0

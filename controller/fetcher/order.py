@@ -1,4 +1,4 @@
-"""The body of /specialize as typed records, with every name safe to use in a path."""
+"""The bodies of /specialize, /stage and /prune as typed records, with every name safe to use in a path."""
 
 import base64
 import re
@@ -69,6 +69,7 @@ class Order:
     version: int
     load: Json  # for the runtime, less `filepath`
     pod_uid: str | None  # None in Fission's own body
+    timeout: int  # seconds; 0 if the caller names none
 
     @classmethod
     def parse(cls, body: bytes, namespace: str) -> Self:
@@ -94,4 +95,43 @@ class Order:
             version=load.get("envVersion", 0),
             load={key: value for key, value in load.raw.items() if key.lower() != "filepath"},
             pod_uid=ours.get("podUID", "") if ours.raw else None,
+            timeout=_amount(ours, "timeoutSeconds"),
         )
+
+
+@dataclass(frozen=True)
+class StageOrder:
+    pod_uid: str
+    archive: Archive
+    keep_archive: bool
+    budget: int  # bytes
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        fields = Fields(wire.decode(body))
+        return cls(
+            pod_uid=fields.get("podUID", ""),
+            archive=Archive.parse(fields.child("archive")),
+            keep_archive=fields.get("keepArchive", False),
+            budget=_amount(fields, "budgetBytes"),
+        )
+
+
+@dataclass(frozen=True)
+class PruneOrder:
+    pod_uid: str
+    keep: frozenset[str]
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        fields = Fields(wire.decode(body))
+        keep = fields.raw.get("keep")  # required: to leave it out must not remove everything
+        if not isinstance(keep, list) or not all(isinstance(name, str) for name in keep):
+            raise Malformed("keep must be an array of file names")
+        return cls(fields.get("podUID", ""), frozenset(keep))
+
+
+def _amount(fields: Fields, key: str) -> int:
+    if (amount := fields.get(key, 0)) < 0:
+        raise Malformed(f"{fields.path}.{key} must not be negative".lstrip("."))
+    return amount

@@ -1,12 +1,12 @@
 """Repeats a call to the API server or to storage while it fails for a reason that may pass."""
 
-import asyncio
-import os
-from collections.abc import Awaitable, Callable, Sequence
+import email.utils
+import time
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import aiohttp
-
+from controller.fetcher.client import Passing, Reply
+from controller.fetcher.scope import Scope
 from shared.errors import Refusal
 
 T = TypeVar("T")
@@ -14,37 +14,37 @@ T = TypeVar("T")
 QUICK = (0.05, 0.2, 0.5)  # pauses, while a caller waits
 
 
-class Passing(Exception):
-    """A fault of the moment."""
+def check(reply: Reply) -> None:
+    if reply.status >= 500 or reply.status in (408, 429):
+        raise Passing(
+            f"status {reply.status}", asked_pause(reply.headers.get("Retry-After", ""), time.time())
+        )
 
 
-def check(status: int) -> None:
-    if status >= 500 or status in (408, 429):
-        raise Passing(f"status {status}")
+def asked_pause(header: str, now: float) -> float:
+    """The seconds that a Retry-After asks for, as a number or as a date. 0 if it makes no sense."""
+    if header.strip().isdecimal():
+        return float(header)
+    try:
+        date = email.utils.parsedate_tz(header)
+        return max(0, email.utils.mktime_tz(date) - now) if date else 0
+    except (ValueError, OverflowError):
+        return 0
 
 
-async def patiently(what: str, call: Callable[[], Awaitable[T]], pauses: Sequence[float] = QUICK) -> T:
-    """The call's result, or a 502 that says "cannot `what`" and why."""
+def patiently(scope: Scope, what: str, call: Callable[[], T], pauses: Sequence[float] = QUICK) -> T:
+    """The call's result, or a 502 that says "cannot `what`" and why.
+
+    A peer that names its own pause is asked again for as long as the scope has the time.
+    """
     remaining = list(pauses)
     while True:
         try:
-            return await call()
-        except (Passing, aiohttp.ClientError, TimeoutError) as error:
-            if not remaining:
-                raise Refusal(502, f"cannot {what}: {cause(error)}") from None
-        await asyncio.sleep(remaining.pop(0))
-
-
-def cause(error: Exception) -> str:
-    """Never aiohttp's own text, which can quote a URL with its credentials."""
-    if isinstance(error, Passing):
-        return str(error)
-    if isinstance(error, TimeoutError):
-        return "timed out"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "the TLS handshake failed, or the certificate is not trusted"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "the host's name does not resolve"
-    if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno)
-    return "the reply was cut short or is not HTTP"
+            return call()
+        except Passing as fault:
+            pause = fault.retry_after
+            if pause > scope.remaining:
+                raise Refusal(502, f"cannot {what}: {fault}, and it asks for {pause:.0f} s more") from None
+            if not pause and not remaining:
+                raise Refusal(502, f"cannot {what}: {fault}") from None
+        scope.sleep(pause or remaining.pop(0))

@@ -1,95 +1,114 @@
 """The fetcher's routes, and who may call each."""
 
-import asyncio
-import gc
-import socket
+import contextlib
+import re
+import threading
 import time
+from collections.abc import Callable, Iterator
 
-import aiohttp
-from aiohttp import web
+import orjson
 
 from controller.fetcher.cluster import Cluster
+from controller.fetcher.listener import Request, refusal_for
 from controller.fetcher.loader import Loader
-from controller.fetcher.order import Order
+from controller.fetcher.order import Order, PruneOrder, StageOrder
 from controller.fetcher.runtime import Runtime
 from controller.fetcher.settings import Settings
 from controller.fetcher.websockets import Reporter
-from shared import labels, logs, serving, signing, tracing
+from shared import labels, logs, signing, tracing
 from shared.errors import Refusal
-from shared.wire import Malformed
 
 log = logs.Log(__name__)
 
-MAX_BODY = 4 * 1024 * 1024  # a literal is part of a Package, and the API server takes 3 MiB an object
-
-
-async def serve(settings: Settings, sockets: list[socket.socket], stop: asyncio.Event) -> None:
-    timeout = aiohttp.ClientTimeout(total=None)  # each call has its own deadline
-    async with aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as session:
-        app = Server(settings, session, stop).app()
-        gc.freeze()  # a collection during the one load would walk every imported module
-        async with serving.listen(app, settings.host, settings.port, drain=2, sockets=sockets):
-            await stop.wait()
-
 
 class Server:
-    def __init__(self, settings: Settings, session: aiohttp.ClientSession, stop: asyncio.Event) -> None:
-        cluster = Cluster(settings, session)
+    def __init__(self, settings: Settings, stop: threading.Event) -> None:
+        cluster = Cluster(settings)
         self._settings = settings
         self._stop = stop
         self._keys = [key for key in (settings.fetcher_key, settings.fetcher_key_old) if key]
-        self._runtime = Runtime(settings, session)
+        self._runtime = Runtime(settings)
         self._loader = Loader(settings, cluster, self._runtime)
         self._reporter = Reporter(settings, cluster)
+        # A handler gets the request, and the groups of its path.
+        routes: dict[str, tuple[str, Callable[..., bytes | None]]] = {
+            "/specialize": ("POST", self._specialize),
+            "/stage": ("POST", self._stage),
+            "/prune": ("POST", self._prune),
+            "/healthz": ("GET HEAD", lambda _: None),
+            "/readiness-healthz": ("GET HEAD", self._ready),
+            labels.PRESTOP_PATH + "/([0-9]{1,10})": ("GET HEAD", self._prestop),
+            "/wsevent/(start|end)": ("GET", self._websocket),
+        }
+        self._routes = {re.compile(path): route for path, route in routes.items()}
 
-    def app(self) -> web.Application:
-        app = web.Application(client_max_size=MAX_BODY, middlewares=[serving.refusals])
-        app.router.add_post("/specialize", self._specialize)
-        app.router.add_get("/healthz", serving.ok)
-        app.router.add_get("/readiness-healthz", self._ready)
-        app.router.add_get(labels.PRESTOP_PATH + "/{seconds:[0-9]{1,10}}", self._prestop)
-        app.router.add_get("/wsevent/{kind:start|end}", self._websocket, allow_head=False)
-        app.on_cleanup.append(lambda _: self._reporter.close())
-        return app
+    def handle(self, request: Request) -> bytes | None:
+        for pattern, (methods, handler) in self._routes.items():
+            if found := pattern.fullmatch(request.target.partition("?")[0]):
+                if request.method not in methods.split():
+                    raise Refusal(405, f"this route takes {methods}")
+                return handler(request, *found.groups())
+        raise Refusal(404, "there is no such route")
 
-    async def _specialize(self, request: web.Request) -> web.Response:
-        body = await serving.read_body(request)
-        self._authenticate(request, body)
-        with tracing.span("fetcher/specialize", request.headers):
-            started = time.perf_counter()
-            try:
-                await self._loader.load(Order.parse(body, self._settings.pod_namespace))
-            except (Refusal, Malformed) as error:
-                log.warning("did not load a function", cause=str(error))
-                raise
-            seconds = round(time.perf_counter() - started, 4)
-            asyncio.get_running_loop().call_soon(lambda: log.info("loaded a function", seconds=seconds))
-        return web.Response()  # goes out before that line is written
+    def _specialize(self, request: Request) -> None:
+        body = self._signed_body(request)
+        with (
+            tracing.span("fetcher/specialize", request.headers),
+            _logged("loaded a function", "did not load a function"),
+        ):
+            order, limit = Order.parse(body, self._settings.pod_namespace), self._settings.load_timeout
+            del body  # many may wait their turn
+            self._loader.load(request.scope(min(order.timeout or limit, limit)), order)
 
-    async def _ready(self, request: web.Request) -> web.Response:
-        if not await self._runtime.started():
+    def _stage(self, request: Request) -> None:
+        body = self._signed_body(request)
+        with (
+            tracing.span("fetcher/stage", request.headers),
+            _logged("staged an archive", "did not stage an archive"),
+        ):
+            self._loader.stage(StageOrder.parse(body))
+
+    def _prune(self, request: Request) -> bytes:
+        order = PruneOrder.parse(self._signed_body(request))
+        return orjson.dumps({"spared": self._loader.prune(order, time.monotonic())})
+
+    def _ready(self, request: Request) -> None:
+        if not self._runtime.started():
             raise Refusal(503, "the runtime's port is not open yet")
-        return web.Response()
 
-    async def _prestop(self, request: web.Request) -> web.Response:
+    def _prestop(self, request: Request, seconds: str) -> None:
         """Keeps both containers running while a function may be at work, less a moment to exit in."""
         if self._loader.used:
-            grace = int(request.match_info["seconds"])
-            await serving.pause(grace - min(2, grace / 10), until=self._stop)
-        return web.Response()
+            grace = int(seconds)
+            self._stop.wait(min(grace - min(2, grace / 10), threading.TIMEOUT_MAX))
 
-    async def _websocket(self, request: web.Request) -> web.Response:
-        sockname = request.get_extra_info("sockname")
-        if not from_own_pod(request.remote, sockname[0] if sockname else None):
-            self._authenticate(request, await serving.read_body(request))
-        await self._reporter.report(request.match_info["kind"])
-        return web.Response()
+    def _websocket(self, request: Request, kind: str) -> None:
+        if not from_own_pod(request.remote, request.local):
+            self._signed_body(request)
+        self._reporter.report(kind)
 
-    def _authenticate(self, request: web.Request, body: bytes) -> None:
+    def _signed_body(self, request: Request) -> bytes:
+        body = request.read_body()
+        headers = {
+            name: request.headers.get(name.lower(), "") for name in (signing.TIMESTAMP, signing.SIGNATURE)
+        }
         if self._settings.fetcher_key and not signing.verify(
-            self._keys, request.method, request.raw_path, body, request.headers, time.time()
+            self._keys, request.method, request.target, body, headers, time.time()
         ):
-            raise web.HTTPUnauthorized(text="")
+            raise Refusal(401, "")
+        return body
+
+
+@contextlib.contextmanager
+def _logged(success: str, failure: str) -> Iterator[None]:
+    started = time.perf_counter()
+    try:
+        yield
+    except Exception as error:
+        refusal = refusal_for(error)
+        log.warning(failure, cause=str(refusal).encode(errors="replace").decode())
+        raise refusal from None
+    log.info(success, seconds=round(time.perf_counter() - started, 4))
 
 
 def from_own_pod(remote: str | None, local: str | None) -> bool:

@@ -1,95 +1,204 @@
-"""Unpacks a zip within its limits, and never outside its folder."""
+"""Unpacks a zip on several cores, within its limits, and never outside its folder."""
 
-import asyncio
+import contextlib
 import errno
 import os
-import shutil
 import stat
-import zipfile
-import zlib
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from controller.fetcher import cores, threads
+from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
+from controller.fetcher.zips import Damaged, Entry, Zip
 from shared.errors import Refusal
 
-# Up to here, unpacking takes less time than handing it to a thread would.
-INLINE_BYTES, INLINE_ENTRIES = 256 * 1024, 32
+MAX_THREADS = 4  # for one zip: part of the work holds Python's global lock
+MAX_DEPTH = 200  # of folders, which are made and removed by recursion
+MAX_LINK = 4096
+BLOCK = 4096  # files take whole blocks of a disk
+BATCH = 64 * BLOCK  # a thread takes this much at a time, so that threads seldom queue for one folder
 
-_ENCRYPTED, _UTF8 = 0x1, 0x800
-_DOS = 0
-_MAX_LINK = 4096
-_CORRUPT = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RecursionError)
-_BAD_NAMES = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL)
-
-
-def is_zip(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_BAD_NAMES = (
+    *(errno.EEXIST, errno.ENOENT, errno.ENOTDIR, errno.EISDIR),
+    *(errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL, errno.EILSEQ),
+)
 
 
-async def unzip(source: Path, folder: Path, settings: Settings) -> None:
+class Unzipper:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        spare = min(MAX_THREADS, cores.available(settings.path("/sys/fs/cgroup"))) - 1
+        self._spare_cores = threading.Semaphore(spare)  # shared by the loads of an `infinite` pod
+
+    def unzip(
+        self, scope: Scope, source: Path, folder: Path, claim: Callable[[int], None], urgent: threading.Event
+    ) -> None:
+        """`claim` may refuse the disk space first. Until `urgent`, one thread works at low priority."""
+        try:
+            with source.open("rb") as file:
+                archive = Zip(file.fileno())
+                space, has_links = self._survey(scope, archive)
+                claim(archive.size + space)
+                folder.mkdir()
+                with contextlib.closing(_Extraction(scope, archive, folder)) as extraction:
+                    if not urgent.is_set():
+                        threads.Task(lambda: extraction.work(until=urgent), low_priority=True).join()
+                    with self._helpers(wanted=space // BATCH) as helpers:
+                        threads.together(scope, *[extraction.work] * (1 + helpers))
+                    extraction.settle_duplicates()
+                    if has_links:
+                        extraction.link()
+        except Damaged as error:
+            raise Refusal(422, f"the archive is not a valid zip: {error}") from None
+
+    def _survey(self, scope: Scope, archive: Zip) -> tuple[int, bool]:
+        """Refuses what the directory shows to be wrong. Gives the disk space, and whether it has links."""
+        most_entries, most_bytes = self._settings.max_archive_entries, self._settings.max_unpacked_bytes
+        size = packed = space = 0
+        has_links = False
+        for count, entry in enumerate(archive.entries(), 1):
+            scope.check()
+            _check_name(entry)
+            size, packed, space = size + entry.size, packed + entry.packed_size, space + _space(entry)
+            has_links |= stat.S_ISLNK(entry.mode)
+            if count > most_entries:
+                raise Refusal(413, f"the zip has more than the limit of {most_entries} entries")
+            if size > most_bytes:
+                raise Refusal(413, f"the zip unpacks past the limit of {most_bytes} bytes")
+            if packed > archive.size:
+                raise Damaged("its entries overlap")
+        return space, has_links
+
+    @contextlib.contextmanager
+    def _helpers(self, wanted: int) -> Iterator[int]:
+        taken = 0
+        while taken < wanted and self._spare_cores.acquire(blocking=False):
+            taken += 1
+        try:
+            yield taken
+        finally:
+            if taken:
+                self._spare_cores.release(taken)
+
+
+class _Extraction:
+    """It keeps nothing for each entry. What must come later takes another walk through the directory."""
+
+    def __init__(self, scope: Scope, archive: Zip, folder: Path) -> None:
+        self._scope = scope
+        self._archive = archive
+        self._path = os.fsencode(folder.resolve())
+        self._folder = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        self._lock = threading.Lock()
+        self._waiting = archive.entries()
+        self._duplicates = False
+
+    def close(self) -> None:
+        os.close(self._folder)
+
+    def work(self, until: threading.Event | None = None) -> None:
+        """Writes files and folders until none waits. Any number of threads may."""
+        with _bad_names_refused():
+            while not (self._duplicates or (until and until.is_set())) and (batch := self._batch()):
+                try:
+                    for entry in batch:
+                        self._write(entry)
+                except FileExistsError:
+                    self._duplicates = True
+
+    def settle_duplicates(self) -> None:
+        """The last entry of a name wins, which takes writing them all in their order."""
+        with _bad_names_refused():
+            for entry in self._archive.entries() if self._duplicates else ():
+                try:
+                    self._write(entry)
+                except FileExistsError:
+                    if stat.S_ISDIR(entry.mode):
+                        raise
+                    os.unlink(entry.name, dir_fd=self._folder)
+                    self._write(entry)
+
+    def link(self) -> None:
+        """Links come last, when every folder exists, so that nothing is written through one."""
+        with _bad_names_refused():
+            for entry, path in self._links():
+                if entry.size > MAX_LINK or b"\0" in (target := b"".join(self._archive.content(entry))):
+                    raise Damaged(f"the link {entry} names no path")
+                if target.startswith(b"/"):
+                    raise Refusal(422, f"the zip's link {entry} escapes its folder")
+                if os.path.islink(path):  # noqa: PTH114 - names are bytes
+                    os.unlink(entry.name, dir_fd=self._folder)
+                os.symlink(target, entry.name, dir_fd=self._folder)
+            for entry, path in self._links():
+                if not (os.path.realpath(path) + b"/").startswith(self._path + b"/"):
+                    raise Refusal(422, f"the zip's link {entry} escapes its folder")
+
+    def _links(self) -> Iterator[tuple[Entry, bytes]]:
+        for entry in self._archive.entries():
+            self._scope.check()
+            if stat.S_ISLNK(entry.mode):
+                yield entry, self._path + b"/" + entry.name
+
+    def _batch(self) -> list[Entry]:
+        batch, space = [], 0
+        with self._lock:
+            for entry in self._waiting:
+                batch.append(entry)
+                if (space := space + _space(entry)) >= BATCH:
+                    break
+        return batch
+
+    def _write(self, entry: Entry) -> None:
+        self._scope.check()
+        if stat.S_ISDIR(entry.mode):
+            return self._make_folder(entry.name.rstrip(b"/"))
+        if stat.S_ISLNK(entry.mode):
+            return self._make_folder(entry.name.rpartition(b"/")[0])
+        mode = 0o755 if entry.mode & 0o111 else 0o644
+        try:
+            file = os.open(entry.name, _NEW_FILE, mode, dir_fd=self._folder)
+        except FileNotFoundError:  # not every tool writes entries for folders
+            self._make_folder(entry.name.rpartition(b"/")[0])
+            file = os.open(entry.name, _NEW_FILE, mode, dir_fd=self._folder)
+        try:
+            for piece in self._archive.content(entry):
+                self._scope.check()
+                while piece:
+                    piece = piece[os.write(file, piece) :]
+        finally:
+            os.close(file)
+        return None
+
+    def _make_folder(self, name: bytes) -> None:
+        try:
+            os.mkdir(name or b".", dir_fd=self._folder)
+        except OSError:  # it exists, or its parent does not
+            os.makedirs(self._path + b"/" + name, exist_ok=True)  # noqa: PTH103 - names are bytes
+
+
+def _space(entry: Entry) -> int:
+    return max(1, -(-entry.size // BLOCK)) * BLOCK
+
+
+def _check_name(entry: Entry) -> None:
+    parts = entry.name.split(b"/")
+    if b".." in parts or (entry.name.startswith(b"/") and any(parts)):  # some tools list "/" itself
+        raise Refusal(422, f"the zip's entry {entry} escapes its folder")
+    if b"\0" in entry.name or len(parts) > MAX_DEPTH or len(entry.name) > MAX_LINK:
+        raise Damaged(f"{entry} is too deep or no name for a file")
+
+
+@contextlib.contextmanager
+def _bad_names_refused() -> Iterator[None]:
+    """Tells what a zip's names can cause from faults of the disk."""
     try:
-        with zipfile.ZipFile(source) as archive:
-            entries = archive.infolist()
-            size = sum(entry.file_size for entry in entries)  # zipfile reads no more than is declared
-            if len(entries) > settings.max_archive_entries:
-                raise Refusal(
-                    413, f"the zip has more than the limit of {settings.max_archive_entries} entries"
-                )
-            if size > settings.max_unpacked_bytes:
-                raise Refusal(413, f"the zip unpacks past the limit of {settings.max_unpacked_bytes} bytes")
-            if size <= INLINE_BYTES and len(entries) <= INLINE_ENTRIES:
-                return _extract(archive, folder)
-            work = asyncio.get_running_loop().run_in_executor(None, _extract, archive, folder)
-            try:
-                await asyncio.shield(work)
-            finally:  # a thread cannot be cancelled, and our caller is about to remove the folder
-                await asyncio.gather(work, return_exceptions=True)
-    except _CORRUPT as error:
-        raise Refusal(422, f"the archive is not a valid zip: {error}") from None
+        yield
+    except RecursionError:
+        raise Damaged("its links are nested too deeply") from None
     except OSError as error:
         if error.errno not in _BAD_NAMES:
             raise
-        raise Refusal(422, f"the archive is not a valid zip: {error.strerror}") from None
-
-
-def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
-    folder.mkdir()
-    links: dict[Path, str] = {}
-    for entry in archive.infolist():
-        name = _name(entry)
-        path, mode = folder / name, entry.external_attr >> 16
-        if name.endswith("/") or stat.S_ISDIR(mode):
-            path.mkdir(parents=True, exist_ok=True)
-            continue
-        if entry.flag_bits & _ENCRYPTED or entry.compress_type not in (
-            zipfile.ZIP_STORED,
-            zipfile.ZIP_DEFLATED,
-        ):
-            raise Refusal(422, f"the zip's entry {name!r} is encrypted, or not compressed with deflate")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with archive.open(entry) as content:
-            if stat.S_ISLNK(mode):
-                links[path] = os.fsdecode(content.read(_MAX_LINK))
-                continue
-            with path.open("wb") as file:
-                shutil.copyfileobj(content, file)
-        if mode & 0o111:
-            path.chmod(0o755)
-
-    # Links come last, when every folder exists, so that nothing is written through one.
-    for path, target in links.items():
-        path.symlink_to(target)
-    for path, target in links.items():
-        if target.startswith("/") or not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
-            raise Refusal(422, f"the zip's link {str(path.relative_to(folder))!r} escapes its folder")
-
-
-def _name(entry: zipfile.ZipInfo) -> str:
-    """The name's own bytes, as Go reads them: many tools write UTF-8 without saying so."""
-    name = entry.filename if entry.flag_bits & _UTF8 else os.fsdecode(entry.orig_filename.encode("cp437"))
-    if entry.create_system == _DOS:
-        name = name.replace("\\", "/")
-    if name.startswith("/") or ".." in name.split("/"):
-        raise Refusal(422, f"the zip's entry {name!r} escapes its folder")
-    return name
+        raise Damaged(error.strerror) from None

@@ -1,10 +1,12 @@
 """Turns the runtime's reports of websockets into the Events that keep its pod alive, and then free it."""
 
-import asyncio
+import threading
 import time
 
 from controller.fetcher.cluster import Cluster
+from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
+from controller.fetcher.threads import Task
 from shared import logs
 from shared.errors import Refusal
 from shared.wire import Json
@@ -26,32 +28,28 @@ class Reporter:
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         self._settings = settings
         self._cluster = cluster
-        self._turn = asyncio.Lock()
-        self._pending: set[asyncio.Task[Refusal | None]] = set()
+        self._lock = threading.Lock()
+        self._pending: list[Task] = []
 
-    async def report(self, kind: str) -> None:
-        if len(self._pending) >= MAX_PENDING:
-            raise Refusal(502, f"{MAX_PENDING} Events are already waiting for the API server")
-        task = asyncio.create_task(self._write(event(self._settings, kind, time.time_ns())))
-        self._pending.add(task)
-        task.add_done_callback(self._pending.discard)
-        await asyncio.wait([task], timeout=CALLER_WAIT)
-        if task.done() and (refusal := task.result()):
-            raise refusal
+    def report(self, kind: str) -> None:
+        with self._lock:
+            earlier = [task for task in self._pending if not task.done.is_set()]
+            if len(earlier) >= MAX_PENDING:
+                raise Refusal(502, f"{MAX_PENDING} Events are already waiting for the API server")
+            body = event(self._settings, kind, time.time_ns())
+            task = Task(lambda: self._write(body, earlier))
+            self._pending = [*earlier, task]
+        if task.done.wait(CALLER_WAIT):
+            task.join()
 
-    async def close(self) -> None:
-        for task in self._pending:
-            task.cancel()
-        await asyncio.gather(*self._pending, return_exceptions=True)
-
-    async def _write(self, body: Json) -> Refusal | None:
+    def _write(self, body: Json, earlier: list[Task]) -> None:
+        for task in earlier:
+            task.done.wait()
         try:
-            async with self._turn:
-                await self._cluster.create_event(body, PAUSES)
-        except Refusal as refusal:
-            log.warning("lost a websocket report", reason=body["reason"], cause=str(refusal))
-            return refusal
-        return None
+            self._cluster.create_event(Scope(sum(PAUSES)), body, PAUSES)
+        except (Refusal, OSError) as error:
+            log.warning("lost a websocket report", reason=body["reason"], cause=str(error))
+            raise
 
 
 def event(settings: Settings, kind: str, nanoseconds: int) -> Json:

@@ -16,8 +16,8 @@ KEY_VARIABLES = {
     "FISSION_STORAGE_KEY": "storageKey",
 }
 
+_CODE = "userfunc"
 _SHARED_MOUNTS = {
-    "userfunc": "/userfunc",
     "secrets": "/secrets",
     "configmaps": "/configs",
     "podinfo": "/etc/podinfo",
@@ -99,12 +99,20 @@ def pod_template(
     account: str = ACCOUNT,
     key_id: str = "",
     variables: Mapping[str, str] | None = None,
+    patch: Json | None = None,
 ) -> Json:
-    """Raises Malformed for an Environment that must be refused. `variables` are for the fetcher."""
+    """Raises Malformed for an Environment that must be refused.
+
+    `variables` are for the fetcher. `patch` is the operator's, which admission will apply.
+    """
     if environment.error:
         raise Malformed(environment.error)
     safety.check_environment(environment.podspec, environment.container, settings.allow_unsafe)
-    containers = [_runtime(environment, settings), _fetcher(environment, settings, key_id, variables or {})]
+    mounts = _shared_mounts(can_stage(environment, settings, patch))
+    containers = [
+        _runtime(environment, settings, mounts),
+        _fetcher(environment, settings, mounts, key_id, variables or {}),
+    ]
     pull_secrets = dict.fromkeys(
         filter(None, (environment.pull_secret, *settings.fetcher_image_pull_secrets))
     )
@@ -146,6 +154,19 @@ def pod_template(
     return template
 
 
+def can_stage(environment: Environment, settings: Settings, patch: Json | None = None) -> bool:
+    """Not where anyone names the code's volume or folder: they count on Fission's plain volume."""
+    written = (environment.podspec, environment.container, environment.annotations, patch)
+    return settings.fetcher == "builtin" and _CODE not in repr(written)
+
+
+def _shared_mounts(staging: bool) -> list[Json]:
+    """For staging, the code is in a folder of the fetcher's own volume, whose rest only the fetcher sees."""
+    code = {"name": safety.STATE_VOLUME, "subPath": _CODE} if staging else {"name": _CODE}
+    others = ({"name": volume, "mountPath": path} for volume, path in _SHARED_MOUNTS.items())
+    return [{**code, "mountPath": f"/{_CODE}"}, *others]
+
+
 def _identity(environment: Environment) -> dict[str, str]:
     return {
         labels.POOL: pool_name(environment.key),
@@ -159,7 +180,7 @@ def _inherited(items: dict[str, str]) -> dict[str, str]:
     return {k: v for k, v in items.items() if k not in _RESERVED and not k.startswith(_NOT_INHERITED)}
 
 
-def _runtime(environment: Environment, settings: Settings) -> Json:
+def _runtime(environment: Environment, settings: Settings, mounts: list[Json]) -> Json:
     chosen = Fields(environment.container, "spec.runtime.container").get("name", "")
     name = labels.dns_label(chosen or environment.key.name)
     base = {
@@ -167,14 +188,20 @@ def _runtime(environment: Environment, settings: Settings) -> Json:
         "imagePullPolicy": settings.runtime_image_pull_policy,
         "ports": [{"name": "http-env", "containerPort": labels.RUNTIME_PORT}],
         "resources": environment.resources,
-        "volumeMounts": [{"name": volume, "mountPath": path} for volume, path in _SHARED_MOUNTS.items()],
+        "volumeMounts": mounts,
         **_prestop(environment, settings),
     }
     container = merge.merge_container(base, environment.container)
     return {**container, "name": "runtime" if name == labels.FETCHER_CONTAINER else name}
 
 
-def _fetcher(environment: Environment, settings: Settings, key_id: str, variables: Mapping[str, str]) -> Json:
+def _fetcher(
+    environment: Environment,
+    settings: Settings,
+    mounts: list[Json],
+    key_id: str,
+    variables: Mapping[str, str],
+) -> Json:
     builtin = settings.fetcher == "builtin"
     values = dict(variables)
     if builtin and environment.shared:
@@ -203,7 +230,7 @@ def _fetcher(environment: Environment, settings: Settings, key_id: str, variable
         "ports": [{"name": "http-fetcher", "containerPort": labels.FETCHER_PORT}],
         "resources": {kind: {k: v for k, v in amount.items() if v} for kind, amount in amounts.items()},
         "volumeMounts": [
-            *({"name": volume, "mountPath": path} for volume, path in _SHARED_MOUNTS.items()),
+            *mounts,
             {"name": safety.STATE_VOLUME, "mountPath": "/var/run/warmpool"},
             {
                 "name": safety.TOKEN_VOLUME,
@@ -252,10 +279,7 @@ def _volumes() -> list[Json]:
         {"downwardAPI": fields("namespace")},
     ]
     return [
-        *(
-            {"name": name, "emptyDir": {}}
-            for name in ("userfunc", "secrets", "configmaps", safety.STATE_VOLUME)
-        ),
+        *({"name": name, "emptyDir": {}} for name in (_CODE, "secrets", "configmaps", safety.STATE_VOLUME)),
         {"name": "podinfo", "downwardAPI": fields("name", "namespace")},
         {"name": safety.TOKEN_VOLUME, "projected": {"sources": token}},
     ]

@@ -96,17 +96,31 @@ class Real(Sandbox):
         self.root.mkdir(parents=True, exist_ok=True)
         volumes = {volume["name"]: volume for volume in self._pod["spec"].get("volumes", [])}
         for mount in container.get("volumeMounts", []):
-            folder = (self.root / mount["mountPath"].lstrip("/")).resolve()
-            if not folder.is_relative_to(self.root.resolve()):
-                raise CannotStart(
-                    "CreateContainerConfigError", f"{mount['mountPath']} leaves the pod's folder"
-                )
+            folder = self._inside(mount["mountPath"])
+            if mount.get("subPath") and (whole := self._whole(mount["name"])):
+                part = self._inside(f"{whole}/{mount['subPath']}")
+                part.mkdir(parents=True, exist_ok=True)
+                if not folder.exists():
+                    folder.parent.mkdir(parents=True, exist_ok=True)
+                    folder.symlink_to(part)
+                continue
             folder.mkdir(parents=True, exist_ok=True)
             volume = volumes[mount["name"]]
             for source in volume.get("projected", {}).get("sources", [volume]):
                 for name, contents in (await self._files(source)).items():
                     (folder / name).parent.mkdir(parents=True, exist_ok=True)
                     (folder / name).write_bytes(contents)
+
+    def _inside(self, path: str) -> Path:
+        folder = (self.root / path.lstrip("/")).resolve()
+        if not folder.is_relative_to(self.root.resolve()):
+            raise CannotStart("CreateContainerConfigError", f"{path} leaves the pod's folder")
+        return folder
+
+    def _whole(self, volume: str) -> str:
+        """Where some container mounts all of that volume, if one does. A `subPath` becomes a link into it."""
+        mounts = (mount for item in self._pod["spec"]["containers"] for mount in item.get("volumeMounts", []))
+        return next((m["mountPath"] for m in mounts if m["name"] == volume and not m.get("subPath")), "")
 
     async def _files(self, source: Json) -> dict[str, bytes]:
         if token := source.get("serviceAccountToken"):

@@ -38,6 +38,8 @@ class Load:
 @dataclass
 class History:
     loads: list[Load] = field(default_factory=list)
+    staged: list[Json] = field(default_factory=list)  # the bodies of /stage
+    pruned: list[Json] = field(default_factory=list)  # and of /prune
     calls: int = 0
     running: int = 0  # calls under way now
     most_running: int = 0
@@ -91,6 +93,12 @@ class Simulated(Sandbox):
     async def _fetcher(self, request: web.BaseRequest) -> web.Response:
         if request.path == "/specialize":
             return await self._specialize(request)
+        if request.path == "/stage":
+            self._history.staged.append(orjson.loads(await body_of(request)))
+            return web.Response(status=409 if self._history.loads else 200)
+        if request.path == "/prune":
+            self._history.pruned.append(orjson.loads(await body_of(request)))
+            return web.json_response({"spared": 0})
         if request.path.startswith(labels.PRESTOP_PATH) and self._history.loads:
             await asyncio.sleep(float(request.path.rpartition("/")[2]))
         return web.Response()

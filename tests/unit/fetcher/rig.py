@@ -12,6 +12,7 @@ import zipfile
 import aiohttp
 from aiohttp import web
 
+from hack.bench import usage
 from hack.process import free_port
 from shared import signing
 
@@ -43,13 +44,50 @@ def literal(content):
     return {"type": "literal", "literal": base64.b64encode(content).decode()}
 
 
-def order(archive, *, uid=UID, version=3, **fetch):
+def order(archive, *, uid=UID, version=3, timeout=None, **fetch):
     filename = fetch.setdefault("filename", "deployarchive")
     body = {
         "FetchReq": {"fetchType": 1, "package": {"name": "pkg", "namespace": "default"}, **fetch},
         "LoadReq": {"filepath": f"/userfunc/{filename}", "functionName": "hello.main", "envVersion": version},
     }
-    return body if archive is None else {**body, "Warmpool": {"podUID": uid, "archive": archive}}
+    ours = {"podUID": uid, "archive": archive} | ({"timeoutSeconds": timeout} if timeout else {})
+    return body if archive is None else {**body, "Warmpool": ours}
+
+
+def tree(folder):
+    """Every name under it, hidden ones too."""
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+
+
+class Held:
+    """A reply of the storage service that sends half of its content, and the rest when it is let go."""
+
+    def __init__(self, content):
+        self._content = content
+        self.began, self.go, self.abandoned = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def __call__(self, request):
+        half = len(self._content) // 2
+        response = web.StreamResponse(headers={"Content-Length": str(len(self._content))})
+        await response.prepare(request)
+        await response.write(self._content[:half])
+        self.began.set()
+        try:
+            await self.go.wait()
+        except asyncio.CancelledError:
+            self.abandoned.set()
+            raise
+        await response.write(self._content[half:])
+        return response
+
+
+def answer(status, **headers):
+    """A reply of the storage service with headers, such as `Retry_After`."""
+
+    async def reply(_):
+        return web.Response(status=status, headers={k.replace("_", "-"): v for k, v in headers.items()})
+
+    return reply
 
 
 class Rig:
@@ -59,17 +97,20 @@ class Rig:
         self.url, self.peer = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{self.peer_port}"
         self.loads, self.downloads = [], []
         self.replies = []  # of the storage service, in turn: bytes, a status, or a handler
+        self.seen = []  # what the runtime's volume held at each load
         self.runtime_reply = (200, "")
         self.gate = asyncio.Event()  # the runtime answers while this is set
         self.gate.set()
         self.process = None
 
     async def __aenter__(self):
-        self.session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=60))
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=120)
+        )
         app = web.Application()
         app.router.add_post("/{path:.*}", self._load)
         app.router.add_get("/{path:.*}", self._download)
-        self._runner = web.AppRunner(app, shutdown_timeout=1)
+        self._runner = web.AppRunner(app, shutdown_timeout=1, handler_cancellation=True)
         await self._runner.setup()
         return self
 
@@ -83,7 +124,10 @@ class Rig:
         if not self._runner.sites:
             await web.TCPSite(self._runner, "127.0.0.1", self.peer_port).start()
 
-    async def start(self, *, peer=True, **variables):
+    async def start(self, *, peer=True, staging=False, **variables):
+        if staging and not (self.root / "userfunc").exists():  # a link stands for the mount of a subPath
+            (self.state / "userfunc").mkdir(parents=True)
+            (self.root / "userfunc").symlink_to(self.state / "userfunc")
         if peer:
             await self.start_peer()
         env = {
@@ -122,20 +166,38 @@ class Rig:
     def code(self):
         return self.root / "userfunc/deployarchive"
 
+    @property
+    def state(self):
+        return self.root / "var/run/warmpool"
+
+    @property
+    def scratch(self):
+        """What is staged, or on its way."""
+        return list(self.state.glob(".*"))
+
+    def megabytes(self, field):
+        return usage.megabytes(self.process.pid, field)
+
     async def get(self, path):
         async with self.session.get(self.url + path) as response:
             return response.status
 
     async def specialize(self, body, key=None, skew=0):
+        return await self.post("/specialize", body, key, skew)
+
+    async def stage(self, archive, *, budget=10**8, uid=UID, keep=False, key=None):
+        body = {"podUID": uid, "archive": archive, "keepArchive": keep, "budgetBytes": budget}
+        return (await self.post("/stage", body, key))[0]
+
+    async def post(self, path, body, key=None, skew=0):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
-        headers = signing.sign(key, "POST", "/specialize", data, time.time() + skew) if key else {}
-        async with self.session.post(
-            self.url + "/specialize", data=io.BytesIO(data), headers=headers
-        ) as reply:
+        headers = signing.sign(key, "POST", path, data, time.time() + skew) if key else {}
+        async with self.session.post(self.url + path, data=io.BytesIO(data), headers=headers) as reply:
             return reply.status, await reply.text()
 
     async def _load(self, request):
         self.loads.append((request.path, request.headers, await request.read()))
+        self.seen.append(sorted(path.name for path in self.code.parent.iterdir()))
         await self.gate.wait()
         status, text = self.runtime_reply
         if not status:

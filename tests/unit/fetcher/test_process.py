@@ -11,16 +11,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from controller.fetcher.server import from_own_pod
 from hack.process import free_port
 from shared import signing
-from tests.unit.fetcher.rig import Rig, eventually, literal, order, zipped
+from tests.unit.fetcher.rig import eventually, literal, order, tree, zipped
 
 KEY, OLD_KEY = b"k" * 32, b"o" * 32
 HELLO = literal(b"print('hello')")
-
-
-@pytest.fixture
-async def rig(tmp_path):
-    async with Rig(tmp_path) as rig:
-        yield rig
 
 
 async def test_a_literal_is_written_and_loaded_by_the_v2_call(rig):
@@ -81,8 +75,18 @@ async def test_an_infinite_pod_takes_many_functions_and_new_generations(rig):
     await rig.start(WARMPOOL_MULTIPLE_FUNCTIONS="true")
     for name, content in [("a", zipped(("old", "1"))), ("b", b"2"), ("a", zipped(("new", "3")))]:
         assert (await rig.specialize(order(literal(content), filename=name)))[0] == 200
-    code = rig.root / "userfunc"
-    assert sorted(str(path.relative_to(code)) for path in code.rglob("*")) == ["a", "a/new", "b"]
+    assert tree(rig.code.parent) == ["a", "a.tmp", "a/new", "b"]
+    assert (await rig.specialize(order(literal(b"4"), filename="a")))[0] == 200
+    assert tree(rig.code.parent) == ["a", "b"]
+
+
+async def test_an_unpacked_zip_stays_beside_its_folder_for_the_runtime_that_reads_it(rig):
+    await rig.start()
+    archive = zipped(("Function.dll", "x"))
+    assert (await rig.specialize(order(literal(archive))))[0] == 200
+    assert rig.seen == [["deployarchive", "deployarchive.tmp"]]
+    kept = rig.code.with_suffix(".tmp")
+    assert (kept.read_bytes(), kept.stat().st_mode & 0o444) == (archive, 0o444)
 
 
 async def test_keeparchive_leaves_a_zip_whole(rig):
@@ -155,6 +159,7 @@ async def test_bad_bodies_are_refused_by_name(rig):
         (order(HELLO, fetchType=2), 400, "FetchReq.fetchType"),
         (order(HELLO, secretList=[{"name": "../pods"}]), 400, "FetchReq.secretList[0].name"),
         (order(HELLO, secretList=[{"name": "warmpool-fetcher-keys"}]), 403, "not for functions"),
+        (order(HELLO, timeout=-1), 400, "Warmpool.timeoutSeconds"),
         (order({"literal": "é!"}), 400, "literal is not base64"),
         (order({"type": "url"}), 400, "neither a literal nor a url"),
         (order({"oci": {"image": "x"}}), 400, "OCI"),
@@ -169,7 +174,10 @@ async def test_bad_bodies_are_refused_by_name(rig):
 
 async def test_the_runtimes_failure_is_passed_on_without_posing_as_ours(rig):
     await rig.start(WARMPOOL_MULTIPLE_FUNCTIONS="true")
-    for answered, passed_on in {400: 400, 500: 500, 302: 500, 401: 500, 409: 500, 502: 500, 503: 500}.items():
+    for answered, passed_on in [
+        (400, 400),
+        *((status, 500) for status in (302, 401, 409, 429, 500, 502, 503, 504, 507)),
+    ]:
         rig.runtime_reply = (answered, "SyntaxError " + "x" * 100_000)
         status, text = await rig.specialize(order(HELLO))
         assert (status, "SyntaxError" in text, len(text) < 5000) == (passed_on, True, True)
@@ -184,6 +192,45 @@ async def test_a_load_that_never_ends_is_given_up(rig):
     await rig.start(WARMPOOL_LOAD_TIMEOUT="0.2")
     rig.gate.clear()
     assert await rig.specialize(order(HELLO)) == (500, "the load took more than 0.2 s\n")
+
+
+async def test_the_callers_own_timeout_ends_a_load(rig):
+    await rig.start()
+    rig.gate.clear()
+    assert await rig.specialize(order(HELLO, timeout=1)) == (500, "the load took more than 1 s\n")
+
+
+async def test_a_body_may_come_in_chunks_or_after_asking(rig):
+    async def chunks():
+        for byte in json.dumps(order(HELLO)).encode():
+            yield bytes([byte])
+
+    await rig.start(WARMPOOL_MULTIPLE_FUNCTIONS="true")
+    for options in ({"data": chunks()}, {"json": order(HELLO), "expect100": True}):
+        async with rig.session.post(rig.url + "/specialize", **options) as response:
+            assert response.status == 200
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (b"nonsense\r\n\r\n", 400),
+        (b"GET /nowhere HTTP/1.1\r\n\r\n", 404),
+        (b"HEAD /healthz?x HTTP/1.0\r\n\r\n", 200),
+        (b"GET /healthz HTTP/1.1\r\n" + b"a: b\r\n" * 200 + b"\r\n", 400),
+        (b"POST /specialize HTTP/1.1\r\nContent-Length: -1\r\n\r\n", 400),
+        (b"POST /specialize HTTP/1.1\r\nContent-Length: 9\r\n\r\n{}", 400),
+        (b"POST /specialize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nffffff\r\n", 413),
+    ],
+    ids=range(7),
+)
+async def test_odd_requests_get_an_answer(rig, sent, status):
+    await rig.start()
+    reader, writer = await asyncio.open_connection("127.0.0.1", rig.port)
+    writer.write(sent)
+    writer.write_eof()
+    assert (await reader.read()).startswith(b"HTTP/1.1 %d " % status)
+    writer.close()
 
 
 async def test_the_pod_is_ready_only_once_the_runtime_listens(rig):

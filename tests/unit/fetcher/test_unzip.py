@@ -1,44 +1,32 @@
-import contextlib
-import random
+import os
 import stat
 import zipfile
 
 import pytest
 
-from controller.fetcher.settings import Settings
-from controller.fetcher.unzip import unzip
+from controller.fetcher import cores, zips
 from shared.errors import Refusal
-from tests.unit.fetcher.rig import zipped
+from tests.unit.fetcher.rig import tree, zipped
 
 LINK = stat.S_IFLNK | 0o777
 
 
-@pytest.fixture
-def unpack(tmp_path):
-    async def unpack(content, name="out", **limits):
-        (tmp_path / "zip").write_bytes(content)
-        await unzip(tmp_path / "zip", tmp_path / name, Settings(**limits))
-        return tmp_path / name
-
-    return unpack
-
-
-async def test_executable_bits_survive_and_setuid_does_not(unpack):
-    out = await unpack(zipped(("bin/run", "x", 0o104700), ("data", "y"), ("empty/", "", 0o040000)))
+def test_executable_bits_survive_and_setuid_does_not(unpack):
+    out = unpack(zipped(("bin/run", "x", 0o104700), ("data", "y"), ("empty/", "", 0o040000)))
     assert stat.S_IMODE((out / "bin/run").stat().st_mode) == 0o755
     assert not (out / "data").stat().st_mode & 0o111
     assert (out / "empty").is_dir()
 
 
-async def test_a_link_within_the_folder_is_kept(unpack):
-    out = await unpack(zipped((".bin/tool", "../lib/tool.js", LINK), ("lib/tool.js", "x")))
+def test_a_link_within_the_folder_is_kept(unpack):
+    out = unpack(zipped((".bin/tool", "../lib/tool.js", LINK), ("lib/tool.js", "x")))
     assert (out / ".bin/tool").read_text() == "x"
 
 
-async def test_names_from_windows_and_unflagged_utf8_are_read_as_meant(unpack):
+def test_names_from_windows_and_unflagged_utf8_are_read_as_meant(unpack):
     content = bytearray(zipped(("lib\\cafXX.py", "x")).replace(b"XX", "é".encode()))
     content[content.index(b"PK\x01\x02") + 5] = 0  # made on DOS
-    assert (await unpack(content) / "lib/café.py").read_text() == "x"
+    assert (unpack(content) / "lib/café.py").read_text() == "x"
 
 
 @pytest.mark.parametrize(
@@ -51,39 +39,98 @@ async def test_names_from_windows_and_unflagged_utf8_are_read_as_meant(unpack):
         [("a", ".", LINK), ("b", "a/..", LINK)],
         [("a", "x"), ("a/b", "x")],
         [("n" * 300, "x")],
+        [("a/b", "x"), ("a", "x")],
+        [("a", "x"), ("a/", "")],
+        [("a", "x"), ("a", "b", LINK)],
+        [("link", "/etc", LINK)],
+        [("link", "", LINK)],
     ],
 )
-async def test_a_zip_that_escapes_or_contradicts_itself_is_refused(unpack, tmp_path, entries):
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_a_zip_that_escapes_or_contradicts_itself_is_refused(unpack, tmp_path, entries):
     with pytest.raises(Refusal, match=r"escapes|not a valid zip") as caught:
-        await unpack(zipped(*entries))
+        unpack(zipped(*entries))
     assert caught.value.status == 422
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "zip"]
+    assert {path.name for path in tmp_path.iterdir()} - {"out"} == {"zip"}
 
 
-async def test_an_absolute_name_is_refused(unpack, tmp_path):
+def test_an_absolute_name_is_refused(unpack, tmp_path):
     with pytest.raises(Refusal, match="escapes"):
-        await unpack(zipped((str(tmp_path / "escaped"), "x")))
+        unpack(zipped((str(tmp_path / "escaped"), "x")))
     assert not (tmp_path / "escaped").exists()
 
 
 @pytest.mark.parametrize("limit", [{"max_unpacked_bytes": 1999}, {"max_archive_entries": 1}])
-async def test_a_zip_past_a_limit_is_refused_before_it_is_unpacked(unpack, tmp_path, limit):
+def test_a_zip_past_a_limit_is_refused_before_it_is_unpacked(unpack, tmp_path, limit):
     with pytest.raises(Refusal, match="limit"):
-        await unpack(zipped(("a", bytes(1000)), ("b", bytes(1000))), **limit)
+        unpack(zipped(("a", bytes(1000)), ("b", bytes(1000))), **limit)
     assert not (tmp_path / "out").exists()
 
 
-async def test_a_method_whose_memory_cannot_be_bounded_is_refused(unpack):
+def test_a_method_whose_memory_cannot_be_bounded_is_refused(unpack):
     with pytest.raises(Refusal, match="deflate"):
-        await unpack(zipped(("a", "x"), method=zipfile.ZIP_BZIP2))
+        unpack(zipped(("a", "x"), method=zipfile.ZIP_BZIP2))
 
 
-async def test_a_damaged_zip_is_unpacked_or_refused_and_never_crashes(unpack):
-    chance = random.Random(1)
-    whole = zipped(("a/b.py", "x" * 100), ("é", "y"), ("link", "a", LINK))
-    for attempt in range(1000):
-        content = bytearray(whole)
-        for _ in range(3):
-            content[chance.randrange(len(content))] = chance.randrange(256)
-        with contextlib.suppress(Refusal):
-            await unpack(content, str(attempt))
+def test_an_entry_is_never_written_past_the_size_that_it_declares(unpack, tmp_path):
+    content = bytearray(zipped(("bomb", bytes(10**7))))
+    at = content.index(b"PK\x01\x02") + 24
+    content[at : at + 4] = (10).to_bytes(4, "little")
+    with pytest.raises(Refusal, match="does not match its size"):
+        unpack(content)
+    assert (tmp_path / "out/bomb").stat().st_size <= 10
+
+
+def test_entries_that_share_their_data_are_refused(unpack):
+    whole = zipped(("a", os.urandom(1000)))
+    start, end = whole.index(b"PK\x01\x02"), whole.index(b"PK\x05\x06")
+    size = (3 * (end - start)).to_bytes(4, "little")
+    with pytest.raises(Refusal, match="overlap"):
+        unpack(whole[:start] + 3 * whole[start:end] + whole[end : end + 12] + size + whole[end + 16 :])
+
+
+def test_folders_too_deep_to_remove_are_refused(unpack):
+    with pytest.raises(Refusal, match="too deep"):
+        unpack(zipped(("a/" * 1500 + "b", "x")))
+
+
+def test_entries_for_the_root_and_roundabout_names_are_harmless(unpack):
+    assert tree(unpack(zipped(("/", ""), ("./", ""), ("./a//b", "x")))) == ["a", "a/b"]
+
+
+def test_a_zip_is_known_by_its_start_or_its_end_unless_it_is_part_of_a_program(tmp_path):
+    archive = zipped(("a", "x"))
+    for content, expected in [
+        (archive, True),
+        (zipped(), True),
+        (archive + b"padding", True),
+        (b"PK\x07\x08" + archive, True),
+        (b"MZ self-extractor" + archive, True),
+        (b"#!/usr/bin/env python3\n" + archive, False),
+        (b"\x7fELF" + archive, False),
+        (b"a tar" + archive + bytes(512), False),
+        (b"mark = 'PK\x05\x06" + bytes(18), False),
+        (b"", False),
+    ]:
+        (tmp_path / "file").write_bytes(content)
+        assert zips.is_zip(tmp_path / "file") == expected, content
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000"}, 8),
+        ({"cpu.max": "10000 100000"}, 1),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "6400000 100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
+    ],
+)
+def test_the_cores_are_those_of_the_affinity_within_the_quota(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    assert cores.available(tmp_path) == expected

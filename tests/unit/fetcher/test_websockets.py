@@ -1,4 +1,5 @@
-import asyncio
+import queue
+import threading
 
 from controller.fetcher import websockets
 from controller.fetcher.settings import Settings
@@ -6,25 +7,24 @@ from controller.fetcher.settings import Settings
 
 class SlowCluster:
     def __init__(self):
-        self.back = asyncio.Event()
-        self.written = asyncio.Queue()
+        self.back = threading.Event()
+        self.written = queue.Queue()
 
-    async def create_event(self, event, pauses):
+    def create_event(self, scope, event, pauses):
         if event["reason"] == "WsConnectionStarted":
-            await self.back.wait()
+            self.back.wait()
         self.written.put_nowait(event["reason"])
 
 
-async def test_reports_outlast_their_callers_and_keep_their_order(monkeypatch):
+def test_reports_outlast_their_callers_and_keep_their_order(monkeypatch):
     monkeypatch.setattr(websockets, "CALLER_WAIT", 0.01)
     cluster = SlowCluster()
     reporter = websockets.Reporter(Settings(), cluster)
-    await reporter.report("start")
-    await reporter.report("end")
+    reporter.report("start")
+    reporter.report("end")
     assert cluster.written.empty()
     cluster.back.set()
-    assert [await cluster.written.get() for _ in range(2)] == ["WsConnectionStarted", "NoActiveConnections"]
-    await reporter.close()
+    assert [cluster.written.get() for _ in range(2)] == ["WsConnectionStarted", "NoActiveConnections"]
 
 
 def test_the_event_is_named_for_its_pod_and_moment():

@@ -1,0 +1,97 @@
+"""The pod's volumes: where code is prepared, and how it gets to where the runtime sees it.
+
+Code arrives by a rename, which works only within one mount. So as a rule /userfunc is a folder of the
+fetcher's private volume, and whatever lies beside that folder is out of every function's sight.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+from controller.fetcher.settings import Settings
+from shared.errors import UserError
+
+READABLE = 0o755  # the runtime may be another user, and Fission's files are executable
+
+Folders = dict[Path, dict[str, bytes]]
+
+
+class Volumes:
+    """For one thread at a time, `scratch` apart."""
+
+    def __init__(self, settings: Settings) -> None:
+        state, self.visible = settings.path("/var/run/warmpool"), settings.path("/userfunc")
+        self._mark = state / "loaded"  # these two outlive a restart of the container
+        self._filenames = state / "filenames"
+        self._prefix = f".fetcher-{settings.pod_uid}-"  # a volume of the user's may serve other pods too
+        try:
+            for folder in (self.visible, self._filenames):
+                folder.mkdir(parents=True, exist_ok=True)
+            inner = state / "userfunc"
+            self.private = inner.exists() and inner.samefile(self.visible)
+            self._code, self._scratch = (inner, state) if self.private else (self.visible, self.visible)
+            self.loaded = self._mark.exists()
+            remove(*self._scratch.glob(f"{self._prefix}*"))
+        except OSError as error:
+            raise UserError(f"cannot use {error.filename}: {error.strerror}") from None
+
+    def scratch(self) -> Path:
+        """A new name, which no link in a zip can guess. What is left under one goes at the next start."""
+        return self._scratch / f"{self._prefix}{os.urandom(8).hex()}"
+
+    def filenames(self) -> list[str]:
+        """Of the code in place. Runtimes keep files of their own beside it."""
+        return [path.name for path in self._filenames.iterdir()]
+
+    def place(self, filename: str, file: Path, unpacked: Path | None, configuration: Folders) -> None:
+        """From here on the pod counts as loaded."""
+        self.loaded = True
+        self._mark.touch()
+        (self._filenames / filename).touch()
+        _write(configuration)
+        if unpacked:
+            file.rename(self._code / f"{filename}.tmp")  # as Fission leaves it; the .NET 8 runtime reads it
+        (unpacked or file).rename(self._code / filename)
+
+    def withdraw(self, filename: str) -> list[Path]:
+        """Takes an earlier load's code away at once, and gives the paths that are left to remove."""
+        moved = []
+        for name in (filename, f"{filename}.tmp"):
+            with contextlib.suppress(FileNotFoundError):
+                moved.append((self._code / name).rename(self.scratch()))
+        (self._filenames / filename).unlink(missing_ok=True)
+        return moved
+
+
+def remove(*paths: Path) -> None:
+    """As much as we may: a runtime of another user can leave folders of its own in the code."""
+    for path in paths:
+        _remove(str(path), None)
+
+
+def _remove(name: str, parent: int | None) -> None:
+    """Follows no link. Unlike `shutil.rmtree`, it never holds a folder's whole listing in memory."""
+    with contextlib.suppress(OSError, RecursionError):
+        try:
+            os.unlink(name, dir_fd=parent)
+        except (IsADirectoryError, PermissionError):
+            folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+            try:
+                with os.scandir(folder) as children:
+                    for child in children:
+                        _remove(child.name, folder)
+            finally:
+                os.close(folder)
+            os.rmdir(name, dir_fd=parent)
+
+
+def _write(folders: Folders) -> None:
+    """Each file appears whole, since an `infinite` pod's other functions may be reading it."""
+    for folder, files in folders.items():
+        folder.mkdir(parents=True, exist_ok=True)
+        partial = folder / "..partial"  # Kubernetes allows no key to start with two dots
+        for key, content in files.items():
+            partial.write_bytes(content)
+            partial.chmod(READABLE)
+            partial.rename(folder / key)
+        remove(*(path for path in folder.iterdir() if path.name not in files))

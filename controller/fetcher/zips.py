@@ -1,0 +1,167 @@
+"""Reads a zip in constant memory, and from any number of threads. `zipfile` does neither."""
+
+import os
+import stat
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+CHUNK = 256 * 1024
+
+# The records of the format, less the fields that we do not read
+_END = struct.Struct("<4s8xIIH")  # the directory's size and offset, the comment's size
+_END64 = struct.Struct("<4s36xQQ4s16x")  # the same two, and then the locator
+_ENTRY = struct.Struct("<4sxB2xHH4xIIIHHH4xII")
+_HEADER = struct.Struct("<4s22xHH")  # the sizes of the name and the extra fields
+_END_MARK, _END64_MARK, _LOCATOR_MARK = b"PK\x05\x06", b"PK\x06\x06", b"PK\x06\x07"
+_ENTRY_MARK, _HEADER_MARK = b"PK\x01\x02", b"PK\x03\x04"
+
+_MAX_FIELD = 0xFFFF
+_MAX_ENTRY = _ENTRY.size + 3 * _MAX_FIELD
+_IN_ZIP64 = 0xFFFFFFFF
+_USUAL_EXTRA = 64  # read ahead, so that a small entry takes one read
+_STORED, _DEFLATED = 0, 8
+_ENCRYPTED = 0x41
+_WINDOWS = (0, 10, 11, 14)  # FAT, NTFS by either of its numbers, and VFAT
+_DOS_FOLDER = 0x10
+_PROGRAMS = (b"#!", b"\x7fELF")
+
+
+class Damaged(Exception):
+    """The message completes "the archive is not a valid zip: "."""
+
+
+class Entry(NamedTuple):
+    name: bytes  # its own bytes, as Go reads them: many tools write UTF-8 without saying so
+    mode: int
+    size: int
+    packed_size: int
+    method: int
+    crc: int
+    offset: int  # of its header
+    written_name: bytes
+
+    def __str__(self) -> str:
+        return repr(self.name[:200].decode(errors="replace"))
+
+
+def is_zip(path: Path) -> bool:
+    """By its first bytes, or else by its last. A program that carries a zip is for the runtime to run."""
+    with path.open("rb") as file:
+        start = file.read(4)
+        if start in (_HEADER_MARK, _END_MARK):
+            return True
+        try:
+            return not start.startswith(_PROGRAMS) and not Zip(file.fileno()).trailing
+        except Damaged:
+            return False
+
+
+class Zip:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.size = os.fstat(descriptor).st_size
+        base = max(0, self.size - _END.size - _MAX_FIELD)
+        tail = self._read(base, self.size - base)
+        at = max(0, len(tail) - _END.size + len(_END_MARK))
+        while (at := tail.rfind(_END_MARK, 0, at)) >= 0:  # the comment may hold the mark too
+            _, size, offset, comment = _END.unpack_from(tail, at)
+            self._end = base + at
+            self.trailing = self.size - (self._end + _END.size + comment)  # bytes after the zip
+            if self._end >= _END64.size:
+                mark, *wide, locator = _END64.unpack(self._read(self._end - _END64.size, _END64.size))
+                if (mark, locator) == (_END64_MARK, _LOCATOR_MARK):
+                    self._end, (size, offset) = self._end - _END64.size, wide
+            self._start = self._end - size
+            self._prefix = self._start - offset  # bytes before the zip that its offsets do not count
+            if self._start >= 0 and (self._read(self._start, 4) == _ENTRY_MARK if size else not self._end):
+                return
+        raise Damaged("it has no directory")
+
+    def entries(self) -> Iterator[Entry]:
+        """By the directory's size, since some tools let its count of entries overflow."""
+        position = self._start
+        while position < self._end:
+            block, at = self._read(position, min(CHUNK, self._end - position)), 0
+            last = len(block) if position + CHUNK >= self._end else CHUNK - _MAX_ENTRY
+            while at < last:
+                try:
+                    entry, at = self._entry(block, at)
+                except struct.error:
+                    raise Damaged("its directory is cut short") from None
+                yield entry
+            position += at or self._end
+
+    def content(self, entry: Entry) -> Iterator[bytes]:
+        """In pieces, and never more than the entry declares. Its checksum is judged after the last."""
+        size = crc = 0
+        for piece in self._packed(entry) if entry.method == _STORED else self._inflated(entry):
+            if (size := size + len(piece)) > entry.size:
+                break
+            crc = zlib.crc32(piece, crc)
+            yield piece
+        if size != entry.size or crc != entry.crc:
+            raise Damaged(f"{entry} does not match its size and checksum")
+
+    def _entry(self, block: bytes, at: int) -> tuple[Entry, int]:
+        """The entry there, and where the next one starts."""
+        mark, system, flags, method, crc, packed, size, named, extra, comment, attributes, offset = (
+            _ENTRY.unpack_from(block, at)
+        )
+        at += _ENTRY.size + named
+        if mark != _ENTRY_MARK or at + extra + comment > len(block):
+            raise Damaged("its directory is damaged")
+        name = written = block[at - named : at]
+        if _IN_ZIP64 in (size, packed, offset):
+            size, packed, offset = _widened(block[at : at + extra], size, packed, offset)
+        mode = attributes >> 16
+        if system in _WINDOWS:
+            name = name.replace(b"\\", b"/")
+        if name.endswith(b"/") or (system in _WINDOWS and attributes & _DOS_FOLDER and not size):
+            mode = stat.S_IFDIR
+        entry = Entry(name, mode, size, packed, method, crc, offset + self._prefix, written)
+        if (flags & _ENCRYPTED or method not in (_STORED, _DEFLATED)) and not stat.S_ISDIR(mode):
+            raise Damaged(f"{entry} is encrypted, or not compressed with deflate")
+        if not 0 <= entry.offset <= self._start - packed:
+            raise Damaged(f"{entry} lies outside it")
+        return entry, at + extra + comment
+
+    def _packed(self, entry: Entry) -> Iterator[bytes]:
+        left, named = entry.packed_size, _HEADER.size + len(entry.written_name)
+        block = self._read(entry.offset, named + _USUAL_EXTRA + min(left, CHUNK))
+        mark, name_size, extra = _HEADER.unpack_from(block)
+        if mark != _HEADER_MARK or block[_HEADER.size : _HEADER.size + name_size] != entry.written_name:
+            raise Damaged(f"{entry} has no header")
+        position, piece = entry.offset + named + extra, block[named + extra : named + extra + left]
+        while left:
+            if not (piece := piece or self._read(position, min(left, CHUNK))):
+                raise Damaged(f"{entry} is cut short")
+            yield piece
+            position, left, piece = position + len(piece), left - len(piece), b""
+
+    def _inflated(self, entry: Entry) -> Iterator[bytes]:
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        try:
+            for packed in self._packed(entry):
+                while not inflater.eof and (piece := inflater.decompress(packed, CHUNK)):
+                    yield piece
+                    packed = inflater.unconsumed_tail
+        except zlib.error:
+            raise Damaged(f"{entry} cannot be inflated") from None
+
+    def _read(self, position: int, size: int) -> bytes:
+        return os.pread(self._descriptor, size, position)
+
+
+def _widened(extra: bytes, *numbers: int) -> list[int]:
+    """Those that did not fit in 32 bits follow each other in the extra field of kind 1."""
+    at = 0
+    while at + 4 <= len(extra):
+        kind, size = struct.unpack_from("<HH", extra, at)
+        at += 4 + size
+        if kind == 1:
+            wide = iter(struct.unpack_from(f"<{numbers.count(_IN_ZIP64)}Q", extra[at - size : at]))
+            return [next(wide) if number == _IN_ZIP64 else number for number in numbers]
+    return list(numbers)

@@ -1,0 +1,69 @@
+"""A pod that takes any number of functions."""
+
+import asyncio
+import json
+import time
+
+import pytest
+
+from controller.fetcher import loader
+from controller.fetcher.cluster import Cluster
+from controller.fetcher.order import Order, PruneOrder
+from controller.fetcher.runtime import Runtime
+from controller.fetcher.scope import Scope
+from controller.fetcher.settings import Settings
+from tests.unit.fetcher.rig import UID, eventually, literal, order, tree, zipped
+
+CODE = literal(zipped(("main.py", "x")))
+
+
+async def test_a_burst_of_loads_is_queued_and_a_caller_may_leave_the_queue(rig):
+    await rig.start(WARMPOOL_MULTIPLE_FUNCTIONS="true")
+    rig.gate.clear()
+    loads = [asyncio.create_task(rig.specialize(order(CODE, filename=f"f{n}"))) for n in range(150)]
+    await eventually(lambda: asyncio.sleep(0, len(rig.loads) >= loader.LOADS_AT_ONCE))
+    assert (await rig.specialize(order(CODE, filename="impatient", timeout=1)))[0] == 500
+    assert len(rig.loads) == loader.LOADS_AT_ONCE
+    rig.gate.set()
+    assert await asyncio.gather(*loads) == [(200, "")] * 150
+    assert len(rig.loads) == 150
+
+
+async def test_prune_is_signed_for_its_pod_and_spares_what_was_just_loaded(rig):
+    await rig.start(WARMPOOL_MULTIPLE_FUNCTIONS="true", FISSION_FETCHER_KEY="00")
+    rig.gate.clear()
+    load = asyncio.create_task(rig.specialize(order(CODE, filename="a"), b"\0"))
+    await eventually(lambda: asyncio.sleep(0, rig.loads))
+    body = {"podUID": UID, "keep": []}
+    for sent, key, status in [
+        (body, None, 401),
+        (body | {"podUID": "b"}, b"\0", 409),
+        ({"podUID": UID}, b"\0", 400),
+    ]:
+        assert (await rig.post("/prune", sent, key))[0] == status
+    assert await rig.post("/prune", body, b"\0") == (200, '{"spared":1}')
+    rig.gate.set()
+    assert await load == (200, "")
+
+
+async def test_a_pod_with_one_function_is_not_pruned(rig):
+    await rig.start()
+    assert (await rig.post("/prune", {"podUID": UID, "keep": []}))[0] == 400
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_prune_removes_earlier_loads_and_nothing_of_the_runtimes(rig, restart):
+    await rig.start_peer()
+    settings = Settings(root=str(rig.root), runtime_port=rig.peer_port, multiple_functions=True)
+    pod = loader.Loader(settings, Cluster(settings), Runtime(settings))
+    began = time.monotonic()
+    for name in ("kept", "old", "older"):
+        await asyncio.to_thread(pod.load, Scope(60), Order.parse(json.dumps(order(CODE, filename=name)), "n"))
+    (rig.code.parent / "state.json").touch()
+    if restart:
+        pod = loader.Loader(settings, Cluster(settings), Runtime(settings))
+    before, prune = tree(rig.code.parent), PruneOrder(UID, frozenset({"kept", "never-loaded"}))
+
+    assert (pod.prune(prune, began + loader.RECENT), tree(rig.code.parent)) == (2, before)
+    assert pod.prune(prune, time.monotonic() + loader.RECENT) == 0
+    assert tree(rig.code.parent) == ["kept", "kept.tmp", "kept/main.py", "state.json"]
