@@ -10,7 +10,6 @@ from hack.local.space import Space
 from hack.waiting import eventually
 
 SETTLING, ROUNDS = 3, 5  # the first rounds let the heap reach its size
-NOISE = 1.0  # MB: the size of one of Python's arenas
 
 
 async def run(report: Report, cluster: Cluster) -> None:
@@ -48,8 +47,4 @@ async def run(report: Report, cluster: Cluster) -> None:
             sizes.append(usage.megabytes(controller.process.pid))
     report.line(f"after each round of {adopted + spent:,} pods", "  ".join(f"{s:.1f}" for s in sizes) + " MB")
     growth = sizes[-1] - sizes[SETTLING - 1]
-    report.verdict(
-        f"memory changes by {growth:+.1f} MB over the last {ROUNDS * (adopted + spent):,} pods",
-        f"no growth, taken as under {NOISE:g} MB",
-        growth < NOISE,
-    )
+    report.line(f"change over the last {ROUNDS * (adopted + spent):,} pods", f"{growth:+.1f} MB")

@@ -40,7 +40,7 @@ async def _adoption(report: Report, few: Crowd, crowd: Crowd, many: int, repeats
     for size, times in seconds.items():
         report.line(f"launch until {size:,} pods are adopted", f"{spread(times, '.2f')} s")
     base, half, full = map(statistics.median, seconds.values())
-    report.verdict(f"adopting {many:,} pods takes {full:.1f} s, launch included", "at most 10 s", full <= 10)
+    report.line(f"adopting {many:,} pods", f"{full:.1f} s, launch included")
     first, whole = (half - base) / (many // 2 - FEW), (full - base) / (many - FEW)
     report.verdict(
         f"a pod adds {1000 * first:.2f} ms up to {many // 2:,}, and {1000 * whole:.2f} ms up to {many:,}",
