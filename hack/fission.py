@@ -4,16 +4,19 @@
     fission.load()
     fission.install(executor_url="http://warmpool.warmpool")
 
-| Variable        | Names                                                                     |
-|-----------------|---------------------------------------------------------------------------|
-| FISSION_BIN_DIR | A folder with static `fission-bundle`, `fetcher` and `fission-cli`        |
-| FISSION_CRDS    | The folder of its CRDs: `crds/v1` of its source                           |
-| FISSION_CHART   | Its chart's folder, if not `charts/fission-all` of that same source       |
+| Variable         | Names                                                                     |
+|------------------|---------------------------------------------------------------------------|
+| FISSION_BIN_DIR  | A folder with static `fission-bundle`, `fetcher` and `fission-cli`        |
+| FISSION_CRDS     | The folder of its CRDs: `crds/v1` of its source                           |
+| FISSION_CHART    | Its chart's folder, if not `charts/fission-all` of that same source       |
+| FISSION_RUNTIMES | A folder with `python.tar` and `nodejs.tar`, images of its runtimes       |
 """
 
 import json
 import os
+import re
 import shutil
+import tarfile
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -36,6 +39,7 @@ VALUES = {
     "analytics": False,
     "persistence": {"enabled": False},
     "preUpgradeChecks": {"enabled": False},
+    "crds": {"mode": "none"},  # `load` applies them; after v1.27 the chart would
     "mqt_keda": {"enabled": False},
 }
 
@@ -70,6 +74,29 @@ class Release:
         return f"fission/{program}:{self.tag}"
 
 
+def runtime_archives() -> dict[str, Path]:
+    """By runtime. Raises a UserError that says what is missing."""
+    if not (folder := os.environ.get("FISSION_RUNTIMES")):
+        raise UserError("Fission's runtimes are needed: set FISSION_RUNTIMES")
+    archives = {name: Path(folder, f"{name}.tar").resolve() for name in ("python", "nodejs")}
+    for archive in archives.values():
+        if not archive.is_file():
+            raise UserError(f"there is no {archive}: check FISSION_RUNTIMES")
+    return archives
+
+
+def load_runtimes(node: Node) -> dict[str, str]:
+    """Gives the node their images, and returns the name of each."""
+    names = {}
+    for runtime, archive in runtime_archives().items():
+        node.load(archive)
+        with tarfile.open(archive) as tar:
+            manifest = tar.extractfile("manifest.json")
+            assert manifest
+            names[runtime] = json.load(manifest)[0]["RepoTags"][0]
+    return names
+
+
 class Fission:
     def __init__(self, node: Node, release: Release) -> None:
         self._node = node
@@ -92,9 +119,8 @@ class Fission:
         with tempfile.TemporaryDirectory() as scratch:
             chart = shutil.copytree(self.release.chart, Path(scratch, "chart"))
             router = chart / "templates/router/deployment.yaml"
-            router.write_text(
-                router.read_text().replace("http://executor.{{ .Release.Namespace }}", executor_url)
-            )
+            if executor_url != EXECUTOR_URL:
+                router.write_text(re.sub(r'http://executor\.\{\{[^"]*', executor_url, router.read_text()))
             command = "helm upgrade --install --create-namespace --reset-values --wait --timeout=280s"
             arguments = ["fission", str(chart), f"--namespace={NAMESPACE}", "--values=-"]
             self._node.run(*command.split(), *arguments, stdin=json.dumps({**VALUES, **values}))

@@ -12,7 +12,21 @@ from pathlib import Path
 import orjson
 
 from hack import fission
-from hack.bench import admission, churn, cold, idle, load, rates, scale, sizing, usage, versus, warm
+from hack.bench import (
+    admission,
+    churn,
+    cold,
+    idle,
+    load,
+    packages,
+    rates,
+    samples,
+    scale,
+    sizing,
+    usage,
+    versus,
+    warm,
+)
 from hack.bench.common import as_routed
 from hack.bench.report import Report
 from hack.local.cluster import SECRET_VARIABLE, Cluster, local_cluster
@@ -33,25 +47,31 @@ def _local(row: Callable[[Report, Cluster], Awaitable[None]]) -> Row:
     return run
 
 
-async def _on_node(report: Report) -> None:
-    """Runs itself again inside a new node, where pods can be reached."""
-    if node := nodes.Node.current():
-        await versus.run(report, node)
-        return
-    try:
-        fission.Release.find()
-        nodes.check()
-    except UserError as reason:
-        report.skipped("fission", str(reason))
-        return
-    archives = images.ours()
-    with nodes.Node.started() as node, tempfile.NamedTemporaryFile("r", dir=node.folder) as verdicts:
-        node.load(*archives)
-        flags = [f"--inside={verdicts.name}", *["--quick"] * report.quick]
-        flags += [f"--plots={report.folder}"] if report.folder else []
-        if node.call(sys.executable, "-m", "hack.bench", *flags):
-            raise UserError("the comparison with Fission failed")
-        report.verdicts += verdicts.read().splitlines()
+def _on_node(
+    name: str, row: Callable[[Report, nodes.Node], Awaitable[None]], *needs: Callable[[], object]
+) -> Row:
+    """The row runs again inside a new node, where pods can be reached, unless one of `needs` fails."""
+
+    async def run(report: Report) -> None:
+        if node := nodes.Node.current():
+            await row(report, node)
+            return
+        try:
+            for need in (fission.Release.find, nodes.check, *needs):
+                need()
+        except UserError as reason:
+            report.skipped(name, str(reason))
+            return
+        archives = images.ours()
+        with nodes.Node.started() as node, tempfile.NamedTemporaryFile("r", dir=node.folder) as verdicts:
+            node.load(*archives)
+            flags = [f"--inside={verdicts.name}", *["--quick"] * report.quick]
+            flags += [f"--plots={report.folder}"] if report.folder else []
+            if node.call(sys.executable, "-m", "hack.bench", name, *flags):
+                raise UserError("the comparison with Fission failed")
+            report.verdicts += verdicts.read().splitlines()
+
+    return run
 
 
 ROWS: dict[str, tuple[str, Row]] = {
@@ -59,7 +79,14 @@ ROWS: dict[str, tuple[str, Row]] = {
     "warm": ("Signed gets and untaps per second", _local(warm.run)),
     "admission": ("Admissions per second, and the webhook's memory", _local(admission.run)),
     "scale": ("10,000 specialized pods", _local(scale.run)),
-    "fission": ("Against Fission on a real node; needs root, FISSION_BIN_DIR and FISSION_CRDS", _on_node),
+    "fission": (
+        "Against Fission on a real node; needs root, FISSION_BIN_DIR and FISSION_CRDS",
+        _on_node("fission", versus.run),
+    ),
+    "packages": (
+        "Real packages through Fission's router; needs the same, FISSION_RUNTIMES and npm",
+        _on_node("packages", packages.run, fission.runtime_archives, samples.build),
+    ),
     "churn": ("Memory while pods come and go", _local(churn.run)),
     "idle": ("API requests while idle", _local(idle.run)),
     "sizing": ("Self-sizing against a fixed pool, simulated", sizing.simulated),
@@ -78,6 +105,10 @@ async def _rows(report: Report, names: list[str]) -> None:
         print(f"  ({seconds:.0f} s; load average {before:.1f} before, {after:.1f} after)")
     print("\nSummary" + " (of a quick run, whose sizes are too small to judge by)" * report.quick)
     print("\n".join(f"  {verdict}" for verdict in report.verdicts))
+
+
+async def _inside(report: Report, name: str) -> None:
+    await ROWS[name][1](report)
 
 
 async def _executor(report: Report, url: str, file: Path, connections: int) -> None:
@@ -121,7 +152,7 @@ def main() -> None:
 
     report = Report(options.quick, options.plots)
     if options.inside:
-        asyncio.run(_on_node(report))
+        asyncio.run(_inside(report, *options.rows))
         options.inside.write_text("\n".join(report.verdicts))
     elif options.url:
         asyncio.run(_executor(report, options.url, options.function, options.connections))

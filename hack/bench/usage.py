@@ -1,6 +1,7 @@
 """What a process uses, and what the machine is, from /proc."""
 
 import asyncio
+import contextlib
 import os
 import platform
 import re
@@ -18,6 +19,16 @@ def cpu_seconds(pid: int) -> float:
 def megabytes(pid: int, field: str = "VmRSS") -> float:
     """In millions of bytes. VmHWM is the most that was ever resident, and RssAnon what no file backs."""
     return int(_field(f"/proc/{pid}/status", field).split()[0]) * 1024 / 1e6
+
+
+def running(program: bytes) -> list[int]:
+    """Of this node's processes, which are all that can be seen inside it."""
+    pids = []
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if program in file.read_bytes():
+                pids.append(int(file.parent.name))
+    return pids
 
 
 def machine() -> str:

@@ -6,7 +6,6 @@ import functools
 import statistics
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from hack import fission
 from hack.api import Api
@@ -138,7 +137,7 @@ async def _refill_and_warm(report: Report, sides: list[Side]) -> None:
         report.line(f"refill, {side.name}", f"{spread(refills[side], '.2f')} s")
 
     for name, program in ((sides[0].name, b"/fetcher\0"), ("warmpool", b"/warmpool\0fetcher\0")):
-        pids = _running(program)
+        pids = usage.running(program)
         resident, private = (
             statistics.median(usage.megabytes(p, f) for p in pids) for f in ("VmRSS", "RssAnon")
         )
@@ -154,16 +153,6 @@ async def _refill_and_warm(report: Report, sides: list[Side]) -> None:
     theirs, ours = (await rates.compare(report, jobs)).values()
     report.line("warm path, warmpool over Fission", f"{rates.ratio(ours, theirs):.2f} times")
     await _clear(sides)
-
-
-def _running(program: bytes) -> list[int]:
-    """Of this node's processes, which are all that can be seen inside it."""
-    pids = []
-    for file in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            if program in file.read_bytes():
-                pids.append(int(file.parent.name))
-    return pids
 
 
 async def _one_by_one(report: Report, sides: list[Side]) -> plots.Panel:

@@ -1,18 +1,15 @@
 """Fission's Python and Node.js runtimes in our pool pods, beside our fetcher and beside Fission's."""
 
 import asyncio
-import json
-import os
 import secrets
-import tarfile
-from pathlib import Path
 
 import pytest
 
 from hack import manifests
-from hack.fission import NAMESPACE
+from hack.fission import NAMESPACE, load_runtimes, runtime_archives
 from hack.waiting import consistently, eventually
 from shared import labels, signing
+from shared.errors import UserError
 from tests.compat.recorder import Recorder, keep
 
 # For each runtime: the file, one that reports its pod and a Secret, and one that echoes on a websocket.
@@ -43,14 +40,11 @@ each_fetcher = pytest.mark.parametrize("fetcher", ["builtin", "fission"])
 
 @pytest.fixture(scope="module")
 def runtime_images(node):
-    if not (folder := os.environ.get("FISSION_RUNTIMES")):
-        pytest.skip("Fission's runtimes are needed: set FISSION_RUNTIMES")
-    names = {}
-    for runtime in SOURCES:
-        node.load(archive := Path(folder, f"{runtime}.tar").resolve())
-        with tarfile.open(archive) as tar:
-            names[runtime] = json.load(tar.extractfile("manifest.json"))[0]["RepoTags"][0]
-    return names
+    try:
+        runtime_archives()
+    except UserError as missing:
+        pytest.skip(str(missing))
+    return load_runtimes(node)
 
 
 @pytest.fixture

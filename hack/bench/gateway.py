@@ -1,0 +1,193 @@
+"""Fission and warmpool on one node, each behind a real router and with its own pool of each Environment."""
+
+import contextlib
+import copy
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import orjson
+import yaml
+
+from hack import fission
+from hack.api import Api
+from hack.bench.common import BRIEF, SECRET, each
+from hack.bench.versus import BUILT, CPU_SHARE, PATIENCE
+from hack.namespace import Namespace, is_ready
+from hack.node.cluster import CHART, Node
+from hack.router import Router
+from hack.waiting import eventually
+from shared import labels
+from shared.errors import UserError
+from shared.wire import Json
+
+WARMPOOL_URL = "http://warmpool.warmpool"
+ROUTER_PORT = 8888
+
+
+@dataclass(frozen=True)
+class Call:
+    sent: float  # by the clock that the pods share
+    seconds: float
+    answer: Json
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    router: str
+    idle: str  # selects its idle pods
+
+
+class Gateway:
+    def __init__(self, node: Node, api: Api, http: aiohttp.ClientSession) -> None:
+        self.space = Namespace(api, "default", "")
+        self._node = node
+        self._http = http
+        self._stock = fission.Fission(node, fission.Release.find())
+        self._images: dict[str, str] = {}
+        self._made = 0
+        self.sides: list[Side] = []  # Fission's, then ours
+        self.can_stage = "stagingBudget" in yaml.safe_load((CHART / "values.yaml").read_text())["pools"]
+
+    async def install(self) -> None:
+        self._stock.load()
+        self._images = fission.load_runtimes(self._node)
+        self._stock.install(
+            {"internalAuth": {"secret": SECRET}, "executor": CPU_SHARE, "router": {"replicas": 1}}
+        )
+        await self.space.api.create(await self._second_router())
+        self.install_warmpool(staging=False)
+        self.sides = [
+            Side("Fission", await self._router("router"), f"managed=true,!{labels.POOL}"),
+            Side("warmpool", await self._router("second"), f"{labels.STATE}={labels.IDLE},{labels.POOL}"),
+        ]
+
+    def install_warmpool(self, *, staging: bool) -> None:
+        signing = {"existingSecret": "fission-internal-auth", "existingSecretNamespace": fission.NAMESPACE}
+        values = {"signing": signing, "controller": {"replicas": 1, **CPU_SHARE}, "webhook": {"replicas": 1}}
+        self._node.install(
+            values | ({"pools": {"stagingBudget": "0"}} if self.can_stage and not staging else {})
+        )
+
+    async def environment(self, runtime: str, size: int) -> None:
+        await self.space.environment(runtime, image=self._images[runtime], poolsize=size, **BRIEF)
+
+    async def filled(self, runtime: str, size: int) -> None:
+        async def ready() -> bool:
+            pools = [await self.space.pods(side.idle, environmentName=runtime) for side in self.sides]
+            return all(sum(map(is_ready, pods)) >= size for pods in pools)
+
+        await eventually(ready, PATIENCE, interval=1)
+
+    async def staged(self, runtime: str) -> None:
+        """Waits until one of our idle pods has an archive."""
+
+        async def some() -> bool:
+            with contextlib.suppress(aiohttp.ClientError):
+                reply = await controller.read("/v2/status")
+                pools = reply.json()["pools"] if reply.status == 200 else []
+                return any(pool["name"] == runtime and pool["staged"] for pool in pools)
+            return False
+
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback((controller := Router(WARMPOOL_URL, SECRET)).close)
+            await eventually(some, 120, what=f"a staged pod of {runtime}", interval=0.3)
+
+    async def literal(self, name: str, runtime: str, code: str) -> None:
+        await self.space.patch(
+            "Package", await self.space.package(name, runtime, code), BUILT, subresource="status"
+        )
+
+    def upload(self, name: str, runtime: str, archive: Path) -> None:
+        """A Package whose archive is in the storage service."""
+        arguments = f"package create --namespace={self.space.name} --name={name} --env={runtime}".split()
+        self._stock.cli(
+            *arguments, f"--deployarchive={archive}", env={"FISSION_INTERNAL_AUTH_SECRET": SECRET}
+        )
+
+    async def functions(self, runtime: str, package: str, count: int, secrets: list[str]) -> list[str]:
+        """New ones, returned once both routers know them."""
+        self._made += count
+        names = [f"{package}-{number}" for number in range(self._made - count, self._made)]
+        source = {"packageref": {"name": package, "namespace": self.space.name}, "functionName": "main.main"}
+
+        async def make(name: str) -> None:
+            await self.space.function(
+                name, runtime, None, package=source, secrets=secrets, functionTimeout=120
+            )
+            await eventually(lambda: self._finalized(name), interval=0.3)
+            route = {
+                "relativeurl": f"/{name}",
+                "methods": ["GET"],
+                "functionref": {"type": "name", "name": name},
+            }
+            await self.space.create("HTTPTrigger", name, spec=route)
+            await eventually(lambda: self._routed(name), interval=0.3)
+
+        await each(names, make)
+        return names
+
+    async def call(self, side: Side, function: str) -> Call:
+        sent, began = time.time(), time.perf_counter()
+        async with self._http.get(f"{side.router}/{function}") as reply:
+            body = await reply.read()
+        seconds = time.perf_counter() - began
+        if reply.status != 200:
+            raise UserError(f"{side.name} answered {reply.status} for {function}: {body[:300]!r}")
+        return Call(sent, seconds, orjson.loads(body))
+
+    async def clear(self) -> None:
+        """Deletes the functions, and the pods that served them."""
+        for kind in ("HTTPTrigger", "Function"):
+            await self.space.api.delete_all(kind, self.space.name)
+        for pod in await self.space.pods(labels.FUNCTION_NAME):
+            await self.space.delete("Pod", pod, grace=1)
+
+    async def _finalized(self, function: str) -> bool:
+        """Adding the finalizer also fills in defaults, which makes a new generation."""
+        found = await self.space.get("Function", function)
+        return self._stock.release.minor < 25 or "finalizers" in found["metadata"]
+
+    async def _routed(self, function: str) -> bool:
+        for side in self.sides:  # the wrong method shows a route without calling its function
+            async with self._http.put(f"{side.router}/{function}") as reply:
+                if reply.status != 405:
+                    return False
+        return True
+
+    async def _second_router(self) -> Json:
+        """A router calls one executor. This is a copy of Fission's that calls warmpool."""
+        spec = copy.deepcopy((await self.space.api.get("Deployment", "router", fission.NAMESPACE))["spec"])
+        spec["selector"] = {"matchLabels": {"svc": "second"}}
+        spec["template"]["metadata"]["labels"] = {"svc": "second"}
+        arguments = spec["template"]["spec"]["containers"][0]["args"]
+        at = arguments.index("--executorUrl") + 1
+        arguments[at] = arguments[at].replace(fission.EXECUTOR_URL, WARMPOOL_URL)
+        return {
+            "kind": "Deployment",
+            "metadata": {"name": "second", "namespace": fission.NAMESPACE},
+            "spec": spec,
+        }
+
+    async def _router(self, name: str) -> str:
+        async def ready() -> list[Json]:
+            return list(
+                filter(is_ready, await self.space.api.list("Pod", fission.NAMESPACE, labels=f"svc={name}"))
+            )
+
+        (pod,) = await eventually(ready, PATIENCE, what=f"the router {name}", interval=0.5)
+        return f"http://{pod['status']['podIP']}:{ROUTER_PORT}"
+
+
+@contextlib.asynccontextmanager
+async def installed(node: Node) -> AsyncIterator[Gateway]:
+    api = Api.from_kubeconfig(node.kubeconfig)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(api.close)
+        http = await stack.enter_async_context(aiohttp.ClientSession())
+        gateway = Gateway(node, api, http)
+        await gateway.install()
+        yield gateway
