@@ -1,12 +1,16 @@
 """The real fetcher against the real API server, with no more rights than it is documented to need."""
 
+import asyncio
 import base64
 import json
+import time
 
 import pytest
 
+from hack.router import Router
 from hack.waiting import eventually
-from tests.unit.fetcher.rig import UID, Rig, literal, order
+from shared import labels
+from tests.unit.fetcher.rig import UID, Held, Rig, literal, order, tree, zipped
 
 RULES = [
     {"apiGroups": [""], "resources": ["secrets", "configmaps"], "verbs": ["get"]},
@@ -107,6 +111,42 @@ async def test_a_brief_fault_of_the_api_server_is_ridden_out_and_a_long_one_is_5
     assert (await rig.specialize(body))[0] == 200
     await proxy.refuse()
     assert (await rig.specialize(body))[0] == 502
+
+
+async def test_a_throttled_read_waits_as_it_is_told(space, rig, proxy):
+    await space.create("Secret", "login")
+    proxy.inject(resource="secrets", status=429, headers={"Retry-After": "1"}, times=1)
+    began = time.monotonic()
+    assert await rig.specialize(order(CODE, secretList=[{"name": "login"}])) == (200, "")
+    assert time.monotonic() - began >= 1
+
+
+async def test_secrets_are_read_during_the_download_and_a_missing_one_ends_it(space, rig, proxy):
+    read = proxy.inject(resource="secrets", hold=True)
+    rig.replies = [download := Held(b"code")]
+    load = asyncio.create_task(rig.specialize(order({"url": rig.peer}, secretList=[{"name": "absent"}])))
+    await asyncio.gather(read.reached(), download.began.wait())
+    read.release()
+    assert (await load)[0] == 404
+    await download.abandoned.wait()
+
+
+async def test_a_pool_pod_hides_what_is_staged_from_the_function_that_it_gets(space):
+    controller = await space.controller()
+    await space.environment(real=True, poolsize=1)
+    (pod,) = await space.warm(size=1)
+    fetcher = Router(f"http://{pod['status']['podIP']}:{labels.FETCHER_PORT}")
+    body = {
+        "podUID": pod["metadata"]["uid"],
+        "archive": literal(zipped(("theirs", ""))),
+        "budgetBytes": 10**6,
+    }
+    reply = await fetcher.post("/stage", body)
+    await fetcher.close()
+    assert reply.status == 200, reply.text
+    assert "Hello" in (await controller.call(await space.function())).text
+    seen = tree(space.node.pod(pod["metadata"]["name"]).sandbox.root / "userfunc")
+    assert "deployarchive" in seen and not [name for name in seen if "theirs" in name or ".fetcher" in name]
 
 
 async def test_the_token_is_read_afresh(space, rig):
