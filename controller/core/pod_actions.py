@@ -8,8 +8,7 @@ from controller.core import resizing
 from controller.core.pod_state import Phase, PodState, State
 from controller.core.state import LeaderState
 from controller.records import Loaded, loaded
-from controller.records.pod import DELETION_COST, DO_NOT_DISRUPT
-from controller.records.pod import SAFE_TO_EVICT as SAFE_TO_EVICT
+from controller.records.pod import DELETION_COST, DO_NOT_DISRUPT, SAFE_TO_EVICT
 from controller.records.resources import Resources
 from shared import labels
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from controller.core.pod_actions import SAFE_TO_EVICT
 from controller.records import Environment, Key
+from controller.records.pod import SAFE_TO_EVICT
 from controller.settings import Settings
 from shared import labels, overlay
 from shared.podspec import merge, safety

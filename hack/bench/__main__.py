@@ -87,6 +87,7 @@ ROWS: dict[str, tuple[str, Row]] = {
         "Real packages through Fission's router; needs the same, FISSION_RUNTIMES and npm",
         _on_node("packages", packages.run, fission.runtime_archives, samples.build),
     ),
+    "changes": ("What callers feel of a change; beside Fission, if it is there", _local(changes.run)),
     "churn": ("Memory while pods come and go", _local(churn.run)),
     "idle": ("API requests while idle", _local(idle.run)),
     "sizing": ("Self-sizing against a fixed pool, simulated", sizing.simulated),

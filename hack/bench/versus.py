@@ -13,7 +13,7 @@ from hack.bench import load, plots, rates, usage
 from hack.bench.common import BRIEF, ONE_POD, SECRET, as_routed, check_serves, each, no_new_pods, timed
 from hack.bench.report import Report, in_turns, percentile, spread
 from hack.local.cluster import SECRET_VARIABLE
-from hack.local.programs import WARMPOOL
+from hack.local.programs import CONTROLLER_ENV, WARMPOOL
 from hack.namespace import Namespace, is_ready, name_of
 from hack.node import images
 from hack.node.cluster import Node
@@ -95,7 +95,9 @@ async def _sides(node: Node) -> AsyncIterator[list[Side]]:
         flags += ["--namespace=mixed", "--default-namespace=mixed"]
         flags += ["--fetcher=fission", f"--fetcher-image={release.image('fetcher')}"]
         process = await Process.start(
-            [*WARMPOOL, "controller", *flags], node.folder / "controller.log", env={SECRET_VARIABLE: SECRET}
+            [*WARMPOOL, "controller", *flags],
+            node.folder / "controller.log",
+            env={SECRET_VARIABLE: SECRET, **CONTROLLER_ENV},
         )
         stack.push_async_callback(process.kill)
 

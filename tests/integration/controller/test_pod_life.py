@@ -2,7 +2,7 @@
 
 import asyncio
 
-from controller.core.pod_actions import SAFE_TO_EVICT
+from controller.records.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from hack.manifests import pod_event
 from hack.waiting import eventually
 from shared import labels
@@ -105,6 +105,7 @@ async def test_pods_leave_a_cordoned_node_websocket_and_retained_ones_within_the
     busy = await recorded(space, addresses[1], labels.WEBSOCKET)
     idle = await space.warm()
     assert busy["metadata"]["annotations"][SAFE_TO_EVICT] == "false"
+    assert busy["metadata"]["annotations"][DO_NOT_DISRUPT] == "true"
     assert {pod["metadata"]["annotations"][SAFE_TO_EVICT] for pod in idle} == {"true"}
 
     await space.node.cordon("node-b", False)

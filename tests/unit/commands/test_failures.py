@@ -59,5 +59,5 @@ async def test_a_url_that_gives_no_status(status, text, cause):
 async def test_nothing_slow_is_imported(command):
     done = await Warmpool(PYTHONPROFILEIMPORTTIME=1)(command, "--help")
     imported = {line.split()[-1] for line in done.err.splitlines()}
-    assert done.status == 0 and "kubernetes_asyncio.config.kube_config" in imported
-    assert not imported & {"kubernetes_asyncio.client.models", "rich", "cryptography", "prometheus_client"}
+    assert done.status == 0 and "controller.kube.credentials" in imported
+    assert not imported & {"kubernetes_asyncio", "rich", "cryptography", "prometheus_client"}
