@@ -53,6 +53,25 @@ def archive(code: Code) -> bytes:
     return buffer.getvalue()
 
 
+def time_trigger(function: Json, cron: str) -> Json:
+    name, namespace = function["metadata"]["name"], function["metadata"]["namespace"]
+    return _fission(
+        "TimeTrigger", name, namespace, {"cron": cron, "functionref": {"type": "name", "name": name}}
+    )
+
+
+def time_trigger_crd() -> Json:
+    """With any fields. Our chart has none, since without Fission's timer nothing would fire."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": "fission.io",
+        "scope": "Namespaced",
+        "names": {"kind": "TimeTrigger", "plural": "timetriggers"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    return {"kind": "CustomResourceDefinition", "metadata": {"name": "timetriggers.fission.io"}, "spec": spec}
+
+
 def pod_event(pod: Json, reason: str) -> Json:
     """An Event as Fission's fetcher writes it, for `WsConnectionStarted` or `NoActiveConnections`."""
     meta, now = pod["metadata"], time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -34,6 +34,8 @@ def function_seen(
     function.unresolved = outcome if isinstance(outcome, Blocked) else None
     if target and (previous_target is None or previous_target.revision != target.revision):
         _recall_verdict(function, target)
+    elif spec.resources != previous.resources:
+        function.backoff = Backoff()  # it may have failed for lack of memory
     if previous.environment != spec.environment and (pool := state.pools.get(previous.environment)):
         pool.enqueue(function, None)
         state.effects.pool_changed(pool)

@@ -22,7 +22,7 @@ def carry_over(
         item.follow(spec, fit=True)
     else:
         item.follow(spec, fit=False)
-    if item.record.generation != generation:
+    if (previous and previous.generation != spec.generation) or item.record.generation != generation:
         state.effects.pod_changed(item.pod)
 
 

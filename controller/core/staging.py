@@ -37,7 +37,7 @@ def stageable(pool: Pool) -> list[PodState]:
     """Its pods that could be given an archive. Not spares, which are on their way out."""
     if pool.shared:
         return []
-    return [pod for pod in pool.ready if pod.observed.builtin_fetcher and not (pod.spare or pod.outdated)]
+    return [pod for pod in pool.ready if pod.observed.can_stage and not (pod.spare or pod.outdated)]
 
 
 def next_staging(

@@ -12,6 +12,7 @@ from controller.records.loaded import Loaded
 from controller.records.meta import Key, Obstacle, amount, unix_time, whole_number
 from controller.records.resources import Resources
 from shared import labels, overlay
+from shared.podspec.safety import STATE_VOLUME
 from shared.wire import Json
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -45,6 +46,7 @@ class Pod:
     container: str = ""
     key_id: str = ""
     builtin_fetcher: bool = True
+    can_stage: bool = False  # its fetcher has room for code that the runtime cannot see
     stamp: str = ""
     resources: Resources = field(default_factory=Resources)  # of the runtime, as asked of its node
     disk_limit: float = 0  # bytes of ephemeral storage
@@ -108,6 +110,10 @@ class Pod:
             container=intern(container),
             key_id=intern(annotations.get(labels.KEY_ID, "")),
             builtin_fetcher=annotations.get(labels.FETCHER) != "fission",
+            can_stage=any(
+                item["name"] == STATE_VOLUME and item.get("subPath")
+                for item in runtime.get("volumeMounts", ())
+            ),
             stamp=intern(annotations.get(labels.STAMP, "")),
             resources=Resources.of(runtime.get("resources", {})),
             disk_limit=sum(_limit(item, "ephemeral-storage") for item in spec["containers"]),

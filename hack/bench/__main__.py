@@ -14,6 +14,8 @@ import orjson
 from hack import fission
 from hack.bench import (
     admission,
+    ahead,
+    changes,
     churn,
     cold,
     idle,
@@ -88,6 +90,7 @@ ROWS: dict[str, tuple[str, Row]] = {
         _on_node("packages", packages.run, fission.runtime_archives, samples.build),
     ),
     "changes": ("What callers feel of a change; beside Fission, if it is there", _local(changes.run)),
+    "ahead": ("Provisioned pods, headroom and timers; beside Fission, if it is there", _local(ahead.run)),
     "churn": ("Memory while pods come and go", _local(churn.run)),
     "idle": ("API requests while idle", _local(idle.run)),
     "sizing": ("Self-sizing against a fixed pool, simulated", sizing.simulated),

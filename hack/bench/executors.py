@@ -1,7 +1,7 @@
 """warmpool's controller or stock Fission's executor, as a process that serves one local namespace."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Protocol
 
 from hack.bench.common import SECRET
@@ -44,7 +44,8 @@ class Warmpool:
 class StockFission:
     drain_flags: tuple[str, ...] = ("--force",)
 
-    def __init__(self, release: Release) -> None:
+    def __init__(self, release: Release, variables: Mapping[str, str] = {}) -> None:
+        self._variables = variables
         self.name = f"Fission {release.tag}"
         self._release = release
 
@@ -67,6 +68,7 @@ class StockFission:
             "FETCHER_IMAGE": self._release.image("fetcher"),
             "METRICS_ADDR": f"127.0.0.1:{free_port()}",
             SECRET_VARIABLE: SECRET,
+            **self._variables,
         }
 
         async def finalized() -> bool:

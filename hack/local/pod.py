@@ -56,6 +56,7 @@ class Pod:
         self._unready = self._held = False
         self._written: Json = {}
         self._writing = asyncio.Lock()
+        self._resized = asyncio.Event()
         self._deleted, self._gone = asyncio.Event(), asyncio.Event()
 
     def __repr__(self) -> str:
@@ -102,6 +103,10 @@ class Pod:
     def observe(self, manifest: Json | None) -> None:
         """The API server's latest word on it; None if it is gone."""
         self.manifest = manifest or self.manifest
+        for spec in self.manifest["spec"]["containers"]:
+            if (container := self._containers[spec["name"]]).spec.get("resources") != spec.get("resources"):
+                container.spec = spec
+                self._resized.set()
         if not manifest or "deletionTimestamp" in manifest["metadata"]:
             self._deleted.set()
         if not manifest:  # not at grace 0 yet: a DELETE that is cancelled there leaves the pod in place
@@ -148,6 +153,9 @@ class Pod:
                 await fault.strike(self)
                 self._held = False
             await self._publish()
+            while await self._resized.wait():  # which is only reported: no limit is enforced here
+                self._resized.clear()
+                await self._publish()
 
     async def _pull(self) -> None:
         reason, image = "ErrImagePull", self._runtime.spec["image"]

@@ -60,6 +60,7 @@ def on_node(ip: str, started: str, containers: Iterable[Container], unready: str
             "imageID": "",
             "state": container.state,
             "lastState": container.last_state,
+            "resources": container.spec.get("resources", {}),
             "restartCount": container.restarts,
             "started": container.running,
             "ready": container.running and container.spec["name"] != unready,

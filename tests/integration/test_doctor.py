@@ -79,7 +79,17 @@ async def test_a_sound_installation_passes_every_check(space):
     await eventually(lambda: space.find("Secret", "tls"))
 
     done = await Warmpool.of(space)("doctor", "-n", space.name)
-    checks = ("crds", "leader", "permissions", "admission", "certificate", "signing", "router", "functions")
+    checks = (
+        "crds",
+        "leader",
+        "permissions",
+        "admission",
+        "certificate",
+        "signing",
+        "router",
+        "provisioner",
+        "functions",
+    )
     assert [line.split()[:2] for line in done.out.splitlines()[1:]] == [[name, "ok"] for name in checks]
     assert "expires in 364d" in done.row("certificate")["DETAIL"]
     assert done.row("functions")["DETAIL"] == "1 function can be served"

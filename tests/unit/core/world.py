@@ -25,6 +25,7 @@ from controller.leader import pod_reconciler
 from controller.records import ContentDigest, Environment, Function, Key, Package, Pod
 from controller.settings import Settings
 from shared import labels
+from shared.podspec.safety import STATE_VOLUME
 
 POOL, PACKAGE, SECRET = Key("ns", "python"), Key("ns", "package"), Key("ns", "secret")
 ENVIRONMENT = Environment(POOL, "env", poolsize=1, runtime_hash="runtime")
@@ -205,7 +206,11 @@ class World:
                 "labels": {labels.STATE: labels.IDLE, labels.ENVIRONMENT_UID: self.environment.uid},
                 "annotations": annotations,
             },
-            "spec": {"containers": [{"name": "runtime"}]},
+            "spec": {
+                "containers": [
+                    {"name": "runtime", "volumeMounts": [{"name": STATE_VOLUME, "subPath": "code"}]}
+                ]
+            },
             "status": {
                 "podIP": f"10.0.0.{number}",
                 "conditions": [{"type": "Ready", "status": "True"}],
