@@ -11,7 +11,7 @@ MAX_PAUSE_FOR_CALLERS, MAX_PAUSE = 30.0, 300.0  # nobody waits for a background 
 
 @dataclass(slots=True)
 class Backoff:
-    """A success, or a change of what is loaded, replaces it with a new one."""
+    """A change of what is loaded replaces it with a new one."""
 
     error: Blocked | None = None  # of the load that began the latest pause
     failures: int = 0
@@ -22,8 +22,19 @@ class Backoff:
         self.failures += 1
         if functions_fault or self.failures >= MAX_TRIES:
             if not self.paused(now, for_callers=True):  # loads that fail together count as one
+                if now > self.paused_at + 2 * MAX_PAUSE and not self.error:
+                    self.pause = 0  # loads have worked for long
                 self.pause = min(2 * self.pause or FIRST_PAUSE, MAX_PAUSE)
             self.error, self.paused_at = error, now
 
+    def succeeded(self) -> None:
+        """The length of the pause is remembered, in case the pod crashes next."""
+        self.error, self.failures = None, 0
+
     def paused(self, now: float, *, for_callers: bool) -> bool:
-        return now < self.paused_at + (min(self.pause, MAX_PAUSE_FOR_CALLERS) if for_callers else self.pause)
+        pause = min(self.pause, MAX_PAUSE_FOR_CALLERS) if for_callers else self.pause
+        return self.error is not None and now < self.paused_at + pause
+
+    @property
+    def blames_function(self) -> bool:
+        return self.error is not None and self.error.status < 500

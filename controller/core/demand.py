@@ -56,7 +56,7 @@ def desired_pods(function: FunctionState, limits: Limits, now: float) -> dict[Ne
     """For each need, the number of up-to-date pods that would meet it. The function gets the largest."""
     spec, current = function.spec, function.up_to_date
     callers = min(len(function.waiters), function.leases_left)
-    to_replace = 0 if spec.once_only else function.unreplaced + len(function.vacancies)
+    to_replace = function.unreplaced + len(function.vacancies)
     return {
         Need.CALLERS: current + min(math.ceil(callers / spec.requests_per_pod), room(function, limits)),
         Need.REDEPLOY: 1 if to_replace and not function.serving else 0,
@@ -64,7 +64,7 @@ def desired_pods(function: FunctionState, limits: Limits, now: float) -> dict[Ne
         Need.TIMER: min(function.plan.timer and 1 + len(function.spent), limits.pods),
         Need.PROVISIONED: min(function.plan.ahead and function.plan.ahead + len(function.spent), limits.pods),
         Need.HEADROOM: headroom_pods(function, limits, now),
-        Need.TRIAL: 1 if function.needs_trial else 0,
+        Need.TRIAL: 1 + len(function.spent) if function.needs_trial else 0,
     }
 
 
@@ -78,7 +78,8 @@ def shortfall(function: FunctionState, limits: Limits, now: float) -> Shortfall 
         if wanted <= loading or function.backoff.paused(now, for_callers=need is Need.CALLERS):
             continue
         # A revision that may be broken is tried on one pod before it costs more.
-        cautious = (need.background or function.backoff.failures) and not function.target_serves
+        cautious = need.background or function.backoff.failures
+        cautious = cautious and not any(map(function.vouches_for_target, function.serving))
         if (missing := min(wanted, 1 if cautious else limits.loads) - loading) > 0:
             return Shortfall(need, missing)
     return None

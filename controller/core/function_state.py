@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from controller.causes import RetireReason
 from controller.core.backoff import Backoff
-from controller.core.errors import Blocked
+from controller.core.errors import Blocked, Missing
 from controller.core.pod_state import Specialization, State
 from controller.core.resolve import ResolvedFunction
 from controller.core.schedule import Plan
@@ -34,6 +34,7 @@ class FunctionState:
     load_seconds: float | None = None  # what its loads take, averaged
     target: ResolvedFunction | None = None
     unresolved: Blocked | None = None  # why it has no target, such as a missing Secret
+    last_revision: str = ""  # of its target, or of the last one that it had
     loaded_revision: str = ""  # the latest target that is known to load
     cold_started_at: float = 0  # when a load for a caller last began
     backoff: Backoff = field(default_factory=Backoff)
@@ -94,7 +95,13 @@ class FunctionState:
 
     @property
     def needs_trial(self) -> bool:
-        return self.safe and self.revision not in ("", self.loaded_revision) and not self.backoff.error
+        return (
+            self.safe and self.revision not in ("", self.loaded_revision) and not self.backoff.blames_function
+        )
+
+    def vouches_for_target(self, item: Specialization) -> bool:
+        """Whether a pod's load is the same as the next one would be."""
+        return item.revision == self.revision and item.pod.outdated is not RetireReason.ENVIRONMENT_CHANGED
 
     def lend(self, caller: str, now: float, *, fresh: bool = False) -> Specialization | None:
         """Takes the pod used last, which fills it and lets the others fall idle. A `fresh` call needs one
@@ -119,7 +126,9 @@ class FunctionState:
     def why_outdated(self, specialization: Specialization) -> RetireReason | None:
         if specialization.record.generation != self.spec.generation:
             return RetireReason.FUNCTION_CHANGED
-        if self.target and specialization.revision != self.target.revision:
+        # A Package that is being built, or is broken, has changed. A deleted one has not.
+        changed = self.unresolved and not isinstance(self.unresolved, Missing)
+        if changed or self.last_revision not in ("", specialization.revision):
             return RetireReason.REFRESHED
         return specialization.pod.outdated
 
@@ -137,7 +146,7 @@ class FunctionState:
         _keep_if(item.state is State.LOADING, item, self.loading)
         _keep_if(item.state is State.SERVING, item, self.serving)
         _keep_if(item.lendable, item, self.free)
-        if item.state is State.SERVING and (reason := self.why_outdated(item)):
+        if item.state is State.SERVING and not item.spent and (reason := self.why_outdated(item)):
             self.outdated[item] = reason
         else:
             self.outdated.pop(item, None)

@@ -1,12 +1,13 @@
 """The outcomes of loads."""
 
-from controller.causes import RetireReason
-from controller.core.backoff import Backoff
+from controller.causes import Cause, RetireReason
 from controller.core.demand import Need
 from controller.core.errors import Blocked
 from controller.core.function_state import FunctionState
-from controller.core.pod_state import Specialization, State
+from controller.core.pod_state import PodState, Specialization, State
 from controller.core.state import LeaderState, Load
+
+EARLY = 60.0  # seconds after its load within which a crash counts as a failure of that load
 
 
 def succeeded(state: LeaderState, load: Load, now: float) -> None:
@@ -18,7 +19,7 @@ def succeeded(state: LeaderState, load: Load, now: float) -> None:
     if load.need is Need.CALLERS:
         new.inherit_last_use(now)
     if new.revision == function.revision:
-        function.backoff = Backoff()
+        function.backoff.succeeded()
     took = now - new.began
     function.load_seconds = max(took, (took + (function.load_seconds or 0)) / 2)  # a slow one counts in full
     while function.waiters and function.leases_left and new.lendable:
@@ -67,10 +68,24 @@ def failed(state: LeaderState, load: Load, error: Blocked, now: float) -> None:
     lost = load.specialization
     if lost.state is not State.LOADING:
         return
+    _count_failure(state, lost, error, now)
+    state.retire([lost], RetireReason.LOAD_FAILED, now)
+
+
+def crashed(state: LeaderState, pod: PodState, now: float) -> None:
+    """Its runtime has ended. Unless a call may be to blame, that counts as a failed load."""
+    for item in pod.specializations:
+        uncalled = item.state is State.SERVING and item.last_used < item.serving_since
+        if item.state is State.LOADING or (uncalled and now < item.serving_since + EARLY):
+            what = f"Function {item.function.key} did not load in pod {pod.observed.key.name}"
+            message = f"{what}: its runtime crashed"
+            _count_failure(state, item, Blocked(502 if pod.shared else 422, Cause.LOAD_FAILED, message), now)
+
+
+def _count_failure(state: LeaderState, lost: Specialization, error: Blocked, now: float) -> None:
     function = state.functions[lost.function.uid]
     if lost.revision == function.revision:
         others = (item for item in (*function.serving, *function.loading) if item is not lost)
-        alone = not any(item.revision == lost.revision for item in others)
+        alone = not any(map(function.vouches_for_target, others))
         function.backoff.failed(error, now, functions_fault=alone and error.status < 500)
-    state.retire([lost], RetireReason.LOAD_FAILED, now)
-    state.effects.function_changed(function)
+        state.effects.function_changed(function)

@@ -21,8 +21,10 @@ def seen(state: LeaderState, observed: Pod, now: float) -> None:
     if observed.terminating:
         lost(state, pod, now)
     elif observed.finished:
+        on_load.crashed(state, pod, now)
         state.drain(pod, RetireReason.FINISHED, now, dead=True)
     elif moved or _restarted(pod):
+        on_load.crashed(state, pod, now)
         state.drain(pod, RetireReason.RESTARTED, now, dead=True)
     elif pod.active and pod.term and observed.term != pod.term:
         pod.distrust()
@@ -153,6 +155,8 @@ def cordons_seen(state: LeaderState, nodes: set[str], now: float) -> None:
     changed = nodes ^ state.cordoned.keys()
     state.cordoned = {node: state.cordoned.get(node, now) for node in nodes}
     for pod in [pod for pod in state.pods.values() if pod.observed.node in changed]:
+        if pod.observed.node not in nodes:
+            pod.unpin()
         review(state, pod, now)
         _put_to_use(state, pod, now)
 

@@ -149,7 +149,8 @@ def replace_stale(state: LeaderState, pool: Pool, stamp: str, now: float) -> boo
         pool.replace_at = now + pool.replace_backoff
         stale.sort(key=lambda pod: pod.first_seen)
         usable = [pod for pod in stale if pod.observed.ready and pod.observed.stamp]
-        for pod in [pod for pod in stale if pod not in usable] + usable[: max(1, pool.wanted // 4)]:
+        useless = [pod for pod in stale if not (pod.observed.ready and pod.observed.stamp)]
+        for pod in useless + usable[: max(1, pool.wanted // 4)]:
             state.drain(pod, RetireReason.STALE_ADMISSION, now)
     return True
 

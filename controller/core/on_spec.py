@@ -31,6 +31,7 @@ def function_seen(
     if spec.error:  # the limits of its last valid spec still apply
         spec = replace(previous, generation=spec.generation, error=spec.error, ready=spec.ready)
     function.spec, function.target = spec, target
+    function.last_revision = function.revision or function.last_revision
     function.unresolved = outcome if isinstance(outcome, Blocked) else None
     if target and (previous_target is None or previous_target.revision != target.revision):
         _recall_verdict(function, target)

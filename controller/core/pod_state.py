@@ -207,6 +207,9 @@ class PodState:
         self.outdated = reason
         self._changed()
 
+    def unpin(self) -> None:
+        self.pinned = False
+
     def set_evictable(self, evictable: bool) -> None:
         self.evictable = evictable
         self._changed()

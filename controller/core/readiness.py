@@ -29,13 +29,15 @@ def of(state: LeaderState, function: FunctionState) -> Readiness:
         return condition("False", error.cause.camel_case, str(error))
     revision, blocker = f"Revision {function.revision}", rollout_blocker(state, function)
     meanwhile = ", and older pods serve" if function.outdated else ""
-    if (error := function.backoff.error) and not function.target_serves:
+    if (error := function.backoff.error) and function.backoff.blames_function and not function.target_serves:
         return condition("False", error.cause.camel_case, f"{revision} does not load{meanwhile}: {error}")
     if function.loaded_revision == function.revision:
         if blocker:
             stuck = f"{revision} has loaded, but outdated pods cannot be replaced: {blocker}"
             return condition("True", "ReplacementBlocked", stuck)
         return condition("True", "Available", f"{revision} has loaded")
+    if error:
+        return condition("False", "PodsFailed", f"{revision} met only faulty pods{meanwhile}: {error}")
     if blocker:
         return condition("False", blocker.cause.camel_case, f"{revision} has no pod{meanwhile}: {blocker}")
     return condition("Unknown", "NotLoaded", f"{revision} has not been loaded yet{meanwhile}")

@@ -18,6 +18,8 @@ def carry_over(
     spec, target, generation = function.spec, function.target, item.record.generation
     if target and target.is_held_by(item.revision, generation):
         item.confirm(target)
+        if item.state is State.SERVING:  # as after a change is rolled back
+            function.loaded_revision = target.revision
     elif previous and generation == previous.generation and not _supersedes(function, previous, item):
         item.follow(spec, fit=True)
     else:

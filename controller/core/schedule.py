@@ -10,6 +10,7 @@ from controller.records.provisioning import Provisioning, Window
 MARGIN, SAFETY = 5.0, 1.5  # seconds on top of an estimate, and a factor on it
 UNKNOWN_LOAD = 20.0  # seconds that we assume of a function that this leader has not loaded yet
 SLOW_LOAD = 0.1  # a function that loads sooner is not worth a pod ahead of its timer
+MAX_TIMER_QUEUE = 100  # pods due together that a timer's lead allows for, however many there are
 TIMER_LATENESS = 10.0  # for which a pod is kept after its timer was due
 
 
@@ -19,6 +20,7 @@ class Plan:
     ahead: int = 0  # the most that will be wanted within `lead`
     lead: float = 0
     capped: bool = False  # the target would be higher without the operator's or the function's limit
+    provisioning: Provisioning | None = None  # from which it was made
     timer: bool = False  # one is about to fire
 
 
@@ -51,7 +53,9 @@ def provisioned(provisioning: Provisioning, most: int, lead: float, now: float) 
         w.target for w in provisioning.windows if not w.start.every and w.start.next_after(now) <= now + lead
     )
     ahead = max([target, later, *brief])
-    return Plan(min(target, most), min(ahead, most), lead, target > most), min(until, later_until - lead)
+    return Plan(min(target, most), min(ahead, most), lead, target > most, provisioning), min(
+        until, later_until - lead
+    )
 
 
 def timer_due(crons: Iterable[Cron], lead: float, now: float) -> tuple[bool, float]:

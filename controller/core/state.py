@@ -1,5 +1,6 @@
 """One leader's state, and the moves that every event comes down to: load a pod, lend it, retire it."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -114,15 +115,16 @@ class LeaderState:
             if (new.pod.shared or new.record in new.pod.observed.loaded) and new.pod.observed.ready:
                 new.inherit_last_use(old.last_used)
                 self._retire(old, function.outdated[old], now)
-        if function.spec.once_only:
-            for item in [item for item in function.outdated if not item.spent]:
-                self._retire(item, function.outdated[item], now)
         if function.up_to_date >= self.limits(function).pods and not function.handovers:
             for item in list(function.outdated):  # it has all the pods that it may have without them
                 self._retire(item, function.outdated[item], now)
         while function.pod_count > function.spec.concurrency:
             least_useful = min(function.outdated or function.serving, key=lambda item: item.last_used)
             self._retire(least_useful, RetireReason.FUNCTION_CHANGED, now)
+        # It may have been edited to fewer pods than it had.
+        del function.vacancies[
+            : max(0, len(function.vacancies) + function.pod_count - self.limits(function).pods)
+        ]
 
     def _answer_waiters(self, function: FunctionState, now: float) -> None:
         while function.can_lend and (waiter := next((w for w in function.waiters if not w.fresh), None)):
@@ -154,7 +156,9 @@ class LeaderState:
                 self._load_next(pool, need, now)
 
     def _can_load_now(self, pool: Pool, need: Need) -> bool:
-        return not need.background and bool(pool.ready) and self.effects.may_claim()
+        # Until it is called, an edited function may not take the half of the stock that other callers need.
+        reserved = math.ceil(pool.stock / 2) if need is Need.REDEPLOY and not pool.shared else 0
+        return not need.background and len(pool.ready) > reserved and self.effects.may_claim()
 
     def start_background_load(self, now: float) -> None:
         """One, for the most urgent need, in the pool whose turn is the longest ago."""

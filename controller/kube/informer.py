@@ -204,7 +204,7 @@ class Informer(Generic[T]):
     def _take(self, raw: Json) -> None:
         try:
             record = self._parse(raw)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except Exception:  # whatever one object holds, it must not end the watch
             log.exception("unreadable object", resource=self.resource.plural, name="/".join(_key(raw)))
             return
         self._set(_key(raw), _version(raw), record)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from controller.caches import Caches
@@ -33,6 +33,7 @@ class Scheduler:
         self._triggers: dict[Key, list[TimeTrigger]] = {}  # by Function
         # Minute -> Function -> the pods that it adds then. All share one rate of background loads.
         self._openings: defaultdict[int, dict[Key, int]] = defaultdict(dict)
+        self._totals: Counter[int] = Counter()  # by minute
 
     async def run(self) -> None:
         caches = self._caches
@@ -69,7 +70,7 @@ class Scheduler:
             return
         now = time.time()
         plan, until = self._plan(function, now)
-        if function.plan.target != plan.target and function.spec.provisioning and function.plan.lead:
+        if function.plan.target != plan.target and function.plan.provisioning == plan.provisioning:
             self._recorder.provisioned_target_changed(key)
         function.plan = plan
         state.reconcile(function, time.monotonic())
@@ -88,7 +89,8 @@ class Scheduler:
         if function.load_seconds is None or function.load_seconds >= schedule.SLOW_LOAD:
             crons = [trigger.cron for trigger in self._triggers.get(spec.key, ()) if trigger.cron]
             fires = min((cron.next_after(now) for cron in crons), default=math.inf)
-            lead = self._lead_time(function, self._share_minute(spec.key, fires, 1, now))
+            together = self._share_minute(spec.key, fires, 1, now)
+            lead = self._lead_time(function, min(together, schedule.MAX_TIMER_QUEUE))
             timer, timer_until = schedule.timer_due(crons, lead, now)
             plan, until = replace(plan, timer=timer), min(until, timer_until)
         return plan, until
@@ -103,13 +105,14 @@ class Scheduler:
 
     def _share_minute(self, key: Key, at: float, pods: int, now: float) -> int:
         """Notes that a function wants more pods at that time. Gives how many all functions want then."""
-        for minute in [minute for minute in self._openings if minute < now // 60]:
-            del self._openings[minute]
         if at == math.inf:
             return pods
-        together = self._openings[int(at // 60)]
-        together[key] = pods
-        return sum(together.values())
+        if (minute := int(at // 60)) not in self._openings:
+            for past in [past for past in self._openings if past < now // 60]:
+                del self._openings[past], self._totals[past]
+        self._totals[minute] += pods - self._openings[minute].get(key, 0)
+        self._openings[minute][key] = pods
+        return self._totals[minute]
 
     def _lead_time(self, function: FunctionState, pods: int) -> float:
         settings, pool = self._state.settings, self._state.pools.get(function.spec.environment)

@@ -19,6 +19,7 @@ log = logs.Log(__name__)
 
 # For pods with no scalable controller, Kubernetes supports only a whole number as `minAvailable`.
 EVERY_POD = 1_000_000
+RESTORE_AFTER = 600.0  # budgets are not watched, so this is how long a deleted one stays away
 RETRY_AFTER = 25.0  # a little less than the time between a pool's resyncs
 
 
@@ -28,21 +29,20 @@ class DrainSupport:
     def __init__(self, state: LeaderState, caches: Caches) -> None:
         self._state = state
         self._api = caches.api
-        self._done_for = ""  # the Deployment's UID
-        self._retry_at = 0.0
+        self._tried_for = ""  # the Deployment's UID
+        self._again_at = 0.0
 
     async def ensure(self, deployment: Deployment) -> None:
-        if self._done_for == deployment.uid or time.monotonic() < self._retry_at:
+        if self._tried_for == deployment.uid and time.monotonic() < self._again_at:
             return
+        self._tried_for, self._again_at = deployment.uid, time.monotonic() + RESTORE_AFTER
         try:
             await self._find_owner(deployment.key.namespace)
             if self._state.settings.holds_drains:
                 await self._apply_budget(deployment)
         except ApiError as error:
-            self._retry_at = time.monotonic() + RETRY_AFTER
+            self._again_at = time.monotonic() + RETRY_AFTER
             log.warning("cannot prepare a pool for drains", deployment=str(deployment.key), error=error)
-        else:
-            self._done_for = deployment.uid
 
     async def _find_owner(self, namespace: str) -> None:
         state = self._state

@@ -3,6 +3,7 @@
 A time that daylight saving skips does not fire, and one that it repeats fires twice.
 """
 
+import bisect
 import math
 import re
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ DESCRIPTORS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
+_FIVE_YEARS = 5 * 366 * 86400
 _LONGEST_SHIFT = 3 * 3600  # of a zone's clocks
 
 
@@ -42,9 +44,9 @@ class Cron:
         if words and words[0].startswith(("CRON_TZ=", "TZ=")):
             name = words.pop(0).partition("=")[2]
         try:
-            zone = ZoneInfo(name)
+            zone = ZoneInfo(name if re.fullmatch(r"[\w+/-]{1,64}", name, re.ASCII) else "?")
         except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise Malformed(f"{name!r} is not a known time zone") from None
+            raise Malformed(f"{name[:64]!r} is not a known time zone") from None
         try:
             if len(words) == 2 and words[0] == "@every":
                 return cls("", zone, duration(words[1]))
@@ -58,18 +60,30 @@ class Cron:
         """In Unix time. Infinite if it never fires again."""
         if self.every:
             return at + self.every
-        # Where the clocks are about to go back, wall-clock times that have passed come again.
-        start = min(self._wall(at), self._wall(at + _LONGEST_SHIFT) - timedelta(seconds=_LONGEST_SHIFT))
-        now, soonest = self._wall(at), math.inf
-        for wall in CronSim(self.fields, start):
-            instants = (wall.replace(tzinfo=self.zone, fold=fold).timestamp() for fold in (0, 1))
-            soonest = min([soonest, *(when for when in instants if when > at and self._wall(when) == wall)])
-            if (wall > now and soonest < math.inf) or wall.year > now.year + 5:
+        offset, give_up = self._offset(at), at + _FIVE_YEARS
+        while at < give_up:
+            # The next match if the clocks do not change before it. If they do, we search on from there.
+            wall = next(CronSim(self.fields, datetime.fromtimestamp(at + offset, UTC)), None)
+            if wall is None:
                 break
-        return soonest
+            fires = wall.timestamp() - offset
+            if (change := self._change_of_clocks(at + 1, fires, offset)) is None:
+                return fires
+            at, offset = change - 1, self._offset(change)
+        return math.inf
 
-    def _wall(self, at: float) -> datetime:
-        return datetime.fromtimestamp(at, UTC).astimezone(self.zone).replace(tzinfo=None)
+    def _change_of_clocks(self, start: float, end: float, offset: float) -> int | None:
+        """A change near either end can repeat a time, even if another undoes it in between."""
+        for probe in sorted(
+            min(max(at, start), end) for at in (start + _LONGEST_SHIFT, end - _LONGEST_SHIFT, end)
+        ):
+            if self._offset(probe) != offset:
+                seconds = range(math.floor(start), math.ceil(probe) + 1)
+                return seconds[bisect.bisect_left(seconds, True, key=lambda at: self._offset(at) != offset)]
+        return None
+
+    def _offset(self, at: float) -> float:
+        return (datetime.fromtimestamp(at, self.zone).utcoffset() or timedelta()).total_seconds()
 
 
 def _translate(fields: list[str]) -> str:

@@ -31,7 +31,7 @@ def _count(fields: Fields, name: str, default: int = 0) -> int:
     value = fields.get(name, default)
     if value < 0:
         raise Malformed(f"{fields.path}.{name} must not be negative")
-    return value
+    return min(value, 2**31)  # which is as good as no limit
 
 
 def reference(fields: Fields, namespace: str) -> Key:
@@ -176,7 +176,7 @@ class Function:
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
-        """The metadata and the spec are read apart, so that a fault in one changes nothing of the other."""
+        """Its parts are read apart, so that a fault in one changes nothing of the others."""
         metadata = raw["metadata"]
         ours, problems = Annotations(metadata.get("annotations") or {}), list[str]()
         function = cls(
@@ -191,51 +191,63 @@ class Function:
             provisioning=_annotated_provisioning(ours, problems),
             ignored=(*ours.problems(), *problems),
         )
-        try:
-            status = Fields(raw).child("status")
-            function = replace(
-                function, ready=Readiness.find(status), provisioned=ProvisionedStatus.find(status)
-            )
-            return function._with_spec(Fields(raw).child("spec"))
-        except Malformed as error:
-            return replace(function, error=str(error))
+        for read in (cls._with_executor, cls._with_status, cls._with_references, cls._with_limits):
+            try:
+                function = read(function, Fields(raw))
+            except Malformed as error:
+                function = replace(function, error=function.error or str(error))
+            if function.executor != labels.POOLMGR:
+                return replace(function, provisioning=None)
+        return function
 
-    def _with_spec(self, spec: Fields) -> Self:
-        key, strategy = self.key, spec.child("InvokeStrategy").child("ExecutionStrategy")
-        if (executor := strategy.get("ExecutorType", "") or labels.POOLMGR) != labels.POOLMGR:
-            return replace(self, executor=executor, provisioning=None, ready=None, provisioned=None)
-        package, once_only = spec.child("package"), spec.get("onceOnly", False)
-        problems = list(self.ignored)
-        provisioning = self._provisioning(spec.child("provisionedConcurrency"), problems)
-        resources = Resources.parse(spec.child("resources"), problems)
+    def _with_executor(self, root: Fields) -> Self:
+        strategy = root.child("spec").child("InvokeStrategy").child("ExecutionStrategy")
+        executor = strategy.get("ExecutorType", "") or labels.POOLMGR
+        return replace(
+            self, executor=executor, specialization_timeout=strategy.get("SpecializationTimeout", 0)
+        )
+
+    def _with_status(self, root: Fields) -> Self:
+        status = root.child("status")
+        return replace(self, ready=Readiness.find(status), provisioned=ProvisionedStatus.find(status))
+
+    def _with_references(self, root: Fields) -> Self:
+        spec, namespace = root.child("spec"), self.key.namespace
+        package = spec.child("package")
         return replace(
             self,
-            provisioning=provisioning,
-            resources=resources,
-            ignored=tuple(problems),
-            environment=reference(spec.child("environment"), key.namespace),
-            package=reference(package.child("packageref"), key.namespace),
+            environment=reference(spec.child("environment"), namespace),
+            package=reference(package.child("packageref"), namespace),
             package_version=package.child("packageref").get("resourceversion", ""),
             entrypoint=package.get("functionName", ""),
-            secrets=tuple(reference(item, key.namespace) for item in spec.children("secrets")),
-            config_maps=tuple(reference(item, key.namespace) for item in spec.children("configmaps")),
+            secrets=tuple(reference(item, namespace) for item in spec.children("secrets")),
+            config_maps=tuple(reference(item, namespace) for item in spec.children("configmaps")),
+        )
+
+    def _with_limits(self, root: Fields) -> Self:
+        spec, problems = root.child("spec"), list(self.ignored)
+        once_only = spec.get("onceOnly", False)
+        return replace(
+            self,
             timeout=_count(spec, "functionTimeout") or DEFAULT_FUNCTION_TIMEOUT,
-            specialization_timeout=strategy.get("SpecializationTimeout", 0),
-            idle_timeout=None if spec.get("idletimeout", -1) < 0 else spec.get("idletimeout", 0),
+            idle_timeout=None if spec.get("idletimeout", -1) < 0 else _count(spec, "idletimeout"),
             concurrency=_count(spec, "concurrency") or 500,
             requests_per_pod=1 if once_only else _count(spec, "requestsPerPod") or 1,
             once_only=once_only,
             retain_pods=_count(spec, "retainPods"),
             streaming=spec.raw.get("streaming") is not None,
+            provisioning=self._provisioning(spec, problems),
+            resources=Resources.parse(spec, problems),
+            ignored=tuple(problems),
         )
 
-    def _provisioning(self, fields: Fields, problems: list[str]) -> Provisioning | None:
-        if not fields.raw:
-            return self.provisioning
+    def _provisioning(self, spec: Fields, problems: list[str]) -> Provisioning | None:
         try:
+            if not (fields := spec.child("provisionedConcurrency")).raw:
+                return self.provisioning
             provisioning = Provisioning.parse(fields, problems)
         except Malformed as error:
-            problems.append(f"{fields.path} is ignored: {error}")
+            problems.append(f"spec.provisionedConcurrency is ignored: {error}")
             return self.provisioning
         if self.provisioning not in (None, provisioning):
             problems.append(f"annotation {labels.PROVISIONED} is ignored: {fields.path} is set too")

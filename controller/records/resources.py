@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple, Self
 
 from controller.records.meta import amount
-from shared.wire import Fields, Json
+from shared.wire import Fields, Json, Malformed
 
 _PLACES = (("requests", "cpu"), ("limits", "cpu"), ("requests", "memory"), ("limits", "memory"))
 _MOST = 2**60
@@ -25,12 +25,17 @@ class Resources(NamedTuple):
         return _shared(*(raw.get(kind, {}).get(name, "0") for kind, name in _PLACES))
 
     @classmethod
-    def parse(cls, fields: Fields, problems: list[str]) -> Self:
-        """From what a user wrote. Whatever cannot be applied is added to `problems`."""
+    def parse(cls, spec: Fields, problems: list[str]) -> Self:
+        """A Function's. Whatever cannot be applied is added to `problems`."""
         amounts = dict.fromkeys(_PLACES, 0)
-        for kind in ("requests", "limits"):
-            for name, quantity in fields.child(kind).raw.items():
-                place = f"{fields.path}.{kind}.{name[:63]}"
+        try:
+            sections = {kind: spec.child("resources").child(kind) for kind in ("requests", "limits")}
+        except Malformed as error:
+            problems.append(f"spec.resources is ignored: {error}")
+            return cls()
+        for kind, section in sections.items():
+            for name, quantity in section.raw.items():
+                place = f"{section.path}.{name[:63]}"
                 try:
                     if (kind, name) not in amounts:
                         problems.append(
@@ -46,7 +51,7 @@ class Resources(NamedTuple):
         raw: Json = {}
         for (kind, name), value in zip(_PLACES, self, strict=True):
             if value:
-                raw.setdefault(kind, {})[name] = f"{value}m" if name == "cpu" else str(value)
+                raw.setdefault(kind, {})[name] = _quantity(name, value)
         return raw
 
     def overridden_by(self, other: "Resources") -> "Resources":
@@ -59,6 +64,12 @@ def _override(base: tuple[int, int], request: int, limit: int) -> tuple[int, int
     if limit:
         return request or min(base[0], limit), limit
     return request or base[0], base[1] and max(base[1], request)
+
+
+def _quantity(name: str, value: int) -> str:
+    if name == "cpu":
+        return f"{value}m"
+    return str(value) if value % 2**20 else f"{value // 2**20}Mi"
 
 
 def _whole(name: str, quantity: str) -> int:

@@ -73,7 +73,10 @@ def test_a_bad_size_of_an_environment_is_named_and_changes_nothing_else(low, hig
 
 def test_annotations_are_read_in_any_case_and_whatever_is_wrong_with_the_spec():
     annotations = {"warmpool/serve": "False", "warmpool/rollout": " Safe\n"}
-    function = Function.parse(stored(manifests.function("f", "n", "../e", annotations=annotations)))
+    function = Function.parse(
+        stored(manifests.function("f", "n", "../e", annotations=annotations, requestsPerPod=9))
+    )
+    assert function.requests_per_pod == 9
     assert function.error and (function.serve, function.rollout, function.ignored) == (False, "safe", ())
 
 

@@ -123,7 +123,7 @@ async def test_a_shared_pod_removes_the_code_of_old_revisions_and_deleted_functi
     await space.delete("Function", gone)
 
     def holds(function):
-        return len(list(folder.rglob(f"{function['metadata']['uid']}-*")))
+        return len(list(folder.glob(f"{function['metadata']['uid']}-*")))
 
     assert holds(kept) == 2
     await eventually(lambda: (holds(kept), holds(gone)) == (1, 0))

@@ -70,6 +70,40 @@ def test_code_that_does_not_load_spends_pods_at_the_pace_of_the_back_off():
     assert world.asked.total() == 9 and "it broke" in readiness.provisioned(world.state, function).message
 
 
+@pytest.mark.parametrize("loads_first", [True, False])
+def test_so_does_code_that_crashes_its_runtime(loads_first):
+    world, function = provisioned(1)
+    for _ in range(600):
+        world.fill_pool()
+        world.pass_time(1)
+        for load in list(world.loads):
+            if loads_first:
+                world.end_load(load)
+            world.change(load.specialization.pod.observed.uid, restarts=1)
+            world.settle()
+            world.loads.clear()
+    assert world.asked.total() == 9 and "crashed" in readiness.of(world.state, function).message
+
+
+def test_provisioned_pods_of_a_once_only_function_serve_until_they_are_replaced():
+    world, function = provisioned(3, once_only=True)
+    run(world, 5)
+    world.rotate_secret()
+    for _ in range(5):
+        assert readiness.provisioned_pods(function) == 3
+        run(world, 1)
+    assert not function.outdated
+
+
+def test_absurd_limits_stop_nothing():
+    world, function = provisioned(5, requests_per_pod=parse(requestsPerPod=2**63 - 1).requests_per_pod)
+    run(world, 2)
+    for _ in range(4):
+        world.fill_pool()
+        world.pass_time(1)
+    assert len(function.loading) == 4
+
+
 def test_each_call_of_a_once_only_function_finds_a_provisioned_pod():
     world, _ = provisioned(1, once_only=True)
     addresses = set()
@@ -144,6 +178,8 @@ def test_the_annotation_means_what_the_field_does():
     ("function", "problem", "peak"),
     [
         (parse("three"), "it is neither a number of pods nor JSON", None),
+        (parse(provisionedConcurrency=3), "spec.provisionedConcurrency must be an object", None),
+        (parse(resources={"limits": "1Gi"}), "spec.resources.limits must be an object", None),
         (parse("-1"), "must be an object", None),
         (parse('{"taget": 3}'), "it has no field 'taget'", None),
         (parse("3", provisionedConcurrency={"target": 2}), "spec.provisionedConcurrency is set too", 2),

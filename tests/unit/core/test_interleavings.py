@@ -63,6 +63,7 @@ class Contents:
 
     entrypoint: str
     restarts: int
+    restarts_reported: int  # by the watch, when the load began
 
 
 class Interleavings:
@@ -148,7 +149,9 @@ class Interleavings:
         load = one(world.loads, which)
         pod, function = world.pods.get(load.specialization.pod.observed.uid), load.resolved.function
         if pod and status == 200 and load.specialization.state is State.LOADING:
-            self.holds[pod.uid, function.uid] = Contents(function.entrypoint, pod.restarts)
+            self.holds[pod.uid, function.uid] = Contents(
+                function.entrypoint, pod.restarts, load.specialization.record.restarts
+            )
         world.end_load(load, status if pod else 502)
 
     @rule(
@@ -171,10 +174,9 @@ class Interleavings:
 
     def check_deletion(self, uid):
         pod, now = self.world.pods.get(uid), self.world.now
-        if not pod or any(pod.restarts > held.restarts for key, held in self.holds.items() if key[0] == uid):
-            return  # nothing runs in it any more
-        if pod.restarts and self.world.retirements[uid][0] == "restarted":
-            return  # a restart just before the load looks the same, if the watch reports it after
+        held = [contents for (where, _), contents in self.holds.items() if where == uid]
+        if not pod or any(pod.restarts > contents.restarts_reported for contents in held):
+            return  # its runtime has restarted: after the load, for all that a leader can tell
         if now >= self.world.retirements[uid][1] + DRAIN_TIMEOUT:
             return  # taps and websockets keep a pod no longer than this
         assert uid not in self.sockets
@@ -186,11 +188,12 @@ class Interleavings:
     def check_retirement(self, pod, reason):
         """Load first, retire second."""
         for item in pod.specializations:
-            function = self.world.functions.get(item.function.uid)
             outdated = reason in ("refreshed", "environment-changed", "cordoned")
-            if outdated and item.state is State.SERVING and not function.once_only:
+            if outdated and item.state is State.SERVING:
                 others = (other for other in self.state.pods.values() if other is not pod and other.active)
-                assert any(record.uid == function.uid for other in others for record in other.observed.loaded)
+                assert any(
+                    record.uid == item.function.uid for other in others for record in other.observed.loaded
+                )
 
     # Pods
 
@@ -315,7 +318,7 @@ class Interleavings:
             items = function.specializations
             assert set(function.free) == {item for item in items if item.lendable}
             assert set(function.outdated) == {
-                item for item in function.serving if function.why_outdated(item)
+                item for item in function.serving if function.why_outdated(item) and not item.spent
             }
             assert function.leases == sum(len(item.leases) for item in items)
 
@@ -351,8 +354,8 @@ class Interleavings:
                 self.load_ends(0, 200)
         world.settle()
         for function in self.state.functions.values():
-            left = [item for item in function.outdated if not item.spent]
-            assert not (left or function.needs_trial)
+            assert not function.outdated
+            assert function.backoff.error or not function.needs_trial  # which then waits out its pause
 
     def teardown(self):
         """Nothing leaks: without its functions, only a pool's own pods are left."""

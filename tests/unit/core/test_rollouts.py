@@ -109,12 +109,20 @@ def test_new_limits_apply_to_the_pods_that_stay():
 
 
 def test_an_immediate_edit_retires_at_once_and_loads_from_the_stock_with_no_call():
-    world, _ = warm(2)
+    world, _ = warm(2, replace(ENVIRONMENT, poolsize=2))
     world.store(entrypoint="other")
     assert reasons(world) == ["function-changed"] * 2 and len(world.loads) == 1
     waiting = world.call()
     assert [world.end_load()] == waiting
     start_load(world)  # the second pod
+
+
+def test_an_immediate_edit_leaves_the_last_idle_pod_to_callers():
+    world, _ = warm()
+    world.store(entrypoint="other")
+    assert not world.loads
+    world.fill_pool()
+    assert len(world.loads) == len(world.pool.ready) == 1
 
 
 def test_the_clis_update_gives_the_next_call_the_new_code():
@@ -290,3 +298,66 @@ def test_a_drain_is_held_up_only_while_the_function_can_still_be_moved():
     world.pass_time(1)
     world.settle()
     assert world.pods[used].protected and not reasons(world)
+
+
+def test_the_last_pod_stays_while_its_package_is_rebuilt_and_if_that_fails():
+    world, (old,) = warm()
+    for world.build, reason in (("running", "Building"), ("failed", "FailedBuild")):
+        world.sync_all()
+        world.pass_time(1000)
+        assert answer(world) == old and ready(world) == ("False", reason)
+
+
+def test_a_trial_that_meets_faulty_pods_is_tried_again():
+    world, _ = warm(0, rollout="safe")
+    for _ in range(3):
+        start_load(world)
+        world.end_load(status=502)
+    assert ready(world) == ("False", "PodsFailed")
+    world.pass_time(2)
+    start_load(world)
+    world.end_load()
+    assert ready(world) == ("True", "Available")
+
+
+def test_a_new_runtime_is_tried_on_one_pod_first():
+    world, _ = warm(5)
+    world.edit_environment(runtime_hash="other")
+    for _ in range(5):
+        start_load(world)
+    assert len(world.loads) == 1
+    world.end_load(status=422)
+    assert ready(world) == ("True", "ReplacementBlocked")
+
+
+def test_an_edit_to_fewer_pods_leaves_no_vacancy_to_cut_a_later_handover_short():
+    world, _ = warm(3)
+    world.store(entrypoint="other", concurrency=1)
+    start_load(world)
+    answer_from = world.end_load()
+    assert answer(world) == answer_from
+    world.rotate_secret()
+    start_load(world)
+    world.end_load()
+    assert "refreshed" not in reasons(world)  # until the new pod is recorded
+
+
+def test_a_pod_that_started_during_one_cordon_is_moved_at_the_next():
+    world = World()
+    world.cordon("old")
+    pod = world.add_pod(node="old", ready=False)
+    world.change(pod.uid, ready=True)
+    world.settle()
+    assert not world.state.pods[pod.uid].outdated
+    world.cordon()
+    world.cordon("old")
+    assert world.state.pods[pod.uid].outdated == "cordoned"
+
+
+def test_a_revision_that_old_pods_still_hold_is_ready_again_when_it_is_rolled_back_to():
+    world, _ = warm(2, rollout="safe")
+    world.store(entrypoint="other")
+    start_load(world)
+    world.end_load()
+    world.store(entrypoint="")
+    assert ready(world) == ("True", "Available")

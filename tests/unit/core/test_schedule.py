@@ -65,7 +65,7 @@ def test_what_fission_refuses_is_named(text):
         Cron.parse(text)
 
 
-@pytest.mark.parametrize("zone", ["Mars/Olympus", "../etc/passwd", "", "Europe"])
+@pytest.mark.parametrize("zone", ["Mars/Olympus", "../etc/passwd", "", "Europe", "a" + "." * 260 + "a/b"])
 def test_an_unknown_zone_is_named(zone):
     with pytest.raises(Malformed, match="is not a known time zone"):
         Cron.parse(f"CRON_TZ={zone} 0 8 * * *")
@@ -75,6 +75,11 @@ def test_a_time_that_daylight_saving_skips_does_not_fire_and_a_repeated_one_fire
     nightly = "CRON_TZ=Europe/Berlin 30 2 * * *"
     assert firings(nightly, "2027-03-27") == ["03-27 01:30", "03-29 00:30", "03-30 00:30"]
     assert firings(nightly, "2027-10-31") == ["10-31 00:30", "10-31 01:30", "11-01 01:30"]
+    assert firings("TZ=Europe/Berlin 30 2 31 10 *", "2027-01-01", 2) == ["10-31 00:30", "10-31 01:30"]
+    assert firings("TZ=Europe/Berlin * * * * * *", "2027-03-28T00:59:58", 2) == [
+        "03-28 00:59:59",
+        "03-28 01:00",
+    ]
 
 
 @pytest.mark.parametrize(

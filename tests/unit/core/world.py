@@ -48,6 +48,7 @@ class World:
         self.environment = environment
         self.functions = {}  # by UID
         self.code, self.secret = "code", "secret"  # of the one Package and the one Secret; None if missing
+        self.build = ""  # that Package's status
         self.cordoned = set()
         self.pods = {}  # by UID, which is also the name
         self.asked = Counter()  # loads, by the pod's UID
@@ -114,7 +115,7 @@ class World:
         return self.sync(function.uid)
 
     def sync(self, uid):
-        packages = {PACKAGE: Package(PACKAGE, archive={"url": "here"}, digest=self.code)}
+        packages = {PACKAGE: Package(PACKAGE, archive={"url": "here"}, digest=self.code, build=self.build)}
         secrets = {SECRET: ContentDigest(SECRET, self.secret)} if self.secret else {}
         try:
             outcome = Catalog(self.settings, {POOL: self.environment}, packages, secrets, {}).resolve(
