@@ -27,6 +27,7 @@ def main(argv: Sequence[str]) -> int:
 
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # for `sigwait`; every later thread inherits it
     logs.configure(config.log_level)
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # our forks export no spans, and must not wait for gRPC
     tracing.configure("warmpool-fetcher")
     os.umask(0o022)  # the runtime may be another user
     with contextlib.suppress(ValueError):  # each load in a queue holds a connection

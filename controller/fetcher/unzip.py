@@ -6,19 +6,20 @@ import os
 import stat
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from controller.fetcher import cores, threads
+from controller.fetcher import cores, forks, threads
 from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
 from controller.fetcher.zips import Damaged, Entry, Zip
 from shared.errors import Refusal
 
-MAX_THREADS = 4  # for one zip: part of the work holds Python's global lock
+MAX_CORES = 4  # each takes a process, and so a few megabytes
 MAX_DEPTH = 200  # of folders, which are made and removed by recursion
 MAX_LINK = 4096
 BLOCK = 4096  # files take whole blocks of a disk
-BATCH = 64 * BLOCK  # a thread takes this much at a time, so that threads seldom queue for one folder
+BATCH = 256 * BLOCK  # a process takes this much at a time, so that two seldom queue for one folder
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _BAD_NAMES = (
@@ -27,10 +28,17 @@ _BAD_NAMES = (
 )
 
 
+@dataclass
+class _Plan:
+    space: int = 0  # on disk
+    has_links: bool = False
+    batches: list[int] = field(default_factory=list)  # where each begins in the zip's directory
+
+
 class Unzipper:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        spare = min(MAX_THREADS, cores.available(settings.path("/sys/fs/cgroup"))) - 1
+        spare = min(MAX_CORES, cores.available(settings.path("/sys/fs/cgroup"))) - 1
         self._spare_cores = threading.Semaphore(spare)  # shared by the loads of an `infinite` pod
 
     def unzip(
@@ -38,81 +46,86 @@ class Unzipper:
     ) -> None:
         """`claim` may refuse the disk space first. Until `urgent`, one thread works at low priority."""
         try:
-            with source.open("rb") as file:
+            with source.open("rb", buffering=0) as file:
                 archive = Zip(file.fileno())
-                space, has_links = self._survey(scope, archive)
-                claim(archive.size + space)
+                plan = self._survey(scope, archive)
+                claim(archive.size + plan.space)
                 folder.mkdir()
-                with contextlib.closing(_Extraction(scope, archive, folder)) as extraction:
-                    if not urgent.is_set():
-                        threads.Task(lambda: extraction.work(until=urgent), low_priority=True).join()
-                    with self._helpers(wanted=space // BATCH) as helpers:
-                        threads.together(scope, *[extraction.work] * (1 + helpers))
-                    extraction.settle_duplicates()
-                    if has_links:
+                with contextlib.closing(_Extraction(scope, archive, folder, plan.batches)) as extraction:
+                    if not self._share_out(scope, extraction, urgent):
+                        extraction.redo_in_order()
+                    if plan.has_links:
                         extraction.link()
         except Damaged as error:
             raise Refusal(422, f"the archive is not a valid zip: {error}") from None
 
-    def _survey(self, scope: Scope, archive: Zip) -> tuple[int, bool]:
-        """Refuses what the directory shows to be wrong. Gives the disk space, and whether it has links."""
+    def _survey(self, scope: Scope, archive: Zip) -> _Plan:
+        """Refuses what the directory alone shows to be wrong."""
         most_entries, most_bytes = self._settings.max_archive_entries, self._settings.max_unpacked_bytes
-        size = packed = space = 0
-        has_links = False
+        plan = _Plan()
+        size = packed = batch_end = 0
         for count, entry in enumerate(archive.entries(), 1):
-            scope.check()
             _check_name(entry)
-            size, packed, space = size + entry.size, packed + entry.packed_size, space + _space(entry)
-            has_links |= stat.S_ISLNK(entry.mode)
+            if plan.space >= batch_end:
+                scope.check()
+                plan.batches.append(entry.listed_at)
+                batch_end = plan.space + BATCH
+            plan.space += -(-entry.size // BLOCK) * BLOCK or BLOCK
+            plan.has_links |= stat.S_ISLNK(entry.mode)
+            size, packed = size + entry.size, packed + entry.packed_size
             if count > most_entries:
                 raise Refusal(413, f"the zip has more than the limit of {most_entries} entries")
             if size > most_bytes:
                 raise Refusal(413, f"the zip unpacks past the limit of {most_bytes} bytes")
             if packed > archive.size:
                 raise Damaged("its entries overlap")
-        return space, has_links
+        return plan
 
-    @contextlib.contextmanager
-    def _helpers(self, wanted: int) -> Iterator[int]:
-        taken = 0
-        while taken < wanted and self._spare_cores.acquire(blocking=False):
-            taken += 1
+    def _share_out(self, scope: Scope, extraction: "_Extraction", urgent: threading.Event) -> bool:
+        """False if a name came twice, or if a copy of this process failed, which cannot tell us why."""
+        copies = 0
         try:
-            yield taken
+            if not urgent.is_set():
+                threads.Task(lambda: extraction.work(until=urgent), low_priority=True).join()
+            while copies < extraction.waiting - 1 and self._spare_cores.acquire(blocking=False):
+                copies += 1
+            return forks.together(scope, extraction.work, copies, extraction.files)
+        except FileExistsError:
+            return False
         finally:
-            if taken:
-                self._spare_cores.release(taken)
+            for _ in range(copies):
+                self._spare_cores.release()
 
 
 class _Extraction:
     """It keeps nothing for each entry. What must come later takes another walk through the directory."""
 
-    def __init__(self, scope: Scope, archive: Zip, folder: Path) -> None:
+    def __init__(self, scope: Scope, archive: Zip, folder: Path, batches: list[int]) -> None:
         self._scope = scope
         self._archive = archive
+        self._batches = batches
         self._path = os.fsencode(folder.resolve())
         self._folder = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        self._lock = threading.Lock()
-        self._waiting = archive.entries()
-        self._duplicates = False
+        self.files = (archive.descriptor, self._folder)
+
+    @property
+    def waiting(self) -> int:
+        return len(self._batches) - self._take(0)
 
     def close(self) -> None:
         os.close(self._folder)
 
     def work(self, until: threading.Event | None = None) -> None:
-        """Writes files and folders until none waits. Any number of threads may."""
-        with _bad_names_refused():
-            while not (self._duplicates or (until and until.is_set())) and (batch := self._batch()):
-                try:
-                    for entry in batch:
-                        self._write(entry)
-                except FileExistsError:
-                    self._duplicates = True
+        """Writes batches until none waits. Any number of processes may, and no file is written twice."""
+        with _bad_names_refused(but=errno.EEXIST):
+            while not (until and until.is_set()) and (batch := self._take(1)) < len(self._batches):
+                for entry in self._archive.entries(*self._batches[batch : batch + 2]):
+                    self._write(entry)
 
-    def settle_duplicates(self) -> None:
-        """The last entry of a name wins, which takes writing them all in their order."""
+    def redo_in_order(self) -> None:
+        """So that the last entry of a name wins."""
         with _bad_names_refused():
-            for entry in self._archive.entries() if self._duplicates else ():
+            for entry in self._archive.entries():
                 try:
                     self._write(entry)
                 except FileExistsError:
@@ -142,14 +155,9 @@ class _Extraction:
             if stat.S_ISLNK(entry.mode):
                 yield entry, self._path + b"/" + entry.name
 
-    def _batch(self) -> list[Entry]:
-        batch, space = [], 0
-        with self._lock:
-            for entry in self._waiting:
-                batch.append(entry)
-                if (space := space + _space(entry)) >= BATCH:
-                    break
-        return batch
+    def _take(self, count: int) -> int:
+        """The next batch. The open zip's position is the counter: forks share it, reads ignore it."""
+        return os.lseek(self._archive.descriptor, count, os.SEEK_CUR) - count
 
     def _write(self, entry: Entry) -> None:
         self._scope.check()
@@ -179,10 +187,6 @@ class _Extraction:
             os.makedirs(self._path + b"/" + name, exist_ok=True)  # noqa: PTH103 - names are bytes
 
 
-def _space(entry: Entry) -> int:
-    return max(1, -(-entry.size // BLOCK)) * BLOCK
-
-
 def _check_name(entry: Entry) -> None:
     parts = entry.name.split(b"/")
     if b".." in parts or (entry.name.startswith(b"/") and any(parts)):  # some tools list "/" itself
@@ -192,13 +196,13 @@ def _check_name(entry: Entry) -> None:
 
 
 @contextlib.contextmanager
-def _bad_names_refused() -> Iterator[None]:
+def _bad_names_refused(but: int = 0) -> Iterator[None]:
     """Tells what a zip's names can cause from faults of the disk."""
     try:
         yield
     except RecursionError:
         raise Damaged("its links are nested too deeply") from None
     except OSError as error:
-        if error.errno not in _BAD_NAMES:
+        if error.errno not in _BAD_NAMES or error.errno == but:
             raise
         raise Damaged(error.strerror) from None

@@ -1,4 +1,4 @@
-"""Reads a zip in constant memory, and from any number of threads. `zipfile` does neither."""
+"""Reads a zip in constant memory, and in parts that can be shared out. `zipfile` does neither."""
 
 import os
 import stat
@@ -42,6 +42,7 @@ class Entry(NamedTuple):
     crc: int
     offset: int  # of its header
     written_name: bytes
+    listed_at: int  # where it is in the directory
 
     def __str__(self) -> str:
         return repr(self.name[:200].decode(errors="replace"))
@@ -61,7 +62,7 @@ def is_zip(path: Path) -> bool:
 
 class Zip:
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+        self.descriptor = descriptor
         self.size = os.fstat(descriptor).st_size
         base = max(0, self.size - _END.size - _MAX_FIELD)
         tail = self._read(base, self.size - base)
@@ -80,19 +81,19 @@ class Zip:
                 return
         raise Damaged("it has no directory")
 
-    def entries(self) -> Iterator[Entry]:
-        """By the directory's size, since some tools let its count of entries overflow."""
-        position = self._start
-        while position < self._end:
-            block, at = self._read(position, min(CHUNK, self._end - position)), 0
-            last = len(block) if position + CHUNK >= self._end else CHUNK - _MAX_ENTRY
+    def entries(self, start: int | None = None, end: int | None = None) -> Iterator[Entry]:
+        """Those listed between two places, or all. Not by their count, which some tools overflow."""
+        position, end = start or self._start, end or self._end
+        while position < end:
+            block, at = self._read(position, min(CHUNK, end - position)), 0
+            last = len(block) if position + CHUNK >= end else CHUNK - _MAX_ENTRY
             while at < last:
                 try:
-                    entry, at = self._entry(block, at)
+                    entry, at = self._entry(block, at, position + at)
                 except struct.error:
                     raise Damaged("its directory is cut short") from None
                 yield entry
-            position += at or self._end
+            position += at or end
 
     def content(self, entry: Entry) -> Iterator[bytes]:
         """In pieces, and never more than the entry declares. Its checksum is judged after the last."""
@@ -105,7 +106,7 @@ class Zip:
         if size != entry.size or crc != entry.crc:
             raise Damaged(f"{entry} does not match its size and checksum")
 
-    def _entry(self, block: bytes, at: int) -> tuple[Entry, int]:
+    def _entry(self, block: bytes, at: int, listed_at: int) -> tuple[Entry, int]:
         """The entry there, and where the next one starts."""
         mark, system, flags, method, crc, packed, size, named, extra, comment, attributes, offset = (
             _ENTRY.unpack_from(block, at)
@@ -121,7 +122,7 @@ class Zip:
             name = name.replace(b"\\", b"/")
         if name.endswith(b"/") or (system in _WINDOWS and attributes & _DOS_FOLDER and not size):
             mode = stat.S_IFDIR
-        entry = Entry(name, mode, size, packed, method, crc, offset + self._prefix, written)
+        entry = Entry(name, mode, size, packed, method, crc, offset + self._prefix, written, listed_at)
         if (flags & _ENCRYPTED or method not in (_STORED, _DEFLATED)) and not stat.S_ISDIR(mode):
             raise Damaged(f"{entry} is encrypted, or not compressed with deflate")
         if not 0 <= entry.offset <= self._start - packed:
@@ -152,7 +153,7 @@ class Zip:
             raise Damaged(f"{entry} cannot be inflated") from None
 
     def _read(self, position: int, size: int) -> bytes:
-        return os.pread(self._descriptor, size, position)
+        return os.pread(self.descriptor, size, position)
 
 
 def _widened(extra: bytes, *numbers: int) -> list[int]:

@@ -2,10 +2,9 @@ import threading
 
 import pytest
 
-from controller.fetcher import cores
+from controller.fetcher import cores, unzip
 from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
-from controller.fetcher.unzip import Unzipper
 from tests.unit.fetcher.rig import Rig
 
 
@@ -17,13 +16,14 @@ async def rig(tmp_path):
 
 @pytest.fixture
 def unpack(tmp_path, monkeypatch):
-    """Unpacks bytes into a new folder, as on a machine with four cores."""
+    """Unpacks bytes into a new folder, and spreads even a small zip over four processes."""
     monkeypatch.setattr(cores, "available", lambda _: 4)
+    monkeypatch.setattr(unzip, "BATCH", 4 * unzip.BLOCK)
 
     def unpack(content, name="out", **limits):
         (urgent := threading.Event()).set()
         (tmp_path / "zip").write_bytes(content)
-        Unzipper(Settings(**limits)).unzip(
+        unzip.Unzipper(Settings(**limits)).unzip(
             Scope(60), tmp_path / "zip", tmp_path / name, lambda _: None, urgent
         )
         return tmp_path / name

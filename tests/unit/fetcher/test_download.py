@@ -1,12 +1,14 @@
 import asyncio
 import base64
 import gzip
+import ssl
 import time
 
 import pytest
 from aiohttp import web
 
 from controller.fetcher import retry
+from hack.local import keys
 from hack.process import free_port
 from shared import signing
 from tests.unit.fetcher.rig import Held, Rig, answer, eventually, literal, order, tree
@@ -142,3 +144,20 @@ async def test_proxy_variables_count_for_downloads_alone(rig):
     assert heads[0].startswith(f"GET {rig.peer}/a%2Fb ")
     assert heads[1].startswith(f"CONNECT 127.0.0.1:{rig.peer_port} ")
     assert all(f"Proxy-Authorization: {basic(b'me:hunter2')}" in head for head in heads)
+
+
+@pytest.mark.parametrize(("trusted", "status"), [(True, 200), (False, 502)])
+async def test_an_https_origin_must_have_a_trusted_certificate(rig, trusted, status):
+    keys.write_certificate(certificate := rig.root / "tls.crt", key := rig.root / "tls.key")
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(certificate, key)
+
+    async def origin(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\ncode\r\n0\r\n\r\n")
+        writer.close()
+
+    await rig.start(**({"SSL_CERT_FILE": certificate} if trusted else {}))
+    async with await asyncio.start_server(origin, "127.0.0.1", port := free_port(), ssl=tls):
+        found, text = await rig.specialize(order({"url": f"https://127.0.0.1:{port}/"}))
+    assert (found, "not trusted" in text, rig.code.exists()) == (status, not trusted, trusted)

@@ -153,11 +153,12 @@ def test_unpacking_is_at_low_priority_until_a_caller_waits(tmp_path, monkeypatch
         urgent.set()
         write(self, entry)
 
+    monkeypatch.setattr(unzip, "MAX_CORES", 1)
     monkeypatch.setattr(unzip._Extraction, "_write", watched)
-    (tmp_path / "zip").write_bytes(zipped(*((str(number), "") for number in range(200))))
+    (tmp_path / "zip").write_bytes(zipped(*((str(number), "") for number in range(600))))
     unzip.Unzipper(Settings()).unzip(Scope(60), tmp_path / "zip", tmp_path / "out", lambda _: None, urgent)
     assert (priorities[0], priorities[-1]) == (threads.NICENESS, os.getpriority(os.PRIO_PROCESS, 0))
-    assert len(tree(tmp_path / "out")) == 200
+    assert len(tree(tmp_path / "out")) == 600
 
 
 def test_removal_follows_no_link(tmp_path):
