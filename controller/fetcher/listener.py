@@ -34,6 +34,7 @@ class Request:
         self._connection = connection
         self._stream = connection.makefile("rb")
         self._deadline = time.monotonic() + READ_TIMEOUT
+        self._answered = False
         self._watcher: Task | None = None
         self.remote: str = connection.getpeername()[0]
         self.local: str = connection.getsockname()[0]
@@ -84,13 +85,18 @@ class Request:
         self._watcher = Task(watch)
         return scope
 
-    def answer(self, status: int, body: bytes, kind: str) -> None:
+    def answer(self, status: int, body: bytes = b"", kind: str = TEXT) -> None:
+        """Only the first counts. A caller that has left is no error."""
+        if self._answered:
+            return
+        self._answered = True
         head = (
             f"HTTP/1.1 {status} {http.client.responses.get(status, '')}\r\n"
             f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\n"
             "X-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n"
         )
-        self._connection.sendall(head.encode() + (b"" if self.method == "HEAD" else body))
+        with contextlib.suppress(OSError):
+            self._connection.sendall(head.encode() + (b"" if self.method == "HEAD" else body))
 
     def linger(self) -> None:
         deadline = time.monotonic() + LINGER
@@ -157,7 +163,7 @@ class Listener:
         except Exception as error:
             refusal = refusal_for(error)
             text = f"{refusal}\n" if str(refusal) else ""
-            request.answer(refusal.status, text.encode(errors="replace"), TEXT)
+            request.answer(refusal.status, text.encode(errors="replace"))
             request.linger()
         else:
             request.answer(200, body or b"", "application/json" if body else TEXT)

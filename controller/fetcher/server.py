@@ -59,6 +59,7 @@ class Server:
             order, limit = Order.parse(body, self._settings.pod_namespace), self._settings.load_timeout
             del body  # many may wait their turn
             self._loader.load(request.scope(min(order.timeout or limit, limit)), order)
+            request.answer(200)  # before the line of the log is written
 
     def _stage(self, request: Request) -> None:
         body = self._signed_body(request)
