@@ -104,27 +104,30 @@ async def _one_by_one(
             if staged:
                 await site.staged(runtime)
             await usage.calm(3)
-            calls[side].append(call := await site.call(side, functions.pop()))
-            if secrets:
-                _check(call)
+            call = await site.call(side, functions.pop())
+            calls[side].append(_checked(call) if secrets else call)
         await site.clear()
     return list(calls.values())
 
 
 async def _bursts(report: Report, site: Gateway, size: int) -> None:
     """One side at a time, since they share the cores. New pods start meanwhile."""
-    slowest = []
-    for side in site.sides:
+    bursts: dict[gateway.Side, list[list[Call]]] = {side: [] for side in site.sides}
+    for side in in_turns(site.sides, report.size(2, 1)):
         functions = await site.functions("python", "python", size, [samples.SECRET])
         await site.filled("python", size)
         await usage.calm()
-        calls = await asyncio.gather(*(site.call(side, function) for function in functions))
-        for call in calls:
-            _check(call)
-        seconds = report.latency(f"{size} at once, {side.name}", [list(map(_whole, calls))])
-        slowest.append(percentile(seconds, 99))
+        bursts[side].append(await asyncio.gather(*(site.call(side, function) for function in functions)))
         await site.clear()
-    theirs, ours = slowest
+    calls = [[_checked(call) for burst in repeats for call in burst] for repeats in bursts.values()]
+    _compare(report, f"{size} at once, files in place", calls, _until_in_place)
+    _compare(report, f"{size} at once, runtime's load", calls, _own_load)
+    theirs, ours = (
+        percentile(
+            report.latency(f"{size} at once, {side.name}", [[*map(_whole, burst)] for burst in repeats]), 99
+        )
+        for side, repeats in bursts.items()
+    )
     report.verdict(
         f"{size} large cold starts at once, p99: {ours / theirs:.2f} times Fission's",
         "below main's",
@@ -141,9 +144,10 @@ def _compare(
     return statistics.median(ours) / statistics.median(theirs)
 
 
-def _check(call: Call) -> None:
+def _checked(call: Call) -> Call:
     if call.answer["word"] != samples.WORD:
         raise UserError("a function was loaded without its Secret")
+    return call
 
 
 def _whole(call: Call) -> float:
