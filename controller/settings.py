@@ -91,7 +91,7 @@ class Settings(AdmissionSettings):
     )
     fetcher_cpu_request: str = setting(_quantity, "10m", "CPU request of the sidecar", "FETCHER_MINCPU")
     fetcher_memory_request: str = setting(
-        _quantity, "48Mi", "Memory request of the sidecar", "FETCHER_MINMEM"
+        _quantity, "32Mi", "Memory request of the sidecar", "FETCHER_MINMEM"
     )
     fetcher_cpu_limit: str = setting(_quantity, "", "CPU limit of the sidecar", "FETCHER_MAXCPU")
     fetcher_memory_limit: str = setting(_quantity, "", "Memory limit of the sidecar", "FETCHER_MAXMEM")

@@ -92,7 +92,7 @@ fetcher:
   serviceAccount: ""
   # Only cpu and memory. Measured use is in docs/installing.md.
   resources:
-    requests: {cpu: 10m, memory: 48Mi}
+    requests: {cpu: 10m, memory: 32Mi}
     limits: {}
 
 controller:

@@ -37,15 +37,28 @@ def resize(state: LeaderState, pool: Pool, replicas: int | None, now: float) -> 
     """`replicas` is what an earlier leader chose, which is where a self-sizing pool carries on from."""
     assert pool.environment
     waiting = min(sum(pool.queues[Need.CALLERS].values()), MAX_POOL_SIZE)
-    most = 0 if pool.environment.shared else min(SURGE_SECONDS * state.settings.refresh_rate, MAX_POOL_SIZE)
-    others = (islice(queue.values(), most) for need, queue in pool.queues.items() if need is not Need.CALLERS)
-    pool.surge = min(sum(map(sum, others)), most)
     if limits := bounds(state, pool):
         size = pool.size or sizing.Size(pool.environment.poolsize if replicas is None else replicas, now)
         pool.size = sizing.resize(size, *limits, pool.demand, waiting, pool.refill, now)
     else:
         pool.size = sizing.Size(1 if pool.environment.shared else pool.environment.poolsize or waiting, now)
+    _resize_surge(state, pool, now)
     return pool.wanted
+
+
+def _resize_surge(state: LeaderState, pool: Pool, now: float) -> None:
+    """A background load takes only a pod beyond the stock. While callers draw on the stock, the surge must
+    also make up for the pods that are being refilled, or there would never be one."""
+    assert pool.environment
+    most = 0 if pool.environment.shared else min(SURGE_SECONDS * state.settings.refresh_rate, MAX_POOL_SIZE)
+    queues = (islice(queue.values(), most) for need, queue in pool.queues.items() if need is not Need.CALLERS)
+    loads = min(sum(map(sum, queues)), most)
+    taken = min(round(pool.demand.rate(now) * pool.refill), pool.stock)
+    refilling = taken + 1 if taken else 0  # callers do not come evenly
+    pool.refilling = (
+        max(pool.refilling, refilling) if loads else 0
+    )  # it only grows, so the size does not flap
+    pool.surge = loads + pool.refilling
 
 
 def set_template(state: LeaderState, pool: Pool, template_hash: str) -> None:

@@ -29,6 +29,7 @@ class Pool:
 
     size: Size | None = None  # the stock of idle pods for callers
     surge: int = 0  # pods on top of those, for loads that nobody waits for
+    refilling: int = 0  # the part of the surge that stands in for pods that callers have taken
     demand: Demand = field(default_factory=Demand)
     refill: float = 2.0  # seconds from a pod's creation until it is handed out, averaged
 

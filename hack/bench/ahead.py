@@ -208,8 +208,9 @@ async def _provisioning_beside_callers(report: Report, cluster: Cluster) -> None
         await site.space.warm(size=POOL)
         large = await site.slow_function("large", annotations={labels.PROVISIONED: str(pods)})
         began = time.monotonic()
+        await eventually(lambda: len(site.space.node.loads(large)) > 1)  # the first loads alone
         during = await cold_starts("during")
-        meanwhile = len(site.space.node.loads(large))
+        meanwhile = len(site.space.node.loads(large)) - 2
         await eventually(lambda: sum(load.applied for load in site.space.node.loads(large)) >= pods, 120)
     report.line(
         f"{pods} provisioned pods",
@@ -223,7 +224,11 @@ async def _provisioning_beside_callers(report: Report, cluster: Cluster) -> None
             f"cold start with {name}", f"median {1000 * before:.1f} ms, and {1000 * after:.1f} ms meanwhile"
         )
     measure = f"a cold start while {pods} pods are provisioned: {ratios[0]:.2f} times its usual"
-    report.verdict(f"{measure} ({ratios[1]:.2f} with an instant load)", "at most 1.2", ratios[0] <= 1.2)
+    report.verdict(
+        f"{measure} ({ratios[1]:.2f} with an instant load)",
+        "at most 1.2, with provisioning under way",
+        ratios[0] <= 1.2 and meanwhile >= pods / 4,
+    )
 
 
 def _waited(waits: Sequence[float]) -> int:

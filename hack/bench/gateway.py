@@ -9,14 +9,13 @@ from pathlib import Path
 
 import aiohttp
 import orjson
-import yaml
 
 from hack import fission
 from hack.api import Api
 from hack.bench.common import BRIEF, SECRET, each
 from hack.bench.versus import BUILT, CPU_SHARE, PATIENCE
 from hack.namespace import Namespace, is_ready
-from hack.node.cluster import CHART, Node
+from hack.node.cluster import Node
 from hack.router import Router
 from hack.waiting import eventually
 from shared import labels
@@ -50,7 +49,6 @@ class Gateway:
         self._images: dict[str, str] = {}
         self._made = 0
         self.sides: list[Side] = []  # Fission's, then ours
-        self.can_stage = "stagingBudget" in yaml.safe_load((CHART / "values.yaml").read_text())["pools"]
 
     async def install(self) -> None:
         self._stock.load()
@@ -68,9 +66,7 @@ class Gateway:
     def install_warmpool(self, *, staging: bool) -> None:
         signing = {"existingSecret": "fission-internal-auth", "existingSecretNamespace": fission.NAMESPACE}
         values = {"signing": signing, "controller": {"replicas": 1, **CPU_SHARE}, "webhook": {"replicas": 1}}
-        self._node.install(
-            values | ({"pools": {"stagingBudget": "0"}} if self.can_stage and not staging else {})
-        )
+        self._node.install(values | ({"pools": {"stagingBudget": "0"}} if not staging else {}))
 
     async def environment(self, runtime: str, size: int) -> None:
         await self.space.environment(runtime, image=self._images[runtime], poolsize=size, **BRIEF)

@@ -31,10 +31,6 @@ async def run(report: Report, node: Node) -> None:
         for sample in samples.LARGE:
             _unstaged(report, sample.runtime, await _one_by_one(site, sample.runtime, turns))
         await _bursts(report, site, pools["python"])
-        if not site.can_stage:
-            for target in ("the runtime's own load", "Fission"):
-                report.skipped(f"staged, against {target}", "the chart has no value pools.stagingBudget")
-            return
         site.install_warmpool(staging=True)
         for runtime, size in pools.items():
             await site.filled(runtime, size)

@@ -1,5 +1,6 @@
 """Pods that are loaded with no call: provisioned ones and headroom. And the resources of one function."""
 
+from collections import deque
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,7 @@ from controller.records import Function
 from controller.records.provisioning import Provisioning
 from controller.records.resources import Resources
 from hack import manifests
-from tests.unit.core.world import World
+from tests.unit.core.world import ENVIRONMENT, FUNCTION, World
 
 MIB = 2**20
 
@@ -46,6 +47,26 @@ def test_provisioned_pods_are_loaded_with_no_call_stay_and_are_replaced_when_los
     world.remove(next(iter(function.serving)).pod.observed.uid)
     run(world, 3)
     assert (len(function.serving), world.asked.total()) == (3, 4)
+
+
+def test_steady_cold_starts_neither_starve_provisioning_nor_wait_for_it():
+    world = World(replace(ENVIRONMENT, poolsize=3))
+    world.fill_pool()
+    world.store(replace(FUNCTION, uid="ordinary"), once_only=True)
+    function, starting = world.store(provisioning=Provisioning(30)), deque([[], []])
+    for second in range(90):
+        function.plan = Plan(30, 30) if second >= 30 else Plan()
+        for pod in starting.popleft():  # each is ready after 2 s
+            world.change(pod.uid, ready=True)
+        world.settle()
+        world.call("ordinary")
+        assert world.loads
+        world.untap(world.end_load(), "ordinary")
+        world.pass_time(1)
+        while world.loads:
+            world.end_load()
+        starting.append(world.fill_pool(ready=False))
+    assert len(function.serving) == 30
 
 
 def test_they_stay_warm_through_a_rotation_and_a_change_of_target_reloads_none():

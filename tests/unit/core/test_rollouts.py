@@ -161,7 +161,8 @@ def test_a_broken_safe_edit_costs_one_pod_for_each_pause_and_the_last_old_pod_st
             world.end_load(status=422)
         assert not world.loads
     pauses = [later - earlier for earlier, later in itertools.pairwise(tries)]
-    assert [pause - 1 for pause in pauses] == [2, 4, 8, 16, 32, 64, 128, 256, 300]  # a second for its pod
+    for pause, least in zip(pauses, [2, 4, 8, 16, 32, 64, 128, 256, 300], strict=True):
+        assert least <= pause <= least + 1  # a second for its pod to start
     assert reasons(world).count("idle") == 2 and answer(world) in addresses
     assert ready(world) == ("False", "LoadFailed")
 

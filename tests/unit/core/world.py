@@ -189,9 +189,10 @@ class World:
         self.settle()
         wanted = on_pool.resize(self.state, self.pool, None, self.now)
         runtime = self.environment.runtime_hash
-        for _ in range(wanted - sum(not p.claimed and p.runtime_hash == runtime for p in self.pods.values())):
-            self.add_pod(**fields)
+        missing = wanted - sum(not pod.claimed and pod.runtime_hash == runtime for pod in self.pods.values())
+        added = [self.add_pod(**fields) for _ in range(missing)]
         self.settle()
+        return added
 
     def add_pod(self, *, stamp="stamp", term="", ready=True, **fields):
         number, runtime = next(self._serial), self.environment.runtime_hash
