@@ -133,7 +133,10 @@ async def _ramps(report: Report, cluster: Cluster) -> None:
 
 
 async def _ramp(site: Site, function: Json, callers: int, seconds: float) -> tuple[list[float], float]:
-    """From a cold function. Also gives the seconds for which pods held it."""
+    """From one caller who is at it already. Also gives the seconds for which pods held the function."""
+    settled = time.monotonic() + 2 * (LOAD + POD_START)
+    while time.monotonic() < settled:
+        await site.call(function, WORK)
     waits, pod_seconds, end = list[float](), 0.0, time.monotonic() + seconds + 2 * LOAD
 
     async def caller(number: int) -> None:
