@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -19,6 +20,8 @@ from shared.errors import Refusal
 
 RELAYED, FORWARDED = "X-Warmpool-Relayed", "X-Warmpool-Forwarded"
 NOT_LEADER = 421  # to a standby that was mistaken
+PEERS = "warmpool-peers"  # the chart's headless Service
+SIDECAR_ADDRESSES = ("127.0.0.6", "::6")  # from which Istio's sidecar delivers outside calls
 RETRY_EVERY = 0.1
 PATIENCE_WHEN_STOPPING = 2.0
 
@@ -34,12 +37,22 @@ _HOP_BY_HOP = {
     "expect",
 }
 
+# Every error of ours and of Fission's has this header, and those that a sidecar makes up do not.
+_FROM_EXECUTOR = "X-Content-Type-Options"
+_KEPT = ("Content-Type", "Retry-After", _FROM_EXECUTOR)
+
 Answer = Callable[[Term], Awaitable[web.Response]]
 
 
 def caller(request: web.Request) -> str:
-    """The router's address, which a standby passes on."""
-    return request.headers.get(RELAYED, "")[:64] or request.remote or ""
+    """What tells one router from another: its address or, behind a sidecar, its certificate's digest."""
+    if relayed := request.headers.get(RELAYED):
+        return relayed[:64]
+    if request.remote in SIDECAR_ADDRESSES:
+        hops = request.headers.get("X-Forwarded-Client-Cert", "")
+        if digests := re.findall(r"\bHash=([0-9a-f]{64})", hops):
+            return str(digests[-1])
+    return request.remote or ""
 
 
 class Relay:
@@ -67,7 +80,9 @@ class Relay:
         return await self._seek_leader(request, body, answer)
 
     async def _seek_leader(self, request: web.Request, body: bytes, answer: Answer) -> web.Response:
-        leadership, since = self._leadership, None
+        leadership, since, why = self._leadership, None, "no controller leads just now"
+        # A sidecar routes by this name. For a bare address it sends plain text, which strict mTLS refuses.
+        host = f"{PEERS}.{self._settings.namespace}:{self._settings.port}"
         while since is None or time.monotonic() < since + self._patience:
             if (term := leadership.term) and not term.allocator.closing:
                 with contextlib.suppress(Deposed):
@@ -76,16 +91,17 @@ class Relay:
                 raise Refusal(NOT_LEADER, "this controller does not lead")
             async with leadership.until_change():  # a frozen leader would never answer
                 if (address := leadership.leader_address) and not leadership.election.term:
-                    with contextlib.suppress(aiohttp.ClientError):
-                        response = await self._send(
-                            f"http://{address}", request, body, {RELAYED: caller(request)}
-                        )
+                    try:
+                        headers = {"Host": host, RELAYED: caller(request)}
+                        response = await self._send(f"http://{address}", request, body, headers)
                         if response.status != NOT_LEADER:
                             return response
+                    except aiohttp.ClientError as error:
+                        why = f"the leader at {address} does not answer: {error}"
                 if since is None and not term:  # our own handing over has its own bounds
                     since = time.monotonic()
                 await self._pause()
-        raise Refusal(503, "no controller leads just now", retry_after=1)
+        raise Refusal(503, why, retry_after=1)
 
     @property
     def _patience(self) -> float:
@@ -116,6 +132,7 @@ class Relay:
     async def _send(
         self, base: str, request: web.Request, body: bytes, extra: Mapping[str, str]
     ) -> web.Response:
+        """Raises ClientError if nobody answers, also where a sidecar turns that into a status."""
         headers = request.headers.copy()
         for name in _HOP_BY_HOP:
             headers.popall(name, None)
@@ -124,7 +141,9 @@ class Relay:
         async with self._session.request(
             request.method, url, data=body or None, headers=headers, timeout=_TIMEOUT, allow_redirects=False
         ) as reply:
-            kept = {
-                name: reply.headers[name] for name in ("Content-Type", "Retry-After") if name in reply.headers
-            }
-            return web.Response(status=reply.status, body=await reply.read(), headers=kept)
+            content = await reply.read()
+            if reply.status in (502, 503, 504) and _FROM_EXECUTOR not in reply.headers:
+                text = content[:200].decode(errors="replace")
+                raise aiohttp.ClientError(f"a proxy of the mesh gives status {reply.status} {text}".strip())
+            kept = {name: reply.headers[name] for name in _KEPT if name in reply.headers}
+            return web.Response(status=reply.status, body=content, headers=kept)

@@ -7,6 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from controller.api.executor import Executor
+from controller.api.relay import NOT_LEADER, RELAYED
 from controller.keyring import Keyring
 from controller.telemetry.metrics import Metrics
 from controller.telemetry.traffic import Route, Traffic
@@ -64,7 +65,9 @@ class Server:
             try:
                 try:
                     if not self.synced:
-                        raise Refusal(503, "the caches are not synced", retry_after=1)
+                        # The Lease may still name this address, if a leader here has just been restarted.
+                        code = NOT_LEADER if RELAYED in request.headers else 503
+                        raise Refusal(code, "the caches are not synced", retry_after=1)
                     body = await serving.read_body(request)
                     if signed and not self._authentic(request, body):
                         response = web.Response(status=401)

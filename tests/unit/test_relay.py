@@ -11,13 +11,17 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 from aiohttp import web
+from aiohttp.test_utils import TestClient, TestServer
 from multidict import CIMultiDict
 from yarl import URL
 
+from controller.api.executor import Executor
 from controller.api.relay import FORWARDED, RELAYED, Relay, caller
+from controller.api.server import Server as Routes
 from controller.leader import leadership
 from controller.leader.allocator import Deposed
-from shared import signing
+from controller.telemetry.metrics import Metrics
+from shared import serving, signing
 from shared.errors import Refusal
 from tests.unit.fake_api import UNREACHABLE, Server, lease_caches
 from tests.unit.virtual_time import on_virtual_time, settle, start, until
@@ -65,7 +69,7 @@ async def answered(handling):
     try:
         return await handling
     except Refusal as refusal:
-        headers = {"Retry-After": str(refusal.retry_after)} if refusal.retry_after else {}
+        headers = serving.refusal_response(refusal).headers
         return web.Response(status=refusal.status, body=str(refusal).encode(), headers=headers)
 
 
@@ -132,6 +136,15 @@ class Controller:
         self.task.cancel()
         self.network.hosts[self.name] = lambda *_: asyncio.Future()
 
+    def crash_behind_a_sidecar(self):
+        self.task.cancel()
+        self.network.hosts[self.name] = sidecar
+
+
+async def sidecar(incoming, body):
+    """What Envoy answers for a connection that is refused."""
+    return web.Response(status=503, body=b"upstream connect error", headers={"Content-Type": "text/plain"})
+
 
 async def pair(*flags):
     network = Network()
@@ -164,19 +177,20 @@ async def test_a_standby_passes_on_the_call_and_its_caller_but_no_hop_by_hop_hea
     assert reply.body == b"leader" and leader.callers == ["router"]
     (sent,) = network.sent
     assert (sent.url, sent.body) == (f"http://leader:8888{PATH}", b"function")
-    assert dict(sent.headers) == {"X-Signature": "kept", RELAYED: "router"}
+    assert dict(sent.headers) == {"X-Signature": "kept", RELAYED: "router", "Host": "warmpool-peers.ns:8888"}
 
 
+@pytest.mark.parametrize("status", [429, 503])
 @on_virtual_time
-async def test_a_refusal_by_the_leader_is_passed_back_and_not_retried():
+async def test_a_refusal_by_the_leader_is_passed_back_and_not_retried(status):
     network, leader, standby = await pair()
-    leader.refusal = Refusal(429, "too many", retry_after=7)
+    leader.refusal = Refusal(status, "too many", retry_after=7)
     reply = await standby.call()
-    assert (reply.status, reply.body, reply.headers["Retry-After"]) == (429, b"too many", "7")
+    assert (reply.status, reply.body, reply.headers["Retry-After"]) == (status, b"too many", "7")
     assert len(network.sent) == 1
 
 
-@pytest.mark.parametrize("failure", [Controller.crash, Controller.freeze])
+@pytest.mark.parametrize("failure", [Controller.crash, Controller.freeze, Controller.crash_behind_a_sidecar])
 @on_virtual_time
 async def test_a_call_waits_out_a_failover(failure):
     _, leader, standby = await pair()
@@ -312,3 +326,32 @@ async def test_a_forward_url_that_leads_back_gives_508():
     network.hosts["fission"] = lambda incoming, body: answered(relay.to_fission(incoming, body))
     assert (await relay.to_fission(request(), b"")).status == 508
     assert len(network.sent) == 1
+
+
+@on_virtual_time
+async def test_a_mesh_that_keeps_a_standby_from_a_live_leader_is_named():
+    network, _, standby = await pair()
+    network.hosts["leader"] = sidecar
+    reply = await standby.call()
+    assert reply.status == 503 and b"a proxy of the mesh gives status 503 upstream connect" in reply.body
+
+
+@on_virtual_time
+async def test_a_sidecars_answer_for_fissions_executor_gives_502():
+    network, relay = await forwarding()
+    network.hosts["fission"] = sidecar
+    assert (await answered(relay.to_fission(request(), b""))).status == 502
+
+
+def test_behind_a_sidecar_a_caller_is_known_by_the_last_certificate():
+    earlier, last = (f'By=spiffe://a;Hash={digit * 64};Subject="";URI=spiffe://b' for digit in "12")
+    headers = {"X-Forwarded-Client-Cert": f"{earlier},{last}"}
+    assert caller(request(headers, remote="127.0.0.6")) == "2" * 64
+    assert caller(request(headers, remote="10.0.0.1")) == "10.0.0.1"
+    assert caller(request(remote="127.0.0.6")) == "127.0.0.6"
+
+
+async def test_a_restarted_leader_that_is_not_ready_has_a_standby_try_again():
+    async with TestClient(TestServer(Routes(Executor(None, None), None, Metrics()).app())) as client:
+        assert (await client.get("/v2/status", headers={RELAYED: "router"})).status == 421
+        assert (await client.get("/v2/status")).status == 503
