@@ -15,6 +15,7 @@ SAFETY_RULES = (
     "privileged",
     "allowPrivilegeEscalation",
     "capabilities",
+    "istio",
 )
 
 
@@ -22,7 +23,7 @@ SAFETY_RULES = (
 class AdmissionSettings(ServerSettings):
     pod_spec_patch: str = setting(str, "", "File with the operator's PodSpec patch, as YAML or JSON")
     enable_istio: bool = setting(boolean, "false", "Run pool pods in an Istio mesh", "ENABLE_ISTIO")
-    istio_inject: bool = setting(boolean, "false", "Ask for a sidecar, whatever the namespace says")
+    istio_inject: bool = setting(boolean, "false", "Ask for a sidecar in namespaces that do not choose")
     istio_revision: str = setting(
         matching(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?", "an Istio revision"),
         "",

@@ -6,16 +6,20 @@ import orjson
 import yaml
 
 from shared.admission import AdmissionSettings
-from shared.podspec import safety
-from shared.wire import Fields, Json, Malformed, decode
+from shared.labels import CONTAINER, FETCHER, FETCHER_PORT, PRESTOP_PATH, STAMP
+from shared.podspec import injector
+from shared.podspec.injector import PROXY, PROXY_CONFIG
+from shared.wire import Json
 
 INJECT = "sidecar.istio.io/inject"  # a label, and in older releases an annotation
 REVISION = "istio.io/rev"
 DATAPLANE_MODE = "istio.io/dataplane-mode"
-PROXY_CONFIG = "proxy.istio.io/config"
+OVERRIDES = "proxy.istio.io/overrides"
 STATUS = "sidecar.istio.io/status"
-USER_VOLUME, USER_MOUNT = "sidecar.istio.io/userVolume", "sidecar.istio.io/userVolumeMount"
 HOLD = "holdApplicationUntilProxyStarts"
+# A pod that is loaded joins its Function's Service, which renews its sidecar's listener. The old listener
+# has the first request, and by default would cut it off after 45 s.
+PROXY_DEFAULTS = {HOLD: True, "drainDuration": "3600s"}
 
 MAX_PROXY_CONFIG = 16 * 1024  # YAML is slow to parse, and every pool waits on this process
 MAX_BRACKETS = 100  # its scanner is quadratic in their depth
@@ -27,32 +31,49 @@ INJECTOR_RAN_FIRST = (
 
 
 def injected(pod: Json) -> bool:
-    return STATUS in (pod["metadata"].get("annotations") or ())
+    return STATUS in (pod["metadata"].get("annotations") or ()) and _has_proxy(pod.get("spec") or {})
 
 
-def check_volumes(annotations: Json, allowed: Collection[str]) -> None:
-    """The injector turns two annotations into volumes and mounts, so the safety rules cover them too."""
-    for key in annotations.keys() & {USER_VOLUME, USER_MOUNT}:
-        try:
-            document = decode(annotations[key].encode() or b"{}")
-            pairs = enumerate(document) if isinstance(document, list) else Fields(document).raw.items()
-            entries = [  # each is named by its key, or by a `name` inside
-                entry
-                for name, item in pairs
-                for entry in (
-                    {"name": str(name), **Fields(item).raw},
-                    {**Fields(item).raw, "name": str(name)},
-                )
-            ]
-            if key == USER_VOLUME:
-                safety.check_environment({"volumes": entries}, {}, allowed)
-            else:
-                safety.check_environment({}, {"volumeMounts": entries}, allowed)
-        except Malformed as error:
-            raise Malformed(f"annotation {key}: {error}") from None
+def _has_proxy(spec: Json) -> bool:
+    groups = (spec.get(group) or () for group in ("containers", "initContainers"))
+    return any(container.get("name") == PROXY for group in groups for container in group)
 
 
-def configure(labels: Json, annotations: Json, settings: AdmissionSettings, *, opt_out: bool) -> list[str]:
+def check(pod: Json, podspec: Json, allowed: Collection[str]) -> None:
+    """The controller has refused these already, unless it is of an earlier release."""
+    tags, annotations = (pod["metadata"].get(key) or {} for key in ("labels", "annotations"))
+    name = annotations.get(CONTAINER)
+    if injected(pod) or STAMP in annotations:  # the pod holds more than its Environment gave it
+        injector.check_spec(podspec, {"name": name}, allowed)
+        injector.check_volumes(annotations, allowed)
+    else:
+        containers = (pod.get("spec") or {}).get("containers") or ()
+        injector.check_spec(podspec, next((c for c in containers if c.get("name") == name), {}), allowed)
+        injector.check_metadata(tags, annotations, allowed)
+
+
+def _outlast_requests(annotations: Json, spec: Json) -> None:
+    """Makes a classic sidecar wait for the fetcher's preStop hook, where it would end 5 s into a drain.
+
+    The injector applies this override to a classic sidecar only, and a native one ends last anyway. The hook
+    is an `exec`, so that it replaces a mesh's own `exec` and passes no mutual TLS.
+    """
+    grace = spec.get("terminationGracePeriodSeconds")
+    if not grace or _has_proxy(spec):  # an operator who names the proxy decides
+        return
+    # Our fetcher answers when the pod's work is over. Fission's never does, so all the time is used.
+    retry_for = grace if annotations.get(FETCHER) == "fission" else 1
+    command = [
+        *("pilot-agent", "wait", f"--url=http://localhost:{FETCHER_PORT}{PRESTOP_PATH}/{grace}"),
+        *(f"--requestTimeoutMillis={grace * 1000}", f"--timeoutSeconds={retry_for}", "--periodMillis=50"),
+    ]
+    proxy = {"name": PROXY, "lifecycle": {"preStop": {"exec": {"command": command}}}}
+    annotations.setdefault(OVERRIDES, orjson.dumps({"containers": [proxy]}).decode())
+
+
+def configure(
+    labels: Json, annotations: Json, spec: Json, settings: AdmissionSettings, *, opt_out: bool
+) -> list[str]:
     """Changes `labels` and `annotations` in place, and returns any warnings."""
     if opt_out:
         labels[INJECT] = annotations[INJECT] = "false"
@@ -63,15 +84,15 @@ def configure(labels: Json, annotations: Json, settings: AdmissionSettings, *, o
         labels.setdefault(REVISION, settings.istio_revision)
     if settings.istio_inject:
         labels.setdefault(INJECT, "true")
+    _outlast_requests(annotations, spec)
     try:
-        annotations[PROXY_CONFIG] = _holding(annotations.get(PROXY_CONFIG) or "{}")
+        annotations[PROXY_CONFIG] = _with_defaults(annotations.get(PROXY_CONFIG) or "{}")
     except (ValueError, TypeError, RecursionError, yaml.YAMLError):
         return [f"{PROXY_CONFIG} is not a plain map of at most {MAX_PROXY_CONFIG} bytes, so it lacks {HOLD}"]
     return []
 
 
-def _holding(text: str) -> str:
-    """The proxy's settings, with the application waiting for the proxy unless they say otherwise."""
+def _with_defaults(text: str) -> str:
     if len(text) > MAX_PROXY_CONFIG:
         raise ValueError("too long")
     try:
@@ -84,4 +105,4 @@ def _holding(text: str) -> str:
         config = yaml.safe_load(text) or {}
     if not isinstance(config, dict):
         raise ValueError("not a map")
-    return text if HOLD in config else orjson.dumps({**config, HOLD: True}).decode()
+    return text if config.keys() >= PROXY_DEFAULTS.keys() else orjson.dumps(PROXY_DEFAULTS | config).decode()

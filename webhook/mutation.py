@@ -39,7 +39,7 @@ class Mutation:
         pod_labels, annotations = dict(metadata.get("labels") or {}), dict(metadata.get("annotations") or {})
         overlay = _overlay(annotations.get(labels.OVERLAY))
         safety.check_environment(overlay.podspec, {}, self._settings.allow_unsafe)
-        istio.check_volumes(annotations, self._settings.allow_unsafe)
+        istio.check(pod, overlay.podspec, self._settings.allow_unsafe)
         if annotations.get(labels.STAMP) == self.stamp:
             return Admitted(pod)  # called again: what other webhooks did since is theirs to decide
 
@@ -49,7 +49,7 @@ class Mutation:
             if istio.injected(pod) and labels.STAMP not in annotations:
                 warnings.append(istio.INJECTOR_RAN_FIRST)
             opt_out = overlay.external_network
-            warnings += istio.configure(pod_labels, annotations, self._settings, opt_out=opt_out)
+            warnings += istio.configure(pod_labels, annotations, spec, self._settings, opt_out=opt_out)
         annotations[labels.STAMP] = self.stamp
         metadata = {**metadata, "labels": pod_labels, "annotations": annotations}
         return Admitted({**pod, "metadata": metadata, "spec": spec}, tuple(warnings))

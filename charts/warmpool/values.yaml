@@ -23,7 +23,7 @@ allowCrossNamespace: false
 # stands for each Environment's runtime. Give an object, or a whole file with --set-file podSpecPatch=FILE.
 podSpecPatch:
 # Safety rules that Environments may break: hostNetwork, hostPID, hostIPC, hostPath, serviceAccountName,
-# privileged, allowPrivilegeEscalation, capabilities.
+# privileged, allowPrivilegeEscalation, capabilities, istio.
 allowUnsafe: []
 
 istio:

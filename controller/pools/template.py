@@ -6,7 +6,7 @@ from controller.records import Environment, Key
 from controller.records.pod import SAFE_TO_EVICT
 from controller.settings import Settings
 from shared import labels, overlay
-from shared.podspec import merge, safety
+from shared.podspec import injector, merge, safety
 from shared.wire import Fields, Json, Malformed
 
 ACCOUNT = "warmpool-fetcher"
@@ -113,6 +113,8 @@ def pod_template(
         _runtime(environment, settings, mounts),
         _fetcher(environment, settings, mounts, key_id, variables or {}),
     ]
+    injector.check_spec(environment.podspec, containers[0], settings.allow_unsafe)
+    injector.check_metadata(environment.labels, environment.annotations, settings.allow_unsafe)
     pull_secrets = dict.fromkeys(
         filter(None, (environment.pull_secret, *settings.fetcher_image_pull_secrets))
     )

@@ -106,7 +106,8 @@ async def test_one_function_is_served_from_several_pods_through_service_names(re
         assert containers(pod) == ["istio-proxy", "python", "fetcher"]
         assert pod["spec"]["containers"][1]["env"] == [{"name": "GREETING", "value": "from the patch"}]
         saw = json.loads(pod["metadata"]["annotations"]["sidecar.istio.io/status"])["saw"]
-        assert saw == ('{"holdApplicationUntilProxyStarts":true}' if name.startswith("istio") else None)
+        ours = '{"holdApplicationUntilProxyStarts":true,"drainDuration":"3600s"}'
+        assert saw == (ours if name.startswith("istio") else None)
     assert containers(outside) == ["outside", "fetcher"]
 
     (shared,) = await eventually(lambda: space.list("Service", "warmpool/service=istio"))
