@@ -24,6 +24,7 @@ CHART = "app.kubernetes.io/name=warmpool"
 NAMESPACES = Resource("v1", "namespaces")
 BATCH = 32  # deletions in flight
 POLL = 0.5
+OVERDUE = 15  # seconds past its grace period, after which a pod's node counts as unreachable
 LIVE = 300  # seconds since a renewal, with room for our own clock being wrong
 
 
@@ -88,6 +89,13 @@ async def _run(options: argparse.Namespace) -> None:
             raise UserError(f"gave up after {options.timeout:g} s, waiting for {cleaner.awaited}") from None
 
 
+def _overdue(pod: Json) -> bool:
+    """A pod with a grace period of 0 waits for a finalizer, and not for its node."""
+    metadata = pod["metadata"]
+    due = unix_time(metadata.get("deletionTimestamp"))
+    return bool(metadata.get("deletionGracePeriodSeconds")) and time.time() > due + OVERDUE
+
+
 class _Cleaner:
     def __init__(self, api: Client, home: str, grace: int) -> None:
         self.awaited = "the API server"
@@ -121,7 +129,8 @@ class _Cleaner:
 
         async def running() -> list[Json]:
             pods = await self._list(CONTROLLERS, self._home)
-            return [pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed")]
+            live = [pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed")]
+            return [pod for pod in live if not _overdue(pod)]
 
         await self._until_gone(running)
 
@@ -149,7 +158,12 @@ class _Cleaner:
     async def _remove_pools(self, namespaces: Sequence[str]) -> list[Json]:
         """A ReplicaSet replaces pods until it has heard of its end. Its Deployment is kept until then."""
         pools = await self._remove(POOLS, namespaces)
-        return await self._remove(PODS, namespaces) + pools
+        pods = await self._remove(PODS, namespaces)
+        for metadata in (pod["metadata"] for pod in pods if _overdue(pod)):  # it would hold up its Deployment
+            place = metadata["namespace"], metadata["name"]
+            await self._api.delete(resources.PODS.path(*place), uid=metadata["uid"], grace=0)
+            print(f"Deleted pod {'/'.join(place)} by force, since its node does not answer", flush=True)
+        return pods + pools
 
     async def _until_gone(self, objects: Callable[[], Awaitable[list[Json]]]) -> None:
         while left := await objects():

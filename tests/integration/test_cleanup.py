@@ -41,3 +41,10 @@ async def test_it_is_not_done_while_a_replica_set_could_still_make_pods(space):
 
     assert await cleanup(space, space.name) == ("", 0)
     assert not await space.list("ReplicaSet") and not await space.pods(terminating=True)
+
+
+async def test_a_pod_whose_node_does_not_answer_is_deleted_by_force(space):
+    spec = {"nodeName": "lost", "containers": [{"name": "runtime", "image": "none"}]}
+    await space.create("Pod", "stranded", metadata={"labels": {"warmpool/pool": "a"}}, spec=spec)
+    assert await cleanup(space, space.name, "--grace-period=1", "--timeout=30s") == ("", 0)
+    assert not await space.pods(terminating=True)
