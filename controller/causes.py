@@ -12,6 +12,7 @@ class Cause(enum.StrEnum):
     CONTAINER = "container"
     QUOTA = "quota"
     ADMISSION = "admission"
+    MESH = "mesh"
     EMPTY_POOL = "empty-pool"
 
     # An object is wrong or missing

@@ -70,6 +70,9 @@ class Settings(AdmissionSettings):
     disruption_budgets: bool = setting(
         boolean, "true", "Hold up a drain, with a PodDisruptionBudget, until its functions have moved"
     )
+    istio_caller_namespaces: tuple[str, ...] = setting(
+        list_of(namespace_name), "", "The routers' namespaces, to hide pods' Services from other sidecars"
+    )
 
     # Leadership
     lease_name: str = setting(object_name, "warmpool", "Name of the Lease")
@@ -95,6 +98,7 @@ class Settings(AdmissionSettings):
     )
     fetcher_cpu_limit: str = setting(_quantity, "", "CPU limit of the sidecar", "FETCHER_MAXCPU")
     fetcher_memory_limit: str = setting(_quantity, "", "Memory limit of the sidecar", "FETCHER_MAXMEM")
+    fetcher_seccomp: bool = setting(boolean, "true", "Give the sidecar the RuntimeDefault seccomp profile")
     fetcher_service_account: str = setting(
         object_name,
         "",

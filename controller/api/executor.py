@@ -96,6 +96,14 @@ class Executor:
 
         return await self._relay.at_leader(request, body, answer)
 
+    async def probe(self, request: web.Request, body: bytes) -> web.Response:
+        """Goes the way of a cold start, to the leader and on to the pools, and loads nothing."""
+
+        async def answer(term: Term) -> web.Response:
+            return web.Response(body=orjson.dumps(await term.probe()), content_type="application/json")
+
+        return await self._relay.at_leader(request, body, answer)
+
     async def debug_info(self, request: web.Request, body: bytes) -> web.Response:
         """As in Fission, the dump goes to a file of the leader's. Only the latest is kept."""
 

@@ -17,6 +17,7 @@ from shared.wire import Malformed
 
 MAX_BODY = 4 * 1024 * 1024  # the API server takes 3 MiB an object; this is also about 15,000 taps
 CALLER_LEFT = 499
+UNSIGNED = ("/v2/status", "/v2/probe")
 
 Action = Callable[[web.Request, bytes], Awaitable[web.Response]]
 
@@ -41,9 +42,10 @@ class Server:
             ("POST", "/v2/tapService", executor.ignore),
             ("GET", "/v2/debugInfo", executor.debug_info),
             ("GET", "/v2/status", executor.status),
+            ("POST", "/v2/probe", executor.probe),
         ):
             route = self._traffic.routes[path, method] = Route()
-            app.router.add_route(method, path, self._guarded(action, route, signed=path != "/v2/status"))
+            app.router.add_route(method, path, self._guarded(action, route, signed=path not in UNSIGNED))
         app.router.add_get("/readyz", self._ready)
         return app
 

@@ -21,6 +21,8 @@ ADVICE: dict[str, str] = {
         "If the message names a policy, make Environment {environment} meet it; `warmpool preview`"
         " shows its pod. If it is about warmpool's webhook, run `warmpool doctor`."
     ),
+    Cause.MESH: "Give the controllers a sidecar, and let it see and call namespace {pool_namespace}."
+    " `warmpool doctor` says more.",
     Cause.INVALID_ENVIRONMENT: (
         "Correct that field of Environment {environment}; `warmpool preview` checks it."
     ),

@@ -184,9 +184,10 @@ def stalled(state: LeaderState, pool: Pool, now: float) -> bool:
 
 def diagnose(state: LeaderState, pool: Pool, refused: Obstacle | None, now: float) -> None:
     """Notes what holds the pool back. Callers are told at once of what waiting will not cure."""
-    coming = [pod.observed for pod in pool.members if pod.phase is Phase.NEW and not _is_old(pool, pod)]
-    obstacle = refused or next((pod.obstacle for pod in coming if pod.obstacle), None)
-    if obstacle is None and any(not pod.stamp for pod in coming):
+    coming = [pod for pod in pool.members if pod.phase is Phase.NEW and not _is_old(pool, pod)]
+    obstacles = [pod.observed.obstacle or pod.reach.obstacle for pod in coming]
+    obstacle = refused or next(filter(None, obstacles), None)
+    if obstacle is None and any(not pod.observed.stamp for pod in coming):
         obstacle = Obstacle(Cause.ADMISSION, "pods are being created without passing warmpool's webhook")
     pool.obstacle, pool.refusal = obstacle, None
     if obstacle is None:
@@ -194,7 +195,7 @@ def diagnose(state: LeaderState, pool: Pool, refused: Obstacle | None, now: floa
     message = f"Environment {pool.key} has no pod: {obstacle.message}"
     if obstacle.cause is Cause.INVALID_ENVIRONMENT and not pool.ready:
         pool.refusal = Blocked(422, obstacle.cause, message)
-    elif obstacle.cause is Cause.IMAGE_PULL and not pool.ready and all(pod.obstacle for pod in coming):
+    elif obstacle.cause in (Cause.IMAGE_PULL, Cause.MESH) and not pool.ready and all(obstacles):
         pool.refusal = Blocked(503, obstacle.cause, message)
     if pool.refusal:
         for function in list(pool.queues[Need.CALLERS]):

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from controller.causes import RetireReason
 from controller.core.leases import Leases, lease_time
+from controller.core.reach import Reach
 from controller.core.resolve import ResolvedFunction
 from controller.records import Environment, Function, Loaded, Pod
 
@@ -69,6 +70,7 @@ class PodState:
         self.pinned = pinned  # made on a node that was already cordoned, where a replacement would land too
         self.phase = Phase.NEW
         self.host = ""  # the pod's IP, or its own Service
+        self.reach = Reach()
         self.term = ""  # under which we hold it, or found it loaded
         self.environment: Environment | None = None  # the one that it was made for, once it is held
         self.specializations: dict[Specialization, None] = {}

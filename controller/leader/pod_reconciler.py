@@ -21,7 +21,6 @@ from controller.records.resources import Resources
 from shared import labels
 from shared.wire import Json
 
-PROBE_EVERY = 0.25
 RETRY_RESIZE = 60.0  # a quota may have room by then
 
 
@@ -97,10 +96,10 @@ class PodReconciler:
         state = self._state
         if not self._keyring.opens(pod.observed.key_id):
             state.drain(pod, RetireReason.STALE_KEY, time.monotonic())
-        elif host := await self._services.reach(pod.observed):
-            on_pod.held(state, pod, host, time.monotonic())
+        elif wait := await self._services.reach(pod):
+            self.queue.add_after(pod.observed.uid, wait)
         else:
-            self.queue.add_after(pod.observed.uid, PROBE_EVERY)
+            on_pod.held(state, pod, self._services.host(pod.observed), time.monotonic())
 
     async def _resize(self, pod: PodState, resources: Resources) -> None:
         observed = pod.observed

@@ -26,10 +26,12 @@ from controller.leader.pruner import Pruner
 from controller.leader.scheduler import Scheduler
 from controller.leader.specializer import Specializer
 from controller.leader.stager import Stager
+from controller.pools import probes
 from controller.pools.reconciler import Pools
 from controller.pools.services import Services
 from controller.records import Environment, Pod, SocketEvent
 from controller.telemetry.recorder import Recorder
+from shared.wire import Json
 from shared.yielding import yielding
 
 # For a clean stop. What is unfinished after these is fenced by the successor.
@@ -87,6 +89,9 @@ class Term:
             yield
             for task in (*self._upkeep, *last):
                 task.cancel()
+
+    async def probe(self) -> Json:
+        return await probes.of_pools(self._session, self.state)
 
     async def _catch_up(self) -> None:
         caches = self._caches

@@ -5,23 +5,25 @@
 each Function, which users' mesh rules name.
 """
 
-import asyncio
 import contextlib
+import time
 
 import aiohttp
 
 from controller.caches import Caches
 from controller.core.errors import Blocked, NotOurs
+from controller.core.pod_state import PodState
 from controller.core.state import LeaderState
 from controller.kube.client import Conflict
 from controller.kube.resources import SERVICES
 from controller.kube.workqueue import Gate, WorkQueue
+from controller.pools import probes
 from controller.records import Function, Key, Pod, Service
-from controller.records.cluster import SERVICE_SUBJECT
+from controller.records.cluster import EXPORT_TO, SERVICE_SUBJECT
 from shared import labels
 from shared.wire import Json
 
-PROBE_TIMEOUT = aiohttp.ClientTimeout(total=1)
+PROBE_EVERY, PROBE_BLOCKED_EVERY = 0.25, 2.0
 
 _MESH_PORTS = [
     {"name": "http-fetcher", "port": labels.FETCHER_PORT},
@@ -37,6 +39,8 @@ class Services:
         self._caches = caches
         self._settings = caches.settings
         self._session = session
+        callers = self._settings.istio_caller_namespaces
+        self._export_to = ",".join(sorted({self._settings.namespace, *callers})) if callers else ""
         self._queue: WorkQueue[tuple[str, Key]] = WorkQueue("services", self._reconcile, workers=8, gate=gate)
 
     async def run(self) -> None:
@@ -52,21 +56,27 @@ class Services:
         if self._settings.enable_istio or self._settings.data_plane:
             self._queue.add(("istio" if self._settings.enable_istio else "function", key))
 
-    async def reach(self, pod: Pod) -> str:
-        """The host at which the pod answers. Empty while its Service does not lead to it yet."""
+    async def reach(self, pod: PodState) -> float:
+        """How long to wait before asking again. 0 once callers can be sent to the pod's `host`."""
         if not self._settings.enable_istio:
-            return pod.ip
+            return 0
+        if _pod_service_key(pod.observed) not in self._caches.services.items:
+            await self._create(self._pod_service(pod.observed))
+            pod.reach.service_made(time.monotonic())
+            return PROBE_EVERY  # to ask DNS at once would leave "no such name" in its cache
+        why, before = await probes.ask(self._session, self.host(pod.observed)), pod.reach.obstacle
+        if why:
+            pod.reach.failed(why, time.monotonic())
+            wait = PROBE_BLOCKED_EVERY if pod.reach.obstacle else PROBE_EVERY
+        else:
+            wait = pod.reach.answered(time.monotonic())
+        if pod.reach.obstacle != before:
+            self._state.effects.pool_changed(self._state.pool(pod.observed.environment))
+        return wait
+
+    def host(self, pod: Pod) -> str:
         key = _pod_service_key(pod)
-        if key not in self._caches.services.items:
-            await self._create(_pod_service(pod))
-            return ""  # to ask DNS at once would leave "no such name" in its cache
-        host = f"{key.name}.{key.namespace}"
-        with contextlib.suppress(aiohttp.ClientError, asyncio.TimeoutError):
-            async with self._session.get(
-                f"http://{host}:{labels.FETCHER_PORT}/healthz", timeout=PROBE_TIMEOUT
-            ) as reply:
-                return host if reply.status == 200 else ""
-        return ""
+        return f"{key.name}.{key.namespace}" if self._settings.enable_istio else pod.ip
 
     def _on_service(self, old: Service | None, new: Service | None) -> None:
         for service in filter(None, (old, new)):
@@ -88,8 +98,22 @@ class Services:
         pod = self._caches.pods.items.get(key)
         if not (pod and pod.term and not pod.terminating and self._settings.enable_istio):
             return
-        if _pod_service_key(pod) not in self._caches.services.items and await self._caches.pods.read(key):
-            await self._create(_pod_service(pod))
+        service = self._caches.services.items.get(_pod_service_key(pod))
+        if service is None:
+            if await self._caches.pods.read(key):
+                await self._create(self._pod_service(pod))
+        elif service.export_to != self._export_to:
+            patch = {"metadata": {"annotations": {EXPORT_TO: self._export_to or None}}}
+            self._caches.services.put(await self._caches.api.patch(SERVICES.path(*service.key), patch))
+
+    def _pod_service(self, pod: Pod) -> Json:
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.key.name, "uid": pod.uid}
+        # Whether a pod gets calls is our decision, and one that is ending must finish those that it has.
+        spec = {"selector": {labels.POD: pod.uid}, "ports": _MESH_PORTS, "publishNotReadyAddresses": True}
+        service = _service("pod", _pod_service_key(pod), pod.key, {}, [owner], spec)
+        if self._export_to:
+            service["metadata"]["annotations"][EXPORT_TO] = self._export_to
+        return service
 
     async def _converge(self, kind: str, key: Key) -> None:
         caches = self._caches
@@ -166,13 +190,6 @@ class Services:
 
 def _pod_service_key(pod: Pod) -> Key:
     return Key(pod.key.namespace, f"warmpool-{pod.uid}")
-
-
-def _pod_service(pod: Pod) -> Json:
-    owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.key.name, "uid": pod.uid}
-    # Whether a pod gets calls is our decision, and one that is ending must finish those that it has.
-    spec = {"selector": {labels.POD: pod.uid}, "ports": _MESH_PORTS, "publishNotReadyAddresses": True}
-    return _service("pod", _pod_service_key(pod), pod.key, {}, [owner], spec)
 
 
 def _service(

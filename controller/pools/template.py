@@ -246,8 +246,8 @@ def _fetcher(
             "allowPrivilegeEscalation": False,
             "capabilities": {"drop": ["ALL"]},
             "readOnlyRootFilesystem": builtin,
-            "seccompProfile": {"type": "RuntimeDefault"},
         }
+        | ({"seccompProfile": {"type": "RuntimeDefault"}} if settings.fetcher_seccomp else {})
         | ({"runAsNonRoot": True} if builtin else {}),
         **_prestop(environment, settings),
     }

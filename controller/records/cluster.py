@@ -9,6 +9,7 @@ from controller.records.meta import Key, Obstacle, unix_time
 from shared import labels
 from shared.wire import Json
 
+EXPORT_TO = "networking.istio.io/exportTo"
 SERVICE_SUBJECT = "warmpool/for"  # annotation of a Service: namespace/name of its Function or pod
 
 
@@ -58,6 +59,7 @@ class Service:
     kind: str
     subject: Key
     selector: dict[str, str]
+    export_to: str = ""
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -68,6 +70,7 @@ class Service:
             metadata.get("labels", {}).get(labels.SERVICE, ""),
             Key.parse(metadata.get("annotations", {}).get(SERVICE_SUBJECT, "")),
             raw["spec"].get("selector", {}),
+            metadata.get("annotations", {}).get(EXPORT_TO, ""),
         )
 
 

@@ -87,6 +87,10 @@ class Simulated(Sandbox):
         await self._listeners[port].close()
         self._stopped[port].set()
 
+    async def cut_off_fetcher(self) -> None:
+        """It refuses connections, and its pod stays ready."""
+        await self._listeners[labels.FETCHER_PORT].close()
+
     async def _listen(self, port: int) -> None:
         await self._listeners[port].open(self._ip, port)
 

@@ -79,18 +79,10 @@ async def test_a_sound_installation_passes_every_check(space):
     await eventually(lambda: space.find("Secret", "tls"))
 
     done = await Warmpool.of(space)("doctor", "-n", space.name)
-    checks = (
-        "crds",
-        "leader",
-        "permissions",
-        "admission",
-        "certificate",
-        "signing",
-        "router",
-        "provisioner",
-        "functions",
-    )
-    assert [line.split()[:2] for line in done.out.splitlines()[1:]] == [[name, "ok"] for name in checks]
+    checks = "crds leader path permissions admission certificate signing router provisioner functions"
+    assert [line.split()[:2] for line in done.out.splitlines()[1:]] == [
+        [name, "ok"] for name in checks.split()
+    ]
     assert "expires in 364d" in done.row("certificate")["DETAIL"]
     assert done.row("functions")["DETAIL"] == "1 function can be served"
     assert len(await space.pods()) == 2  # the router and the pool's: the dry run made none
@@ -99,8 +91,9 @@ async def test_a_sound_installation_passes_every_check(space):
 async def test_with_no_controller_it_finds_missing_crds_and_rights(space):
     await deployment(space, f"--namespaces={space.name}")
     kinds = "environments functions configmaps secrets events roles rolebindings deployments services"
+    more = "serviceaccounts", "leases", "namespaces", "poddisruptionbudgets"
     reads = rule("pods", verbs=("get", "list", "watch"))
-    await grant(space, [rule(*kinds.split(), "serviceaccounts", "leases"), reads])
+    await grant(space, [rule(*kinds.split(), *more), reads])
     proxy = await space.proxy()
     proxy.inject(where=lambda request: request.path == "/apis/fission.io/v1", status=404)
 
@@ -218,3 +211,20 @@ async def test_what_the_user_may_not_see_is_skipped(space):
     for check in ("permissions", "admission", "certificate", "router"):
         assert found[check].startswith("skipped: ")
     assert found["signing"].startswith("warning: signing is off")
+
+
+async def test_it_takes_the_path_of_a_call_and_finds_a_pod_that_the_leader_cannot_reach(space):
+    await leading(space)
+    standby = await space.controller()
+    await space.environment(poolsize=1)
+    (pod,) = await space.warm("python", 1)
+
+    async def path():
+        return (await doctor(space, f"--url={standby.url}"))["path"]
+
+    assert await path() == "ok: a call through 1 controller reaches the leader, which reaches 1 pool"
+    await space.node.pod(pod).sandbox.cut_off_fetcher()
+    unreached = (
+        f"failed: Environment {space.name}/python: the leader cannot reach pod {pod['metadata']['name']}"
+    )
+    assert (await path()).startswith(unreached)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 from controller.commands import access, arguments, output
 from controller.commands.access import Access
-from controller.commands.doctor import admission, provisioner, rights, router, serving
+from controller.commands.doctor import admission, mesh, path, provisioner, rights, router, serving
 from controller.commands.doctor.site import Finding, Result, Site, Unknown
 from controller.commands.output import Styled, Table
 from controller.kube.client import ApiError
@@ -17,6 +17,8 @@ Check = Callable[[Site], AsyncIterator[Finding]]
 CHECKS: dict[str, Check] = {
     "crds": serving.crds,
     "leader": serving.leader,
+    "path": path.replicas,
+    "mesh": mesh.mesh,
     "permissions": rights.permissions,
     "admission": admission.dry_run,
     "certificate": admission.certificate,

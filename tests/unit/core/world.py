@@ -70,7 +70,7 @@ class World:
         )
         functions = SimpleNamespace(adopt=returning(self._adopt), longest_timeout=self._longest_timeout)
         keyring = SimpleNamespace(opens=lambda key_id: True)
-        services = SimpleNamespace(reach=returning(lambda pod: pod.ip))
+        services = SimpleNamespace(reach=returning(lambda pod: 0), host=lambda pod: pod.ip)
         self._reconciler = pod_reconciler.PodReconciler(
             self.state, caches, keyring, functions, services, returning(lambda: None)
         )

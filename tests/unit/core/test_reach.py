@@ -1,0 +1,57 @@
+"""A pod in a mesh is handed out once other sidecars have had time to hear of it, or the mesh is blamed."""
+
+import pytest
+
+from controller.causes import Cause
+from controller.core import on_pool
+from controller.core.reach import Reach
+from tests.unit.core.world import World
+
+
+@pytest.mark.parametrize(("ours_took", "wait"), [(0.25, 2), (4, 4), (60, 10)])
+def test_other_sidecars_get_as_long_again_as_ours_took(ours_took, wait):
+    reach = Reach()
+    reach.service_made(100)
+    assert reach.answered(100 + ours_took) == wait
+    assert reach.answered(101 + ours_took) == wait - 1
+    assert reach.answered(100 + ours_took + wait) == 0
+
+
+def test_a_failure_while_it_settles_starts_the_wait_again():
+    reach = Reach()
+    reach.service_made(0)
+    reach.answered(1)
+    reach.failed("status 503", 3)
+    assert reach.answered(4) == 4
+
+
+def test_a_new_leader_does_not_wait_for_an_old_service():
+    assert Reach().answered(0) == 0
+
+
+def test_the_mesh_is_blamed_after_20_s_and_until_the_pod_answers():
+    reach = Reach()
+    for now in (0, 19):
+        reach.failed("status 503", now)
+        assert reach.obstacle is None
+    reach.failed("status 503", 20)
+    assert reach.obstacle.cause is Cause.MESH and "status 503" in reach.obstacle.message
+    reach.answered(21)
+    assert reach.obstacle is None
+
+
+def test_callers_are_told_at_once_when_all_of_a_pools_pods_are_out_of_reach():
+    world = World()
+    world.store()
+    world.add_pod()
+    world.add_pod()
+    world.deliver()
+    world.deliver()
+    outcomes = world.call()
+    for pod in world.state.pods.values():
+        assert not outcomes
+        for now in (0, 20):
+            pod.reach.failed("status 503", now)
+        on_pool.diagnose(world.state, world.pool, None, world.now)
+        assert world.pool.obstacle.cause is Cause.MESH
+    assert [(refusal.status, refusal.cause) for refusal in outcomes] == [(503, Cause.MESH)]
