@@ -29,10 +29,14 @@ allowUnsafe: []
 istio:
   # Reach pool pods through Services, as sidecars require.
   enabled: false
-  # Ask for a sidecar on the controllers and pool pods, whatever their namespaces say.
+  # Ask for a sidecar on the controllers and pool pods. A namespace's istio-injection or istio.io/rev label
+  # comes first, here and for `revision`.
   inject: false
   # Ask for the sidecar of this revision.
   revision: ""
+  # The namespaces of Fission's routers. If any is named, only their sidecars and the controllers' are sent the
+  # Service of each pool pod. Empty for the whole mesh.
+  callerNamespaces: []
 
 # Fission's HMAC signing of calls from the router, to the fetchers and to the storage service.
 signing:
@@ -90,6 +94,8 @@ fetcher:
   # An account that exists in each pool's namespace. If empty, the controller uses `fission-fetcher` where that
   # exists and otherwise makes `warmpool-fetcher`, for which it is allowed to create accounts and Roles.
   serviceAccount: ""
+  # Give it the RuntimeDefault seccomp profile. OpenShift's `anyuid` takes only pods that have none.
+  seccomp: true
   # Only cpu and memory. Measured use is in docs/installing.md.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
@@ -151,6 +157,11 @@ webhook:
   logLevel: info
   # The control plane must reach the pods here. Private GKE clusters allow only 443 and 10250 by default.
   port: 8443
+  # Of its probes and /metrics.
+  metricsPort: 8080
+  # For a control plane that cannot reach pod addresses, as on EKS with an overlay network. Each replica then
+  # needs a node of its own, on which both ports are free.
+  hostNetwork: false
   # The API server's wait for an answer, from 1 to 30.
   timeoutSeconds: 5
   certificate:
@@ -209,7 +220,7 @@ crds:
 #   OTEL_EXPORTER_OTLP_ENDPOINT: http://collector.tracing:4317
 otel: {}
 
-# Both programs serve /metrics on port 8080.
+# Both programs serve /metrics, by default on port 8080.
 monitoring:
   # The prometheus.io/* pod annotations. Left out when there is a ServiceMonitor.
   annotations: true

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -11,8 +12,11 @@ import yaml
 
 import controller.settings
 import webhook.settings
+from controller.api import relay
 from controller.commands import cleanup
-from hack import ROOT, tools
+from controller.pools import template
+from controller.records import Environment
+from hack import ROOT, manifests, tools
 from hack.node.cluster import CHART
 from shared import admission, settings
 from shared.podspec import patch_file
@@ -30,7 +34,7 @@ EVERYTHING = {
     "allowCrossNamespace": True,
     "podSpecPatch": {"nodeSelector": {"a": "b"}},
     "allowUnsafe": list(admission.SAFETY_RULES),
-    "istio": {"enabled": True, "inject": True, "revision": "canary"},
+    "istio": {"enabled": True, "inject": True, "revision": "canary", "callerNamespaces": ["fission"]},
     "signing": {"existingSecret": "key", "existingSecretNamespace": "fission", "storageKeyScope": "cluster"},
     "fission": {
         "forwardUrl": "http://executor.fission",
@@ -52,6 +56,7 @@ EVERYTHING = {
         "image": "fetcher:1",
         "pullSecrets": ["a", "b"],
         "serviceAccount": "mine",
+        "seccomp": False,
         "resources": {"requests": {"cpu": 0.5, "memory": 64000000}, "limits": {"cpu": 2, "memory": "1Gi"}},
     },
     "controller": {
@@ -75,7 +80,9 @@ EVERYTHING = {
     "webhook": {
         "logLevel": "error",
         "port": 10250,
-        "certificate": {"source": "certManager", "lifetime": "48h"},
+        "metricsPort": 10251,
+        "hostNetwork": True,
+        "certificate": {"source": "certManager", "lifetime": "47.5h90m"},
     },
     "networkPolicy": {"enabled": True, "fissionNamespace": "fission"},
     "otel": {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://collector:4317", "OTEL_TRACES_SAMPLER_ARG": 0.1},
@@ -87,8 +94,8 @@ class Refused(Exception):
     pass
 
 
-def helm(*arguments, values=None):
-    command = [tools.prefix("local") / "bin/helm", *arguments, CHART, "--namespace=home", "--values=-"]
+def helm(*arguments, values=None, chart=CHART):
+    command = [tools.prefix("local") / "bin/helm", *arguments, chart, "--namespace=home", "--values=-"]
     done = subprocess.run(command, input=json.dumps(values or {}), capture_output=True, text=True)
     if done.returncode:
         raise Refused(done.stdout + done.stderr)
@@ -96,8 +103,8 @@ def helm(*arguments, values=None):
 
 
 class Release:
-    def __init__(self, values=None, *flags):
-        text = helm("template", "warmpool", *flags, values=values)
+    def __init__(self, values=None, *flags, chart=CHART):
+        text = helm("template", "warmpool", *flags, values=values, chart=chart)
         self.objects = list(filter(None, yaml.load_all(text, yaml.CSafeLoader)))
 
     def all(self, *kinds):
@@ -199,7 +206,7 @@ def test_an_unknown_key_is_refused_by_name(path):
         ("istio.revision", "canary", "need istio.enabled"),
         ("controller.idleTimeout", "0s", "idleTimeout"),
         ("controller.podLabels.svc", "executor", "Fission's own Service"),
-        ("webhook.port", 8080, "port"),
+        ("webhook.port", 8080, "must differ"),
         ("webhook.certificate.source", "existing", "go together"),
         ("webhook.certificate.issuerRef.name", "mine", "needs webhook.certificate.source"),
         ("webhook.certificate", {"source": "certManager", "lifetime": "90d"}, "hours, not days"),
@@ -387,8 +394,81 @@ def test_a_render_without_a_cluster_has_no_crds_to_overwrite_fissions():
     assert not Release({}, "--include-crds").all("CustomResourceDefinition")
 
 
-def test_the_values_that_the_guide_names_exist():
-    text = (ROOT / "docs/installing.md").read_text()
+def test_a_standby_and_helm_test_find_the_controllers_under_the_name_that_sidecars_know():
+    (port,) = default().one("Service", relay.PEERS)["spec"]["ports"]
+    assert port == {"name": "http", "port": default().settings("controller").port}
+    tags = everything().one("Pod", "warmpool-test")["metadata"]["labels"]
+    assert (tags["sidecar.istio.io/inject"], tags["istio.io/rev"]) == ("true", "canary")
+
+
+def test_the_operators_proxy_settings_are_merged_with_ours_and_metrics_can_be_scraped():
+    config, ports = "proxy.istio.io/config", "traffic.sidecar.istio.io/excludeInboundPorts"
+    given = {config: "concurrency: 1\nterminationDrainDuration: 9s", ports: "9000"}
+    release = Release(EVERYTHING | {"controller": {"podAnnotations": given}})
+    notes = release.pod("controller")["metadata"]["annotations"]
+    assert json.loads(notes[config]) == yaml.safe_load(given[config]) | {
+        "holdApplicationUntilProxyStarts": True
+    }
+    assert notes[ports] == "9000,8080"
+    for name in ("warmpool-controller", "warmpool-home-pools"):
+        policy = next(item for item in release.all("NetworkPolicy") if item["metadata"]["name"] == name)
+        assert {"ports": [{"port": 15020}]} in policy["spec"]["ingress"]
+
+
+def test_aks_and_the_cluster_autoscaler_get_their_annotations():
+    (configuration,) = default().all("MutatingWebhookConfiguration")
+    assert configuration["metadata"]["annotations"] == {"admissions.enforcer/disabled": "true"}
+    pod = default().pod("controller")
+    local = [volume["name"] for volume in pod["spec"]["volumes"] if "emptyDir" in volume]
+    notes = pod["metadata"]["annotations"]
+    assert notes["cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"].split(",") == local
+
+
+def test_a_webhook_on_the_hosts_network_has_its_own_ports_and_rolls_without_a_spare_node():
+    spec, config = everything().pod("webhook")["spec"], everything().settings("webhook")
+    assert spec["hostNetwork"] and "hostNetwork" not in default().pod("webhook")["spec"]
+    ports = [port["containerPort"] for port in spec["containers"][0]["ports"]]
+    assert ports == [config.port, config.metrics_port] == [10250, 10251]
+    policy = everything().one("NetworkPolicy", "warmpool-webhook")["spec"]
+    assert policy["ingress"] == [{"ports": [{"port": port} for port in ports]}]
+    assert (
+        everything().one("Deployment", "warmpool-webhook")["spec"]["strategy"]["rollingUpdate"]["maxSurge"]
+        == 0
+    )
+
+
+def test_pool_pods_can_do_without_a_seccomp_profile():
+    raw = manifests.environment("python", "default", "image")
+    raw["metadata"] |= {"uid": "u", "generation": 1, "resourceVersion": "1"}
+    for release, has_one in ((default(), True), (everything(), False)):
+        pod = template.pod_template(Environment.parse(raw), release.settings("controller"))
+        assert ("seccompProfile" in json.dumps(pod)) == has_one
+
+
+def test_the_controllers_service_also_has_the_containers_own_port():
+    ports = default().one("Service", "warmpool")["spec"]["ports"]
+    assert [port["port"] for port in ports if port["targetPort"] == "http"] == [80, 8888]
+
+
+def test_durations_are_written_as_cert_manager_stores_them():
+    assert [item["spec"]["duration"] for item in everything().all("Certificate")] == ["87600h0m0s", "49h0m0s"]
+
+
+def test_it_renders_with_only_the_values_of_the_first_release(tmp_path):
+    """As `helm upgrade --reuse-values` has them."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    first = subprocess.check_output(["git", "show", "1a9cfd3:charts/warmpool/values.yaml"], cwd=ROOT)
+    (chart / "values.yaml").write_bytes(first)
+    values = {"istio": {"enabled": True}, "networkPolicy": {"enabled": True}}
+    old, new = Release(values, chart=chart), Release(values)
+    for program in PROGRAMS:
+        assert old.settings(program) == new.settings(program)
+    assert old.all("NetworkPolicy", "Service") == new.all("NetworkPolicy", "Service")
+
+
+@pytest.mark.parametrize("page", ["installing", "istio", "platforms"])
+def test_the_values_that_the_guide_names_exist(page):
+    text = (ROOT / f"docs/{page}.md").read_text()
     paths = re.findall(r"--set(?:-file|-json)? '?([\w.]+)=", text)
     paths += re.findall(rf"`((?:{'|'.join(DEFAULTS)})\.[\w.]+)[`=]", text)
     assert paths

@@ -1,12 +1,21 @@
-"""`helm test`: a controller is ready behind its Service, and the API server gets a pool pod stamped."""
+"""`helm test`: a call through each controller reaches the pools, and a new pool pod gets its stamp."""
 
 import asyncio
+import contextlib
+import socket
 import sys
+import time
 import urllib.request
+
+import aiohttp
 
 from controller.kube import client
 from controller.kube.resources import PODS
 from shared import labels
+from shared.sockets import host_port
+
+PORT = 8888
+PATIENCE = 20  # seconds, for the replicas of a roll-out that are still ending
 
 POD = {
     "metadata": {"generateName": "warmpool-test-", "labels": {labels.POOL: "test"}},
@@ -31,18 +40,57 @@ async def stamp(namespace: str) -> object:
     return pod["metadata"].get("annotations", {}).get(labels.STAMP)
 
 
-def main(namespace: str, readiness: str) -> None:
+async def probe(session: aiohttp.ClientSession, address: str, host: str) -> list[str]:
+    """What goes wrong with a call that enters there."""
     try:
-        if readiness:
-            urllib.request.urlopen(readiness, timeout=30).close()
-            print("A controller is ready.")
-        if not asyncio.run(stamp(namespace)):
-            sys.exit(f"A pool pod in {namespace} did not pass through the webhook.")
+        async with session.post(f"http://{address}/v2/probe", headers={"Host": host}) as reply:
+            if reply.status == 200:
+                return list((await reply.json())["failures"])
+            return [f"A call to {address} gets status {reply.status}: {(await reply.text()).strip()}"]
+    except (aiohttp.ClientError, TimeoutError) as error:
+        return [f"A call to {address} gets no answer: {error!r}"]
+
+
+async def failures(home: str) -> list[str]:
+    service, peers = f"warmpool.{home}", f"warmpool-peers.{home}"
+    try:
+        replicas = {found[4][0] for found in socket.getaddrinfo(peers, PORT)}
     except OSError as error:
-        sys.exit(f"No controller is ready at {readiness}: {error}")
+        return [f"No controller is found at {peers}: {error}"]
+    entries = [(service, service), *((host_port(str(ip), PORT), f"{peers}:{PORT}") for ip in replicas)]
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=45)) as session:
+        found = await asyncio.gather(*(probe(session, *entry) for entry in entries))
+    if not any(found):
+        print(f"Calls reach the leader and its pools, through the Service and {len(replicas)} controllers.")
+    return sorted({failure for some in found for failure in some})
+
+
+def sidecar(method: str, path: str) -> bool:
+    """Asks Istio's agent in this pod, if there is one."""
+    with contextlib.suppress(OSError):
+        request = urllib.request.Request(f"http://localhost:15020{path}", method=method)
+        urllib.request.urlopen(request, timeout=5).close()
+        return True
+    return False
+
+
+async def main(namespace: str, home: str) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while (failed := await failures(home)) and time.monotonic() < deadline:
+        await asyncio.sleep(2)
+    if failed:
+        if sidecar("GET", "/healthz/ready"):
+            failed.append("These calls go through Istio's mesh, which may block them: run `warmpool doctor`.")
+        sys.exit("\n".join(failed))
+    try:
+        if not await stamp(namespace):
+            sys.exit(f"A pool pod in {namespace} did not pass through the webhook.")
     except client.ApiError as error:
         sys.exit(f"A pool pod in {namespace} was refused: {error}")
     print(f"The webhook admits pool pods in {namespace}.")
 
 
-main(*sys.argv[1:])
+try:
+    asyncio.run(main(*sys.argv[1:]))
+finally:
+    sidecar("POST", "/quitquitquit")  # a classic one would keep the pod from ending

@@ -99,3 +99,18 @@ stalls the roll-out, the old ReplicaSet can still make pods with the patch that 
 {{- $metadata := include "warmpool.metadata" (list (first .) "monitoring" (index . 1)) | fromYaml -}}
 {{ merge $metadata (dict "labels" (last .)) | toYaml }}
 {{- end }}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "warmpool.metricsPort" -}}
+{{ (get (first .).Values (last .)).metricsPort | default 8080 }}
+{{- end }}
+
+{{/* Writes a duration as cert-manager stores it, such as 1h0m0s, so that a GitOps tool sees no drift. */}}
+{{- define "warmpool.storedDuration" -}}
+{{- $seconds := 0.0 -}}
+{{- range regexFindAll "[0-9.]+[a-z]+" . -1 -}}
+{{- $unit := get (dict "ms" 0.001 "s" 1 "m" 60 "h" 3600) (regexFind "[a-z]+" .) -}}
+{{- $seconds = addf $seconds (mulf (regexFind "[0-9.]+" .) $unit) -}}
+{{- end -}}
+{{ duration (int64 $seconds) }}
+{{- end }}

@@ -4,6 +4,32 @@ sidecar.istio.io/inject: "false"
 istio.io/dataplane-mode: none
 {{- end }}
 
+{{/* The labels that put the controllers in the mesh or keep them out, as JSON. `helm test` goes with them. */}}
+{{- define "warmpool.meshLabels" -}}
+{{- $labels := pick .Values.controller.podLabels "sidecar.istio.io/inject" "istio.io/rev" "istio.io/dataplane-mode" -}}
+{{- if or .Values.istio.inject .Values.istio.revision }}{{ $_ := set $labels "sidecar.istio.io/inject" "true" }}{{ end -}}
+{{- with .Values.istio.revision }}{{ $_ := set $labels "istio.io/rev" . }}{{ end -}}
+{{ toJson $labels }}
+{{- end }}
+
+{{/* The controllers' annotations for Istio, as JSON. Each has the operator's own value merged in. */}}
+{{- define "warmpool.meshAnnotations" -}}
+{{- $given := .Values.controller.podAnnotations -}}
+{{- $config := get $given "proxy.istio.io/config" | fromYaml -}}
+{{- with $config.Error }}{{ fail (print "controller.podAnnotations: proxy.istio.io/config is not a map: " .) }}{{ end -}}
+{{- /* A classic sidecar would end after 5 s, while its controller still hands over. */ -}}
+{{- range $key, $value := dict "holdApplicationUntilProxyStarts" true "terminationDrainDuration" "20s" -}}
+{{- if not (hasKey $config $key) }}{{ $_ := set $config $key $value }}{{ end -}}
+{{- end -}}
+{{- $own := dict "proxy.istio.io/config" (toJson $config) -}}
+{{- if .Values.monitoring.serviceMonitor.enabled -}}
+{{- /* Prometheus scrapes the pod's address, in plain text. */ -}}
+{{- $key := "traffic.sidecar.istio.io/excludeInboundPorts" -}}
+{{- $_ := set $own $key (list (get $given $key) "8080" | compact | join ",") -}}
+{{- end -}}
+{{ toJson $own }}
+{{- end }}
+
 {{/* What every pod of the chart has. Takes (list $ COMPONENT), and is placed as that component is. */}}
 {{- define "warmpool.podSpec" -}}
 {{- $ := first . -}}
@@ -35,9 +61,14 @@ securityContext:
 {{/* The rest take (list $ COMPONENT), and are what the two Deployments have in common. */}}
 {{- define "warmpool.rollout" -}}
 replicas: {{ (get (first .).Values (last .)).replicas }}
-# An old pod goes only once a new one is ready, so a bad patch or image stalls the roll-out and nothing else.
 strategy:
+  {{- if (get (first .).Values (last .)).hostNetwork }}
+  # A new pod may have no node with its ports free until an old one has gone.
+  rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+  {{- else }}
+  # An old pod goes only once a new one is ready, so a bad patch or image stalls the roll-out and nothing else.
   rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- end }}
 selector:
   matchLabels: {{- include "warmpool.selector" . | nindent 4 }}
 {{- end }}
@@ -46,7 +77,7 @@ selector:
 {{- $ := first . -}}
 {{- $own := dict "warmpool/pod-spec-patch" (include "warmpool.patch" $) -}}
 {{- if and $.Values.monitoring.annotations (not $.Values.monitoring.serviceMonitor.enabled) -}}
-{{- $own = merge $own (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics") -}}
+{{- $own = merge $own (dict "prometheus.io/scrape" "true" "prometheus.io/port" (include "warmpool.metricsPort" .) "prometheus.io/path" "/metrics") -}}
 {{- end -}}
 {{ merge $own (get $.Values (last .)).podAnnotations | toJson }}
 {{- end }}

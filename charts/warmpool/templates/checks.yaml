@@ -26,6 +26,9 @@
 {{- if and (or .istio.inject .istio.revision) (not .istio.enabled) }}
 {{- fail "istio.inject and istio.revision need istio.enabled" }}
 {{- end }}
+{{- if eq (toString .webhook.port) (include "warmpool.metricsPort" (list $ "webhook")) }}
+{{- fail "webhook.port and webhook.metricsPort must differ" }}
+{{- end }}
 {{- with .webhook.certificate }}
 {{- if ne (eq .source "existing") (not (empty .secretName)) }}
 {{- fail "webhook.certificate.source=existing and webhook.certificate.secretName go together" }}

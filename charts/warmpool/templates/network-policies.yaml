@@ -5,6 +5,11 @@
     matchLabels: {{- include "warmpool.selector" (list . "controller") | nindent 6 }}
 {{- end }}
 
+{{/* Istio points a pod's prometheus.io/* annotations at its agent, which serves both sets of metrics. */}}
+{{- define "warmpool.sidecarMetrics" -}}
+{{- if .Values.istio.enabled }}- ports: [{port: 15020}]{{ end }}
+{{- end }}
+
 {{- if .Values.networkPolicy.enabled }}
 {{- $callers := .Values.networkPolicy.callers }}
 apiVersion: networking.k8s.io/v1
@@ -24,6 +29,7 @@ spec:
         - {{ toJson . }}
         {{- end }}
     - ports: [{port: 8080}]
+    {{- include "warmpool.sidecarMetrics" . | nindent 4 }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -34,7 +40,7 @@ spec:
   policyTypes: [Ingress, Egress]
   # No selector can name the API server. The webhook itself calls nothing.
   ingress:
-    - ports: [{port: {{ .Values.webhook.port }}}, {port: 8080}]
+    - ports: [{port: {{ .Values.webhook.port }}}, {port: {{ include "warmpool.metricsPort" (list . "webhook") }}}]
 {{- /* With allNamespaces, `namespaces` still says where to put these. */}}
 {{- $listed := dict "Values" (dict "allNamespaces" false "namespaces" .Values.namespaces "functionNamespace" .Values.functionNamespace) }}
 {{- range include "warmpool.poolNamespaces" $listed | fromJsonArray }}
@@ -54,6 +60,7 @@ spec:
     - ports: [{port: 8888}]
       from: {{ toJson . }}
     {{- end }}
+    {{- include "warmpool.sidecarMetrics" $ | nindent 4 }}
 {{- end }}
 {{- with .Values.networkPolicy.fissionNamespace }}
 ---

@@ -9,14 +9,14 @@ spec:
   {{- include "warmpool.rollout" $component | nindent 2 }}
   template:
     metadata:
-      {{- $labels := include "warmpool.labels" $component | fromYaml }}
-      {{- if or .Values.istio.inject .Values.istio.revision }}{{ $_ := set $labels "sidecar.istio.io/inject" "true" }}{{ end }}
-      {{- with .Values.istio.revision }}{{ $_ := set $labels "istio.io/rev" . }}{{ end }}
+      {{- $labels := merge (include "warmpool.labels" $component | fromYaml) (include "warmpool.meshLabels" . | fromJson) }}
       labels: {{- merge $labels $own.podLabels | toYaml | nindent 8 }}
       {{- $annotations := include "warmpool.podAnnotations" $component | fromJson }}
       {{- if .Values.istio.enabled }}
-      {{- $annotations = merge $annotations (dict "proxy.istio.io/config" "holdApplicationUntilProxyStarts: true") }}
+      {{- $annotations = merge (include "warmpool.meshAnnotations" . | fromJson) $annotations }}
       {{- end }}
+      {{- /* An emptyDir would keep the cluster autoscaler from removing the node. */}}
+      {{- $annotations = merge $annotations (dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "tmp") }}
       annotations: {{ toJson $annotations }}
     spec:
       serviceAccountName: warmpool-controller
@@ -47,6 +47,8 @@ spec:
               "fetcher-cpu-limit" (dig "limits" "cpu" "" $amounts | toString)
               "fetcher-memory-limit" (dig "limits" "memory" "" $amounts)
               "fetcher-service-account" $fetcher.serviceAccount
+              "fetcher-seccomp" $fetcher.seccomp
+              "istio-caller-namespaces" .Values.istio.callerNamespaces
               "runtime-image-pull-policy" .Values.pools.pullPolicy
               "disable-owner-references" (not .Values.pools.ownerReferences)
               "disruption-budgets" .Values.pools.disruptionBudgets

@@ -5,10 +5,12 @@ spec:
   selector: {{- include "warmpool.selector" (list . "controller") | nindent 4 }}
   ports:
     - {name: http, port: 80, targetPort: http}
+    # For network plugins whose policies need a Service's port to be the container's.
+    - {name: http-direct, port: 8888, targetPort: http}
     - {name: http-metrics, port: 8080, targetPort: metrics}
-{{- if .Values.istio.enabled }}
 ---
-# A standby calls the leader's pod address, which sidecars know only through a headless Service.
+# A standby calls the leader's pod address, which sidecars know only through a headless Service. `helm test`
+# finds the replicas here.
 apiVersion: v1
 kind: Service
 metadata: {{- include "warmpool.metadata" (list . "peers" "warmpool-peers") | nindent 2 }}
@@ -18,4 +20,3 @@ spec:
   selector: {{- include "warmpool.selector" (list . "controller") | nindent 4 }}
   ports:
     - {name: http, port: 8888}
-{{- end }}

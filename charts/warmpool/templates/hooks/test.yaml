@@ -22,8 +22,11 @@ apiVersion: v1
 kind: Pod
 metadata:
   {{- include "warmpool.metadata" (list . "test" "warmpool-test") | nindent 2 }}
-    {{- include "warmpool.outsideMesh" . | nindent 4 }}
+    {{- range $key, $value := include "warmpool.meshLabels" . | fromJson }}
+    {{ $key }}: {{ quote $value }}
+    {{- end }}
   annotations:
+    sidecar.istio.io/nativeSidecar: "true"
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
@@ -38,6 +41,5 @@ spec:
         - -c
         - {{ .Files.Get "files/selftest.py" | quote }}
         - {{ quote $namespace }}
-        # Strict mutual TLS would refuse this pod, which is outside the mesh.
-        - {{ ternary "" (printf "http://warmpool.%s/readyz" .Release.Namespace) .Values.istio.enabled | quote }}
+        - {{ quote .Release.Namespace }}
       resources: {{- toYaml .Values.controller.resources | nindent 8 }}

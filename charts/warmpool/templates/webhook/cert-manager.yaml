@@ -13,7 +13,7 @@ metadata: {{- include "warmpool.metadata" (list . "webhook" "warmpool-ca") | nin
 spec:
   isCA: true
   commonName: warmpool CA
-  duration: 87600h
+  duration: 87600h0m0s
   secretName: warmpool-ca
   # With the same key, a renewed CA still vouches for the certificate in use.
   privateKey: {algorithm: ECDSA, rotationPolicy: Never}
@@ -31,7 +31,7 @@ kind: Certificate
 metadata: {{- include "warmpool.metadata" (list . "webhook" "warmpool-webhook") | nindent 2 }}
 spec:
   dnsNames: [warmpool-webhook.{{ .Release.Namespace }}.svc]
-  duration: {{ $certificate.lifetime }}
+  duration: {{ include "warmpool.storedDuration" $certificate.lifetime }}
   secretName: {{ include "warmpool.tlsSecret" . }}
   privateKey: {algorithm: ECDSA, rotationPolicy: Always}
   issuerRef: {{ $certificate.issuerRef | default (dict "kind" "Issuer" "name" "warmpool-ca") | toJson }}

@@ -1,6 +1,9 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {{- include "warmpool.metadata" (list . "webhook" (include "warmpool.webhookConfiguration" .) "") | nindent 2 }}
+  annotations:
+    # AKS would rewrite the namespaceSelector, and Helm's next server-side apply would conflict with that.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: pods.warmpool.fission.io
     admissionReviewVersions: [v1]

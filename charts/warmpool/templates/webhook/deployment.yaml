@@ -1,5 +1,6 @@
 {{- $component := list . "webhook" -}}
 {{- $own := .Values.webhook -}}
+{{- $metricsPort := include "warmpool.metricsPort" $component -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "warmpool.metadata" (list . "webhook" "warmpool-webhook") | nindent 2 }}
@@ -12,6 +13,9 @@ spec:
       annotations: {{ include "warmpool.podAnnotations" $component }}
     spec:
       automountServiceAccountToken: false
+      {{- if $own.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
       {{- include "warmpool.podSpec" $component | nindent 6 }}
       {{- include "warmpool.spread" $component | nindent 6 }}
       containers:
@@ -22,7 +26,7 @@ spec:
             {{- include "warmpool.admissionFlags" . | trim | nindent 12 }}
             {{- include "warmpool.flags" (dict
               "port" $own.port
-              "metrics-port" 8080
+              "metrics-port" $metricsPort
               "log-level" $own.logLevel
               "tls-cert" "/etc/warmpool/tls/tls.crt"
               "tls-key" "/etc/warmpool/tls/tls.key"
@@ -32,7 +36,7 @@ spec:
           {{- end }}
           ports:
             - {name: https, containerPort: {{ $own.port }}}
-            - {name: metrics, containerPort: 8080}
+            - {name: metrics, containerPort: {{ $metricsPort }}}
           {{- include "warmpool.lifecycle" "metrics" | nindent 10 }}
           resources: {{- toYaml $own.resources | nindent 12 }}
           volumeMounts:
