@@ -23,7 +23,7 @@ _FOR_WHEELS = r"lib(stdc\+\+|gcc_s|pthread|dl|rt|util|m|z)\.so\.\d+"
 def add_busybox(root: Path) -> None:
     (root / "bin").mkdir(parents=True, exist_ok=True)
     busybox = Path(shutil.copy(shutil.which("busybox") or "busybox", root / "bin"))
-    if _libraries([busybox]):
+    if libraries([busybox]):
         raise UserError("busybox must be a static one; on Debian: apt-get install busybox-static")
     for applet in set(_output(busybox, "--list").split()) - {"busybox"}:
         (root / "bin" / applet).symlink_to("busybox")
@@ -50,7 +50,7 @@ def assemble(root: Path, wheels: Path) -> None:
     _output(sys.executable, "-m", "compileall", "-q", "-j0", "--invalidation-mode=unchecked-hash", library)
 
     modules = [stdlib / path.relative_to(library) for path in library.glob("lib-dynload/*.so")]
-    linked = _libraries([interpreter, *modules])
+    linked = libraries([interpreter, *modules])
     system = next(path.parent for path in linked if path.name.startswith("libc.so"))
     linked |= {path for path in system.iterdir() if re.fullmatch(_FOR_WHEELS, path.name)}
     for path in linked:  # all but the loader go where it looks by default
@@ -59,7 +59,7 @@ def assemble(root: Path, wheels: Path) -> None:
         shutil.copy(path, target)
 
 
-def _libraries(programs: list[Path]) -> set[Path]:
+def libraries(programs: list[Path]) -> set[Path]:
     listing = subprocess.run(["ldd", *programs], capture_output=True, text=True, timeout=60).stdout
     return {Path(os.path.normpath(path)) for path in re.findall(r"(/\S+) \(0x", listing)}
 

@@ -142,10 +142,18 @@ class Node:
         for archive in archives:
             self.run("ctr", "--namespace=k8s.io", "images", "import", archive)
 
-    def load_folder(self, name: str, root: Path, entrypoint: Sequence[str] = ()) -> None:
+    def load_folder(
+        self,
+        name: str,
+        root: Path,
+        entrypoint: Sequence[str] = (),
+        *,
+        user: str = "",
+        env: Mapping[str, str] = {},
+    ) -> None:
         """Imports a folder as the whole filesystem of an image."""
         with tempfile.NamedTemporaryFile(dir=self.folder) as archive:
-            images.write_archive(name, root, entrypoint, Path(archive.name))
+            images.write_archive(name, root, entrypoint, Path(archive.name), user, env)
             self.load(Path(archive.name))
 
     def install(

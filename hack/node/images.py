@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from hack import ROOT, tools
@@ -64,7 +64,14 @@ def build(name: str, context: Path, sources: Iterable[Path] = ()) -> Path:
     return archive
 
 
-def write_archive(name: str, root: Path, entrypoint: Sequence[str], archive: Path) -> None:
+def write_archive(
+    name: str,
+    root: Path,
+    entrypoint: Sequence[str],
+    archive: Path,
+    user: str = "",
+    env: Mapping[str, str] = {},
+) -> None:
     """Packs a folder as a one-layer image."""
     with tempfile.TemporaryDirectory() as scratch:
         layer = Path(scratch, "layer.tar")
@@ -77,7 +84,11 @@ def write_archive(name: str, root: Path, entrypoint: Sequence[str], archive: Pat
             "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
             "os": "linux",
             "history": [{"created_by": "hack.node"}],  # buildah counts layers by it
-            "config": {"Entrypoint": list(entrypoint), "Env": ["PATH=/usr/local/bin:/usr/bin:/bin"]},
+            "config": {
+                "Entrypoint": list(entrypoint),
+                "User": user,
+                "Env": ["PATH=/usr/local/bin:/usr/bin:/bin", *map("=".join, env.items())],
+            },
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
         }
         manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": [layer.name]}]
