@@ -30,6 +30,7 @@ async def test_a_namespace_scoped_sidecar_is_named_if_it_hides_the_pools_and_wor
             await mesh.run(*HELM_TEST)
         said = await mesh.run("kubectl", "logs", "--namespace=warmpool", "warmpool-test")
         assert "cannot reach" in said and "Istio's mesh" in said
+        await mesh.api.delete("Pod", "warmpool-test", "warmpool")
         await mesh.diagnosed("functions", f"failed: default/{waiting}: Environment default/hidden has no pod")
         with pytest.raises(UserError, match="cannot reach ready pods in the mesh"):
             await mesh.run("warmpool", "invoke", waiting)
