@@ -21,9 +21,12 @@ HANDOVER = 0.5
 
 def main(argv: Sequence[str]) -> int:
     config = settings.load(Settings, "webhook", argv)
-    mutation = Mutation(config, patch_file.load(config.pod_spec_patch))
+    doubts: list[str] = []
+    mutation = Mutation(config, patch_file.load(config.pod_spec_patch, doubts.append))
 
     async def serve(stop: asyncio.Event) -> None:
+        if doubts:
+            log.warning("the patch may not be read as it was meant", doubts=doubts)
         certificate = Certificate(config.tls_cert, config.tls_key)
         server = Server(Reviewer(mutation), lambda: certificate.expiry)
         async with contextlib.AsyncExitStack() as stack:

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from shared import labels
 from shared.admission import AdmissionSettings
 from shared.overlay import Overlay
-from shared.podspec import merge, safety, schema
+from shared.podspec import merge, patch_file, safety, schema
 from shared.wire import Json, Malformed
 from webhook import derived, istio
-
-RUNTIME = "$runtime"  # in the operator's patch: the runtime container, whatever its name
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class Mutation:
 
     def _merged(self, spec: Json, overlay: Overlay, annotations: Json) -> Json:
         podspec = merge.merge({}, overlay.podspec)
-        patch = _addressed(self._patch, spec, podspec, annotations.get(labels.CONTAINER))
+        patch = patch_file.addressed(self._patch, spec, podspec, annotations.get(labels.CONTAINER))
         patch, podspec = derived.one_account(patch), derived.one_account(podspec)
         fetcher = annotations.get(labels.FETCHER, "")
         spec = derived.prepare(spec, merge.merge(patch, podspec), overlay.resources, fetcher)
@@ -69,22 +67,3 @@ def _overlay(annotation: str | None) -> Overlay:
         return Overlay.decode(annotation) if annotation else Overlay()
     except Malformed as error:
         raise Malformed(f"annotation {labels.OVERLAY}: {error}") from None
-
-
-def _addressed(patch: Json, spec: Json, podspec: Json, runtime: str | None) -> Json:
-    """The patch as it concerns this pod.
-
-    One patch serves every Environment, so an entry that has no image and matches no container is for
-    another one, and is left out.
-    """
-    patch = dict(patch)
-    for group in patch.keys() & {"containers", "initContainers"}:
-        names = [item.get("name") for item in (*(spec.get(group) or ()), *podspec.get(group, ()))]
-        entries = sorted(patch[group], key=lambda entry: entry["name"] != RUNTIME)  # a real name beats it
-        if entries and entries[0]["name"] == RUNTIME:
-            general = entries.pop(0)
-            name = runtime or next((name for name in names if name != labels.FETCHER_CONTAINER), None)
-            if name and name in names:
-                entries.insert(0, {**general, "name": name})
-        patch[group] = [entry for entry in entries if "image" in entry or entry["name"] in names]
-    return patch

@@ -16,6 +16,7 @@ from controller.records.provisioning import ProvisionedStatus, Provisioning
 from controller.records.readiness import Readiness
 from controller.records.resources import Resources
 from shared import labels
+from shared.podspec.spelling import Reading
 from shared.wire import Fields, Json, Malformed
 
 DEFAULT_GRACE = 90
@@ -76,13 +77,17 @@ class Environment:
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
+        reading = Reading(raw, "Environment")
+        problems = (*reading.unknown, *reading.doubts)
         try:
-            return cls._parse(raw)
+            environment = cls._parse(reading.value, Fields(raw).child("spec"))
         except Malformed as error:
-            return cls(*_identity(raw), error=str(error))
+            environment = cls(*_identity(reading.value), error=str(error))
+        return replace(environment, ignored=(*problems, *environment.ignored))
 
     @classmethod
-    def _parse(cls, raw: Json) -> Self:
+    def _parse(cls, raw: Json, written: Fields) -> Self:
+        """`raw` is as Kubernetes spells it, and `written` is the spec as it is stored."""
         key, uid = _identity(raw)
         metadata, spec = Fields(raw).child("metadata"), Fields(raw).child("spec")
         runtime, annotations = spec.child("runtime"), metadata.child("annotations")
@@ -114,16 +119,26 @@ class Environment:
             "external_network": spec.get("allowAccessToExternalNetwork", False),
             "keep_archive": spec.get("keeparchive", False),
         }
+        hashed = pod | {
+            "container": written.child("runtime").child("container").raw,
+            "podspec": written.child("runtime").child("podspec").raw,
+            "resources": written.child("resources").raw,
+        }
+        problems = list(ours.problems())
+        if (asked := spec.raw.get("poolsize")) and asked != poolsize:
+            problems.append(
+                f"spec.poolsize is ignored: a pool of version {version} has {poolsize} pods; set version: 3"
+            )
         return cls(
             key,
             uid,
-            ignored=ours.problems(),
+            ignored=tuple(problems),
             labels=metadata.child("labels").raw,
             annotations=annotations.raw,
             poolsize=poolsize,
             min_size=low,
             max_size=high,
-            runtime_hash=_digest([uid, pod]),
+            runtime_hash=_digest([uid, hashed]),
             **pod,
         )
 

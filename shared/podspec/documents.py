@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from shared.errors import UserError
+from shared.podspec import scalars
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_VALUES = 500_000  # with aliases expanded
@@ -20,17 +21,47 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_PLAIN, _TEXT = "!plain", "tag:yaml.org,2002:str"
 
 
 class _Loader(yaml.SafeLoader):
+    """Reads scalars and keys as kubectl does."""
+
+    def resolve(self, kind: type[yaml.Node], value: str, implicit: tuple[bool, bool]) -> str:
+        if kind is yaml.ScalarNode and implicit[0] and value != "<<":
+            return _PLAIN
+        return str(super().resolve(kind, value, implicit))  # type: ignore[no-untyped-call]
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        _unique([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
-        return super().construct_mapping(node, deep)
+        keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+        for key in keys:
+            if key.tag == _PLAIN and isinstance(meant := scalars.meaning(key.value), int | float):
+                key.tag, key.value = _TEXT, scalars.as_text(meant)
+        _unique([(key.value, None) for key in keys])
+        mapping = super().construct_mapping(node, deep)
+        if not all(isinstance(key, str) for key in mapping):
+            raise ValueError(f"line {node.start_mark.line + 1}: a key of this map is null or is not text")
+        return mapping
 
 
-# Kubernetes has no dates, and reads a lone = as text.
-for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+_Loader.add_constructor(_PLAIN, lambda _, node: scalars.meaning(node.value))
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes whatever kubectl or PyYAML would not take for text, and writes no aliases."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        return self.represent_scalar(_TEXT, text, None if scalars.meaning(text) == text else "'")
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def dump(document: object) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1 << 30)
 
 
 def load(path: str) -> list[object]:

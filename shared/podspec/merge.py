@@ -57,6 +57,11 @@ def merge_container(base: Json, overlay: Json, path: str = "container") -> Json:
     return _structure(base, schema.read(overlay, "Container", path), "Container", path)
 
 
+def identity(entry: Json, kind: str) -> tuple[object, ...]:
+    """What an entry of a list is known by. Empty where the list is replaced whole."""
+    return tuple(entry.get(key) or default for key, default in _KEYS.get(kind, {}).items())
+
+
 def _structure(base: Json, overlay: Json, kind: str, path: str) -> Json:
     if kind in _ATOMIC and overlay:
         return overlay
@@ -81,15 +86,12 @@ def _value(base: Any, overlay: Any, kind: str, path: str) -> Any:
 
 
 def _entries(base: list[Json], overlay: list[Json], kind: str, path: str) -> list[Json]:
-    def identity(entry: Json) -> tuple[object, ...]:
-        return tuple(entry.get(key) or default for key, default in _KEYS[kind].items())
-
     result = list(base)
-    places = {identity(entry): place for place, entry in enumerate(base)}
+    places = {identity(entry, kind): place for place, entry in enumerate(base)}
     for index, entry in enumerate(overlay):
         if not any(entry.values()):  # Go's zero value
             continue
-        key = identity(entry)
+        key = identity(entry, kind)
         if key[0] is None:
             raise Malformed(f"{path}[{index}].{next(iter(_KEYS[kind]))} is required")
         place = places.setdefault(key, len(result))

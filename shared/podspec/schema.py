@@ -3,7 +3,6 @@
 A type is a scalar's name, a structure's name in schema.json, `[]type` or `{}type` (a map).
 """
 
-import difflib
 import functools
 import math
 import re
@@ -43,17 +42,16 @@ def types() -> dict[str, dict[str, str]]:
     return loaded
 
 
-def read(value: object, kind: str, path: str = "", *, handwritten: bool = False) -> Json:
+def read(value: object, kind: str, path: str = "") -> Json:
     """A checked copy of a structure, without nulls, empty lists and empty strings.
 
-    Unknown fields pass, since a cluster may be newer than we are. In `handwritten` input they are refused
-    as misspelt, and free text may be an unquoted integer or boolean, as in Fission's patch file.
+    Unknown fields pass, since a cluster may be newer than we are.
     """
-    result: Json = _read({} if value is None else value, kind, path, handwritten, 0)
+    result: Json = _read({} if value is None else value, kind, path, 0)
     return result
 
 
-def _read(value: object, kind: str, path: str, handwritten: bool, depth: int) -> Any:
+def _read(value: object, kind: str, path: str, depth: int) -> Any:
     if depth > MAX_DEPTH:
         raise Malformed(f"{path} is nested more than {MAX_DEPTH} deep")
     if kind == "any" and isinstance(value, dict | list):
@@ -63,34 +61,22 @@ def _read(value: object, kind: str, path: str, handwritten: bool, depth: int) ->
     if kind.startswith("[]"):
         if not isinstance(value, list):
             raise _wrong(path, "a list", value)
-        return [
-            _read(_text(item, kind[2:], handwritten), kind[2:], f"{path}[{index}]", handwritten, depth + 1)
-            for index, item in enumerate(value)
-        ]
+        return [_read(item, kind[2:], f"{path}[{index}]", depth + 1) for index, item in enumerate(value)]
     if not isinstance(value, dict):
         raise _wrong(path, "a map", value)
 
     is_map, result = kind.startswith("{}"), {}
     for key, item in value.items():
-        at = f"{path}.{key}" if path else str(key)
-        if not isinstance(key, str):
-            raise Malformed(f"{at} must be quoted to be a key")
+        at = f"{path}.{key}" if path else key
         if key.startswith("$"):
             raise Malformed(f"{at} is a patch directive, and those are not supported")
         inner = kind[2:] if is_map else types()[kind].get(key, "any")
-        if handwritten and not is_map and key not in types()[kind]:
-            raise Malformed(f"{at} is not a field of {kind}{_suggestion(key, kind)}")
         if item is None or (item == [] and inner.startswith("[]")):
             continue
         if item == "" and inner in ("string", "quantity") and not is_map and key not in _MAY_BE_EMPTY:
             continue
-        item = _text(item, inner, handwritten and (is_map or key == "value"))
-        result[key] = _read(item, inner, at, handwritten, depth + 1)
+        result[key] = _read(item, inner, at, depth + 1)
     return result
-
-
-def _text(value: object, kind: str, lenient: bool) -> object:
-    return str(value).lower() if lenient and kind == "string" and isinstance(value, int) else value
 
 
 def _scalar(value: object, kind: str, path: str) -> object:
@@ -110,13 +96,3 @@ def _wrong(path: str, wanted: str, value: object) -> Malformed:
     found = "null" if value is None else _FOUND.get(type(value), type(value).__name__)
     hint = "; quote it" if wanted == "a string" and isinstance(value, int | float) else ""
     return Malformed(f"{path or 'the document'} must be {wanted}, not {found}{hint}")
-
-
-def _suggestion(key: str, kind: str) -> str:
-    fields = {name.lower(): name for name in types()[kind]}
-    if kind == "PodSpec" and key in ("apiVersion", "kind", "metadata", "spec", "podSpec", "runtimePodSpec"):
-        return "; write a bare PodSpec, with fields such as `tolerations` at the top"
-    if kind == "PodSpec" and key in types()["Container"]:
-        return "; it belongs in an entry of `containers`"
-    close = difflib.get_close_matches(key.lower()[:100], fields, n=1)
-    return f"; did you mean {fields[close[0]]}?" if close else ""

@@ -64,7 +64,7 @@ def test_every_environment_is_found_among_other_documents(tmp_path):
         ("a: [", "not valid YAML"),
         ("just words", "must be an object"),
         ("kind: Environment", "metadata.name"),
-        ("kind: Environment\n1: 2", "JSON cannot"),
+        ("kind: Environment\na: !!binary /w==", "JSON cannot"),
         (
             ENVIRONMENT.replace("terminationGracePeriodSeconds: 20", "hostPID: true"),
             "runtime.podspec.hostPID",

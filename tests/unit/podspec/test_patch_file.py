@@ -46,6 +46,21 @@ def test_free_text_may_be_unquoted_as_in_fission(load):
     assert patch["dnsConfig"]["options"] == [{"name": "ndots", "value": "2"}]
 
 
+def test_fields_may_be_in_any_case_as_in_fission(load):
+    patch = load("NodeSelector: {Team: a, 1: b}\nContainers: [{NAME: 7, workingdir: /w}]")
+    assert patch == {
+        "nodeSelector": {"Team": "a", "1": "b"},
+        "containers": [{"name": "7", "workingDir": "/w"}],
+    }
+
+
+def test_a_fraction_in_place_of_text_is_read_as_in_fission_with_a_warning(tmp_path):
+    (path := tmp_path / "patch").write_text("nodeSelector: {version: 1.10}")
+    warnings = []
+    assert patch_file.load(str(path), warnings.append) == {"nodeSelector": {"version": "1.1"}}
+    assert warnings == [f"{path}: nodeSelector.version is a number, and is read as '1.1'; quote it"]
+
+
 def test_anchors_work(load):
     patch = load("containers:\n- &a {name: a, tty: true}\n- {<<: *a, name: b}")
     assert patch["containers"][1] == {"name": "b", "tty": True}
@@ -54,13 +69,13 @@ def test_anchors_work(load):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("nodeselector: {}", "nodeselector is not a field of PodSpec; did you mean nodeSelector?"),
+        ("nodeselecter: {}", "nodeselecter is not a field of PodSpec; did you mean nodeSelector?"),
+        ("hostname: a\nHostName: b", "hostname is given twice"),
         ("containers: [{name: a, resources: {limit: {}}}]", "containers[0].resources.limit is not a field"),
         ("spec: {hostname: a}", "write a bare PodSpec"),
         ("env: []", "belongs in an entry of `containers`"),
         ("securityContext: {runAsUser: '1'}", "securityContext.runAsUser must be an integer, not a string"),
-        ("nodeSelector: {version: 1.10}", "nodeSelector.version must be a string, not a number; quote it"),
-        ("nodeSelector: {1: a}", "must be quoted"),
+        ("nodeSelector: {~: a}", "line 1: a key of this map is null"),
         ("priority: 99999999999999999999", "priority is out of range"),
         ("volumes: [{emptyDir: {medium: Memory}}]", "volumes[0].name is required"),
         ("- a", "the document must be a map"),
