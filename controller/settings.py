@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from controller.records.fission import MAX_POOL_SIZE, ROLLOUTS, SAFE, Function
 from controller.records.meta import amount
 from shared.admission import AdmissionSettings
+from shared.podspec.safety import PRIVATE_SECRETS
 from shared.settings import (
     BadSetting,
     boolean,
@@ -232,6 +233,11 @@ class Settings(AdmissionSettings):
     @property
     def pool_namespaces(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(map(self.pool_namespace, self.watched)))
+
+    @property
+    def private_secrets(self) -> tuple[str, ...]:
+        """Those that no Function or Environment may read."""
+        return (*PRIVATE_SECRETS, *filter(None, (self.auth_secret_name, self.webhook_secret)))
 
     def pool_namespace(self, namespace: str) -> str:
         return (self.function_namespace or namespace) if namespace == "default" else namespace

@@ -6,7 +6,8 @@ from typing import Self
 import orjson
 
 from shared import labels, wire
-from shared.wire import Json
+from shared.podspec.additions import Path
+from shared.wire import Json, Malformed
 
 MAX_BYTES = 256 * 1024  # Kubernetes' limit on all annotations of an object together
 
@@ -23,12 +24,17 @@ class Overlay:
     external_network: bool = False
     """The Environment's `allowAccessToExternalNetwork`."""
 
+    additions: list[Path] = field(default_factory=list)
+    """The list entries that the template has beyond the base pod."""
+
     def encode(self) -> str:
-        document = {
+        document: Json = {
             "podspec": self.podspec,
             "resources": self.resources,
             "externalNetwork": self.external_network,
         }
+        if self.additions:  # else the template stays as earlier releases wrote it, and no pool rolls
+            document["additions"] = self.additions
         return orjson.dumps(document, option=orjson.OPT_SORT_KEYS).decode()
 
     @classmethod
@@ -39,4 +45,11 @@ class Overlay:
             podspec=fields.child("podspec").raw,
             resources={name: resources.child(name).raw for name in resources.raw},
             external_network=fields.get("externalNetwork", False),
+            additions=_paths(fields.raw.get("additions", [])),
         )
+
+
+def _paths(value: object) -> list[Path]:
+    if not isinstance(value, list) or not all(isinstance(path, list) and path for path in value):
+        raise Malformed(f"{labels.OVERLAY}.additions must be a list of paths")
+    return value

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from shared import labels
 from shared.admission import AdmissionSettings
 from shared.overlay import Overlay
-from shared.podspec import merge, patch_file, safety, schema
+from shared.podspec import additions, merge, patch_file, safety, schema
 from shared.wire import Json, Malformed
 from webhook import derived, istio
 
@@ -53,7 +53,7 @@ class Mutation:
         return Admitted({**pod, "metadata": metadata, "spec": spec}, tuple(warnings))
 
     def _merged(self, spec: Json, overlay: Overlay, annotations: Json) -> Json:
-        podspec = merge.merge({}, overlay.podspec)
+        spec, podspec = additions.remove(spec, overlay.additions), merge.merge({}, overlay.podspec)
         patch = patch_file.addressed(self._patch, spec, podspec, annotations.get(labels.CONTAINER))
         patch, podspec = derived.one_account(patch), derived.one_account(podspec)
         fetcher = annotations.get(labels.FETCHER, "")

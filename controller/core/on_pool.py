@@ -197,6 +197,8 @@ def diagnose(state: LeaderState, pool: Pool, refused: Obstacle | None, now: floa
         pool.refusal = Blocked(422, obstacle.cause, message)
     elif obstacle.cause in (Cause.IMAGE_PULL, Cause.MESH) and not pool.ready and all(obstacles):
         pool.refusal = Blocked(503, obstacle.cause, message)
+    elif obstacle.lasting and not pool.ready and not coming:
+        pool.refusal = Blocked(422, obstacle.cause, message)
     if pool.refusal:
         for function in list(pool.queues[Need.CALLERS]):
             state.reconcile(function, now)

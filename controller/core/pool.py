@@ -33,6 +33,7 @@ class Pool:
     demand: Demand = field(default_factory=Demand)
     refill: float = 2.0  # seconds from a pod's creation until it is handed out, averaged
 
+    ignored: tuple[str, ...] = ()  # what its Environment asks for in vain
     obstacle: Obstacle | None = None
     refusal: Blocked | None = None  # set while waiting would be pointless
     empty_since: float | None = None  # when it was first seen with no pods and no reported cause

@@ -8,7 +8,6 @@ from controller.core.errors import Blocked, Missing, NotOurs
 from controller.records import ContentDigest, Environment, Function, Key, Package
 from controller.settings import Settings
 from shared import labels
-from shared.podspec.safety import PRIVATE_SECRETS
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,9 +69,8 @@ class Catalog:
 
     def _check_references(self, function: Function) -> None:
         settings, watched = self.settings, self.settings.watched
-        private = (*PRIVATE_SECRETS, settings.auth_secret_name, settings.webhook_secret)
         for key in function.secrets:
-            if key.name in private:
+            if key.name in settings.private_secrets:
                 raise NotOurs(function.key, f"it asks for Secret {key}, which holds the platform's keys")
         for key in (function.environment, function.package, *function.secrets, *function.config_maps):
             if key.namespace == function.key.namespace:

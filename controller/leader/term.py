@@ -107,7 +107,7 @@ class Term:
 
     def _on_environment(self, old: Environment | None, new: Environment | None) -> None:
         if new:
-            self._recorder.ignored(new, new.ignored)
+            self._pools.name_ignored(new)
             on_spec.environment_seen(self.state, new, time.monotonic())
         elif old:
             self._pools.queue.add(old.key)  # which asks the API server before it destroys anything

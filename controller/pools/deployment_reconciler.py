@@ -11,10 +11,10 @@ from controller.core.rollout import Action, Rollout
 from controller.core.state import LeaderState
 from controller.kube.client import ApiError
 from controller.kube.resources import DEPLOYMENTS
-from controller.pools import deployments, template
+from controller.pools import deployable, deployments, template
 from controller.pools.drains import DrainSupport
 from controller.pools.fetcher_access import FetcherAccess
-from controller.records import Deployment, Environment, Key, Obstacle
+from controller.records import Deployment, Environment, Key, Obstacle, cluster
 from shared import labels, logs, tracing
 from shared.wire import Json, Malformed
 
@@ -36,6 +36,7 @@ class DeploymentReconciler:
         caches: Caches,
         fetcher_access: FetcherAccess,
         key: Key,
+        patch: Json,
         stamp: str | None,
         again: Callable[[float], None],
         reconcile_pod: ReconcilePod,
@@ -44,6 +45,7 @@ class DeploymentReconciler:
         self._caches = caches
         self._fetcher_access = fetcher_access
         self._drains = DrainSupport(state, caches)
+        self._patch = patch
         self._stamp = stamp
         self._again = again
         self._reconcile_pod = reconcile_pod
@@ -53,6 +55,7 @@ class DeploymentReconciler:
         # The inputs from which `_template`, `_accepted` and `_refused` were computed.
         self._inputs: tuple[Environment, str, str] | None = None
         self._template: Json = {}
+        self._fallbacks: list[Json] = []  # to try if the API server refuses that template
         self._accepted = False
         self._refused: Obstacle | None = None
         self._retry_at = 0.0
@@ -72,8 +75,7 @@ class DeploymentReconciler:
         try:
             self._build(environment, *await self._fetcher_access.ensure(environment.key.namespace))
             if not self._refused:
-                if self.pool.environment == environment:  # else it changed meanwhile, and is queued again
-                    await self._converge(environment)
+                await self._converge_or_fall_back(environment)
                 return self._current.obstacle if self._current else None
         except (Malformed, ApiError) as error:
             self._refused, self._retry_at = _obstacle(error), time.monotonic() + RETRY_REFUSED
@@ -87,13 +89,21 @@ class DeploymentReconciler:
         inputs = environment, account, key_id
         if inputs != self._inputs or (self._refused and time.monotonic() >= self._retry_at):
             self._inputs, self._accepted, self._refused = inputs, False, None
-            self._template = template.pod_template(
-                environment,
-                self._state.settings,
-                account=account,
-                key_id=key_id,
-                variables=tracing.inheritable(),
+            settings, variables = self._state.settings, tracing.inheritable()
+            base = template.pod_template(
+                environment, settings, account=account, key_id=key_id, variables=variables, patch=self._patch
             )
+            self._template, *self._fallbacks = deployable.templates(base, settings, self._patch)
+
+    async def _converge_or_fall_back(self, environment: Environment) -> None:
+        while self.pool.environment == environment:  # else it changed meanwhile, and is queued again
+            try:
+                return await self._converge(environment)
+            except ApiError as error:
+                if not (self._fallbacks and deployable.is_verdict(error.status, str(error))):
+                    raise
+                self._template, self._accepted = self._fallbacks.pop(0), False
+        return None
 
     async def _converge(self, environment: Environment) -> None:
         state, caches, pool, current = self._state, self._caches, self.pool, self._current
@@ -184,4 +194,4 @@ def _obstacle(error: Malformed | ApiError) -> Obstacle:
         return Obstacle(Cause.INVALID_ENVIRONMENT, str(error))
     if error.status not in (400, 403):
         raise error
-    return Obstacle(Cause.QUOTA if "quota" in str(error) else Cause.ADMISSION, str(error))
+    return cluster.refusal(str(error))

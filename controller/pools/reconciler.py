@@ -9,16 +9,17 @@ from controller.core import on_pool
 from controller.core.state import LeaderState
 from controller.keyring import Keyring
 from controller.kube.workqueue import Gate, WorkQueue
-from controller.pools import deployments, template
+from controller.pools import cautions, deployments, template
 from controller.pools.deployment_reconciler import DeploymentReconciler, ReconcilePod
 from controller.pools.fetcher_access import FetcherAccess
-from controller.records import ContentDigest, Deployment, Key
+from controller.records import ContentDigest, Deployment, Environment, Key
 from controller.settings import Settings
 from controller.telemetry.recorder import Recorder
 from shared import logs
 from shared.errors import UserError
 from shared.podspec import patch_file
 from shared.podspec.safety import KEYS_SECRET
+from shared.wire import Json
 
 log = logs.Log(__name__)
 
@@ -43,7 +44,11 @@ class Pools:
         self._reconcile_pod = reconcile_pod
         self._fetcher_access = FetcherAccess(caches, keyring)
         self._reconcilers: dict[Key, DeploymentReconciler] = {}
-        self._stamp = _expected_stamp(caches.settings)
+        self._patch, self._stamp = _admission(caches.settings)
+
+    def name_ignored(self, environment: Environment) -> None:
+        found = self._state.pool(environment.key).ignored = cautions.of(environment, self._patch)
+        self._recorder.ignored(environment, found)
 
     async def run(self) -> None:
         self._keyring.on_change = self._resync
@@ -83,7 +88,14 @@ class Pools:
         if key not in self._reconcilers:
             again = functools.partial(self.queue.add_after, key)
             self._reconcilers[key] = DeploymentReconciler(
-                state, self._caches, self._fetcher_access, key, self._stamp, again, self._reconcile_pod
+                state,
+                self._caches,
+                self._fetcher_access,
+                key,
+                self._patch,
+                self._stamp,
+                again,
+                self._reconcile_pod,
             )
         reconciler, pool = self._reconcilers[key], state.pool(key)
         for found in list(self._caches.deployments.items.values()):
@@ -104,12 +116,14 @@ class Pools:
                 self._fetcher_access.forget(key.namespace)
 
 
-def _expected_stamp(settings: Settings) -> str | None:
-    """None if we were not told the webhook's patch, and "" if we cannot read it and so cannot tell."""
+def _admission(settings: Settings) -> tuple[Json, str | None]:
+    """The operator's patch, and the stamp to expect: None if we were not told the patch, and "" if we cannot
+    read it and so cannot tell."""
     if not settings.pod_spec_patch:
-        return None
+        return {}, None
     try:
-        return settings.stamp(patch_file.load(settings.pod_spec_patch))
+        patch = patch_file.load(settings.pod_spec_patch)
     except UserError as error:
         log.warning("cannot read the pod-spec patch", error=error)
-        return ""
+        return {}, ""
+    return patch, settings.stamp(patch)

@@ -6,7 +6,7 @@ from controller.records import Environment, Key
 from controller.records.pod import SAFE_TO_EVICT
 from controller.settings import Settings
 from shared import labels, overlay
-from shared.podspec import injector, merge, safety
+from shared.podspec import injector, merge, safety, schema
 from shared.wire import Fields, Json, Malformed
 
 ACCOUNT = "warmpool-fetcher"
@@ -22,6 +22,7 @@ _SHARED_MOUNTS = {
     "configmaps": "/configs",
     "podinfo": "/etc/podinfo",
 }
+_READ_ONLY_SOURCES = {"configMap", "downwardAPI", "image", "projected", "secret"}
 
 # An Environment's labels and annotations with these beginnings stay off its pods: a GitOps tool would take
 # the pods for its own and prune them, and the others steer controllers.
@@ -101,12 +102,15 @@ def pod_template(
     variables: Mapping[str, str] | None = None,
     patch: Json | None = None,
 ) -> Json:
-    """Raises Malformed for an Environment that must be refused.
+    """The base pod. Raises Malformed for an Environment that must be refused.
 
     `variables` are for the fetcher. `patch` is the operator's, which admission will apply.
     """
     if environment.error:
         raise Malformed(environment.error)
+    safety.check_secrets(
+        environment.podspec, environment.container, environment.annotations, settings.private_secrets
+    )
     safety.check_environment(environment.podspec, environment.container, settings.allow_unsafe)
     mounts = _shared_mounts(can_stage(environment, settings, patch))
     containers = [
@@ -126,7 +130,8 @@ def pod_template(
         "terminationGracePeriodSeconds": environment.grace,
         "imagePullSecrets": [{"name": name} for name in pull_secrets],
     }
-    merge.merge(spec, environment.podspec)  # a podspec that admission would trip over is refused here
+    schema.read(environment.resources, "ResourceRequirements", "spec.resources")
+    _check_volumes(merge.merge({}, environment.podspec), spec)
 
     tags = {**_inherited(environment.labels), labels.EXECUTOR_TYPE: labels.POOLMGR}
     tags |= _identity(environment) | selector(environment.key)
@@ -148,12 +153,29 @@ def pod_template(
         labels.FETCHER: settings.fetcher,
         labels.KEY_ID: key_id,
     }
+    return sealed(tags, notes, spec)
+
+
+def sealed(tags: Json, notes: Json, spec: Json) -> Json:
+    """A template that bears its own digest."""
+    notes = {name: value for name, value in notes.items() if name != labels.TEMPLATE}
     template = {"metadata": {"labels": tags, "annotations": notes}, "spec": spec}
     notes[labels.TEMPLATE] = labels.digest(template)
     room = overlay.MAX_BYTES - 4096  # the rest is for what is recorded on a pod later
     if sum(len(f"{name}{value}".encode()) for name, value in notes.items()) > room:
         raise Malformed(f"spec.runtime.podspec and the annotations together exceed {room} bytes")
     return template
+
+
+def _check_volumes(podspec: Json, base: Json) -> None:
+    """One of our names would be merged into our volume. Only the code may be given other storage."""
+    ours = {volume["name"] for volume in base["volumes"]}
+    for volume in podspec.get("volumes", ()):
+        name = volume["name"]
+        if name in ours and (name != _CODE or volume.keys() & _READ_ONLY_SOURCES):
+            raise Malformed(
+                f"runtime.podspec.volumes[{name}] has the name of a volume of warmpool's; rename it"
+            )
 
 
 def can_stage(environment: Environment, settings: Settings, patch: Json | None = None) -> bool:
@@ -182,9 +204,13 @@ def _inherited(items: dict[str, str]) -> dict[str, str]:
     return {k: v for k, v in items.items() if k not in _RESERVED and not k.startswith(_NOT_INHERITED)}
 
 
-def _runtime(environment: Environment, settings: Settings, mounts: list[Json]) -> Json:
+def runtime_name(environment: Environment) -> str:
     chosen = Fields(environment.container, "spec.runtime.container").get("name", "")
     name = labels.dns_label(chosen or environment.key.name)
+    return "runtime" if name == labels.FETCHER_CONTAINER else name
+
+
+def _runtime(environment: Environment, settings: Settings, mounts: list[Json]) -> Json:
     base = {
         "image": environment.image,
         "imagePullPolicy": settings.runtime_image_pull_policy,
@@ -194,7 +220,7 @@ def _runtime(environment: Environment, settings: Settings, mounts: list[Json]) -
         **_prestop(environment, settings),
     }
     container = merge.merge_container(base, environment.container)
-    return {**container, "name": "runtime" if name == labels.FETCHER_CONTAINER else name}
+    return {**container, "name": runtime_name(environment)}
 
 
 def _fetcher(

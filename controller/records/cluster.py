@@ -12,6 +12,20 @@ from shared.wire import Json
 EXPORT_TO = "networking.istio.io/exportTo"
 SERVICE_SUBJECT = "warmpool/for"  # annotation of a Service: namespace/name of its Function or pod
 
+_QUOTA = re.compile(r"(exceeded|failed|insufficient|status unknown for) quota")
+_VERDICT = re.compile(r"is invalid|is forbidden|denied the request|denied request|cannot be handled as")
+# Forbidden for now: there is no room, the fetcher's account is not made yet, or a right or a policy is not.
+_PASSING = re.compile(
+    r"(exceeded|insufficient|status unknown for) quota"
+    r"|service account \S+-fetcher|cannot \w+ resource|not yet"
+)
+
+
+def refusal(message: str, current: bool = True) -> Obstacle:
+    """From the API server's words on a Deployment or its pods, which may be of an older spec."""
+    lasting = current and bool(_VERDICT.search(message)) and not _PASSING.search(message)
+    return Obstacle(Cause.QUOTA if _QUOTA.search(message) else Cause.ADMISSION, message, lasting)
+
 
 @dataclass(frozen=True, slots=True)
 class Deployment:
@@ -37,7 +51,7 @@ class Deployment:
             for condition in status.get("conditions", ())
             if (condition["type"], condition["status"]) == ("ReplicaFailure", "True")
         ]
-        quota = any(re.search(r"(exceeded|failed|insufficient) quota", text) for text in failures)
+        current = status.get("observedGeneration", 0) >= metadata["generation"]
         return cls(
             key=Key(metadata["namespace"], metadata["name"]),
             uid=metadata["uid"],
@@ -46,9 +60,8 @@ class Deployment:
             replicas=spec["replicas"],
             template_hash=annotations.get(labels.TEMPLATE, ""),
             shape=labels.digest({**spec, "replicas": None}),
-            observed=status.get("observedGeneration", 0) >= metadata["generation"]
-            and status.get("replicas", 0) <= spec["replicas"],
-            obstacle=Obstacle(Cause.QUOTA if quota else Cause.ADMISSION, failures[0]) if failures else None,
+            observed=current and status.get("replicas", 0) <= spec["replicas"],
+            obstacle=refusal(failures[0], current) if failures else None,
         )
 
 

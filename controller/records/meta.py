@@ -28,6 +28,7 @@ class Obstacle:
 
     cause: Cause
     message: str
+    lasting: bool = False  # the API server has judged the pod itself, so only an edit will help
 
 
 def unix_time(stamp: str | None) -> float:

@@ -168,7 +168,7 @@ def _pool(state: LeaderState, pool: Pool) -> Json:
         "wanted": pool.wanted,
         "staged": sum(bool(pod.staged) and not pod.staging for pod in pool.ready),
         "surge": pool.surge,
-        "ignored": pool.environment.ignored if pool.environment else (),
+        "ignored": pool.ignored,
         "waiting": pool.waiting,
         "refillSeconds": round(pool.refill, 3),
         "minSize": low,

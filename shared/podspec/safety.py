@@ -1,9 +1,10 @@
 """Refuses what would let an Environment's author reach the node, another account or the fetcher's secrets."""
 
+import contextlib
 from collections.abc import Collection, Iterator
 
-from shared import labels
-from shared.podspec import merge, schema
+from shared import labels, wire
+from shared.podspec import merge, schema, spelling
 from shared.wire import Json, Malformed
 
 TOKEN_VOLUME, STATE_VOLUME = "warmpool-token", "warmpool-state"
@@ -20,6 +21,7 @@ PRIVATE_SECRETS = (
 )
 
 _PODSPEC, _CONTAINER = "runtime.podspec", "runtime.container"
+_ISTIO_VOLUMES = "sidecar.istio.io/userVolume"
 _POD_RULES = {
     "hostNetwork": "hostNetwork",
     "hostPID": "hostPID",
@@ -47,6 +49,18 @@ def check_environment(podspec: Json, container: Json, allowed: Collection[str]) 
             raise Malformed(f"{field} is not allowed: it would expose the fetcher's credentials or state")
         if rule not in allowed:
             raise Malformed(f"{field} is not allowed (safety rule {rule})")
+
+
+def check_secrets(podspec: Json, container: Json, annotations: Json, private: Collection[str]) -> None:
+    """For the Secrets whose names the operator chose, which only the controller is told."""
+    written: Json = {_PODSPEC: podspec, _CONTAINER: container}
+    with contextlib.suppress(Malformed):  # Istio's injector, which reads it in any case, adds nothing then
+        volumes = wire.decode(str(annotations.get(_ISTIO_VOLUMES, "")).encode())
+        kind = "[]Volume" if isinstance(volumes, list) else "{}Volume"
+        written[f"annotation {_ISTIO_VOLUMES}"] = spelling.Reading(volumes, kind).value
+    for path, value in written.items():
+        for field, _ in _key_references(value, path, private):
+            raise Malformed(f"{field} is not allowed: that Secret holds the platform's keys")
 
 
 def _pod(spec: Json) -> Findings:
@@ -98,14 +112,14 @@ def _host_process(owner: Json, path: str) -> Findings:
         yield f"{path}.securityContext.windowsOptions.hostProcess", "privileged"
 
 
-def _key_references(value: object, path: str) -> Findings:
+def _key_references(value: object, path: str, private: Collection[str] = PRIVATE_SECRETS) -> Findings:
     """Kubernetes names a Secret in many places, always in or just under a field with "secret" in its name."""
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _key_references(item, f"{path}[{index}]")
+            yield from _key_references(item, f"{path}[{index}]", private)
     elif isinstance(value, dict):
         for key, item in value.items():
             name = item.get("name") if isinstance(item, dict) else item
-            if name in PRIVATE_SECRETS and "secret" in key.lower():
+            if isinstance(name, str) and name in private and "secret" in key.lower():
                 yield f"{path}.{key}", ""
-            yield from _key_references(item, f"{path}.{key}")
+            yield from _key_references(item, f"{path}.{key}", private)

@@ -1,14 +1,16 @@
 """The first release, taken from git history, beside this one and before it."""
 
+import json
 import subprocess
 import sys
 
 import pytest
 
 from hack import ROOT
+from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually
 from shared import labels
-from tests.integration.controller.helpers import QUICK, deleted, specialized, traffic
+from tests.integration.controller.helpers import QUICK, deleted, deployment, specialized, traffic
 
 FIRST_RELEASE = "1a9cfd3"
 
@@ -85,3 +87,51 @@ async def test_an_adopted_pod_survives_an_edit_of_limits_and_is_replaced_for_a_n
     await space.patch("Secret", "login", {"stringData": {"password": "2"}})
     await deleted(space, address)
     assert len(space.node.loads(function)) == 2
+
+
+async def test_either_webhook_makes_the_same_pod_of_either_template(
+    space, first_release, old_controller, monkeypatch, tmp_path
+):
+    def entries(name):
+        return {
+            "initContainers": [{"name": name, "image": SIMULATED_IMAGE}],
+            "containers": [{"name": "python", "env": [{"name": name, "value": "1"}]}],
+        }
+
+    (tmp_path / "patch").write_text(json.dumps(entries("theirs")))
+    flag, webhook = f"--pod-spec-patch={tmp_path}/patch", space.cluster.webhook
+    await webhook.start(flag)
+    await space.environment(runtime={"podspec": entries("mine") | {"terminationGracePeriodSeconds": 7}})
+    old = await old_controller(*QUICK, flag)
+    function = await space.function()
+    address = await specialized(space, old, function)
+    before = (await deployment(space))["spec"]["template"]
+    await old.stop()
+    new = await space.controller(*QUICK, flag)
+
+    async def rewritten():
+        template = (await deployment(space))["spec"]["template"]
+        return "initContainers" in template["spec"] and template
+
+    async def admitted(template):
+        metadata = template["metadata"] | {"generateName": "p-", "namespace": space.name}
+        return (await space.api.create({"kind": "Pod", **template, "metadata": metadata}, dryRun="All"))[
+            "spec"
+        ]
+
+    after = await eventually(rewritten)
+    await space.warm()
+    assert (await new.call(function)).address == address and len(space.node.loads(function)) == 1
+    by_new = [await admitted(before), await admitted(after)]
+    await webhook.stop()
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(webhook, "_warmpool", first_release)
+            await webhook.start(flag)
+        assert [await admitted(before), await admitted(after)] == by_new
+    finally:
+        await webhook.stop()
+    for spec in by_new:
+        assert [item["name"] for item in spec["initContainers"]] == ["theirs", "mine"]
+        assert [item["name"] for item in spec["containers"][0]["env"]] == ["theirs", "mine"]
+        assert spec["containers"][0]["lifecycle"]["preStop"]["httpGet"]["path"] == "/prestop/7"
