@@ -17,7 +17,8 @@ from shared.wire import Json
 _VERSIONS = {
     "v1": "ConfigMap Endpoints Event LimitRange Namespace Node Pod ResourceQuota Secret Service "
     "ServiceAccount",
-    "admissionregistration.k8s.io/v1": "MutatingWebhookConfiguration ValidatingWebhookConfiguration",
+    "admissionregistration.k8s.io/v1": "MutatingWebhookConfiguration ValidatingWebhookConfiguration "
+    "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
     "apiextensions.k8s.io/v1": "CustomResourceDefinition",
     "apps/v1": "DaemonSet Deployment ReplicaSet StatefulSet",
     "batch/v1": "Job",

@@ -15,7 +15,7 @@ COMMANDS = {
     "status": ("controller.commands.status", "Show each pool and function"),
     "explain": ("controller.commands.explain", "Say why a function is slow or failing"),
     "invoke": ("controller.commands.invoke", "Call a function without a router"),
-    "preview": ("warmpool.preview", "Show the pod that an Environment gets, offline"),
+    "preview": ("warmpool.preview", "Show the pod that an Environment gets"),
     "doctor": ("controller.commands.doctor", "Check an installation"),
     "cleanup": ("controller.commands.cleanup", "Remove everything that the controller made"),
 }

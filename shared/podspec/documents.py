@@ -68,14 +68,18 @@ def load(path: str) -> list[object]:
     """The documents of a file, or of standard input for "-", less the empty ones."""
     try:
         with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            return parse(file.read(MAX_BYTES + 1), name(path))
+    except OSError as error:
+        raise UserError(f"{name(path)}: {error.strerror or error}") from None
+
+
+def parse(data: bytes, source: str) -> list[object]:
+    try:
         if len(data) > MAX_BYTES:
             raise ValueError(f"is larger than the limit of {MAX_BYTES} bytes")
         documents = [document for document in _parse(_decode(data)) if document is not None]
         _bound(documents)
         return documents
-    except OSError as error:
-        cause = error.strerror or str(error)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         cause = f"{line}not valid YAML or JSON: {error.problem}"
@@ -83,7 +87,7 @@ def load(path: str) -> list[object]:
         cause = "is nested too deeply"
     except (yaml.YAMLError, ValueError) as error:
         cause = str(error).splitlines()[0]
-    raise UserError(f"{name(path)}: {cause}")
+    raise UserError(f"{source}: {cause}")
 
 
 def name(path: str) -> str:

@@ -12,7 +12,14 @@ RUNTIME = "$runtime"  # the runtime container, whatever its name
 
 def load(path: str, warn: Callable[[str], None] = lambda _: None) -> Json:
     """The patch in a normal form, so that the way in which it was saved does not change its stamp."""
-    found, name = documents.load(path) if path else [], documents.name(path)
+    return _checked(documents.load(path) if path else [], documents.name(path), warn)
+
+
+def parse(text: str, name: str) -> Json:
+    return _checked(documents.parse(text.encode(), name), name, lambda _: None)
+
+
+def _checked(found: list[object], name: str, warn: Callable[[str], None]) -> Json:
     if len(found) > 1:
         raise UserError(f"{name}: holds {len(found)} documents, and a patch is one PodSpec")
     reading = spelling.Reading(found[0] if found else {}, "PodSpec")

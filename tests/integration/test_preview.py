@@ -64,6 +64,8 @@ def test_every_environment_is_found_among_other_documents(tmp_path):
         ("a: [", "not valid YAML"),
         ("just words", "must be an object"),
         ("kind: Environment", "metadata.name"),
+        (ENVIRONMENT.replace("kind: Environment", "kind: Enviroment"), "write kind Environment"),
+        (ENVIRONMENT.replace("fission.io", "fision.io"), "write kind Environment of fission.io/v1"),
         ("kind: Environment\na: !!binary /w==", "JSON cannot"),
         (
             ENVIRONMENT.replace("terminationGracePeriodSeconds: 20", "hostPID: true"),
@@ -88,3 +90,40 @@ def test_it_imports_no_network_library():
     assert "webhook.mutation" in imported
     assert "aiohttp" not in imported
     assert "kubernetes_asyncio" not in imported
+
+
+def names(output):
+    return [pod["spec"]["containers"][0]["name"] for pod in yaml.safe_load_all(output)]
+
+
+def test_folders_and_lists_of_files_are_read_as_by_kubectl(tmp_path):
+    (tmp_path / "inner").mkdir()
+    for name in ("a.yaml", "b.yml", "c.txt", "inner/d.yaml"):
+        (tmp_path / name).write_text(ENVIRONMENT.replace("python", name.split(".")[0][-1]))
+    (tmp_path / "other.json").write_text('{"apiVersion": "example.com/v1", "kind": "Environment"}')
+    assert names(preview("-f", tmp_path).stdout) == ["a", "b"]
+    assert names(preview("-R", "-f", tmp_path).stdout) == ["a", "b", "d"]
+    several = preview("-f", f"{tmp_path}/c.txt,{tmp_path}/a.yaml", tmp_path / "inner")
+    assert names(several.stdout) == ["c", "a", "d"]
+
+
+def test_one_run_reports_every_refusal_and_warning_and_prints_the_other_pods(tmp_path):
+    unsafe = ENVIRONMENT.replace("terminationGracePeriodSeconds: 20", "hostPID: true")
+    (tmp_path / "a.yaml").write_text("---\n".join(unsafe.replace("python", name) for name in ("one", "two")))
+    (tmp_path / "b.yaml").write_text("a: [")
+    (tmp_path / "c.yaml").write_text(ENVIRONMENT + '  "pool\\esize": 1')
+    done = preview("-f", tmp_path)
+    assert (done.returncode, names(done.stdout)) == (1, ["python"])
+    one, two, warning, broken = done.stderr.splitlines()
+    assert "a.yaml: Environment default/one: runtime.podspec.hostPID" in one and "default/two" in two
+    assert warning.endswith(r"spec.pool\x1bsize is not a field of EnvironmentSpec; did you mean poolsize?")
+    assert "b.yaml: line 1" in broken
+
+
+def test_a_patch_entry_that_reaches_no_pod_is_named(tmp_path):
+    (tmp_path / "patch").write_text(
+        "containers: [{name: runtime, tty: true}, {name: $runtime}, {name: fetcher}]"
+    )
+    done = preview("-f", "-", "--pod-spec-patch", tmp_path / "patch")
+    [warning] = done.stderr.splitlines()
+    assert done.returncode == 0 and "the patch's container runtime has no image" in warning

@@ -70,12 +70,17 @@ class Site:
                 webhook_service=controller["webhookService"],
                 webhook_configuration=controller["webhookConfiguration"],
             )
-        containers = self.deployment["spec"]["template"]["spec"]["containers"]
-        container = next((item for item in containers if item["name"] == "controller"), containers[0])
-        known = tuple(f"{item.flag}=" for item in settings.describe(Settings))  # its release may not be ours
-        flags = [flag for flag in container.get("args", ()) if flag.startswith(known)]
-        variables = {item["name"]: item.get("value", "") for item in container.get("env", ())}
-        return settings.load(Settings, "controller", flags, variables | {"POD_NAMESPACE": self.reach.home})
+        return settings_of(self.deployment)
+
+
+def settings_of(deployment: Json, overrides: Sequence[str] = ()) -> Settings:
+    containers = deployment["spec"]["template"]["spec"]["containers"]
+    container = next((item for item in containers if item["name"] == "controller"), containers[0])
+    known = tuple(f"{item.flag}=" for item in settings.describe(Settings))  # its release may not be ours
+    flags = [flag for flag in container.get("args", ()) if flag.startswith(known)]
+    variables = {item["name"]: item.get("value", "") for item in container.get("env", ())}
+    variables["POD_NAMESPACE"] = deployment["metadata"]["namespace"]
+    return settings.load(Settings, "controller", [*flags, *overrides], variables)
 
 
 async def each(ask: Callable[[T], Awaitable[R]], items: Sequence[T]) -> list[R]:

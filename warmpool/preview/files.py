@@ -1,0 +1,76 @@
+"""Finds the Environments in files and folders, as `kubectl -f` finds manifests."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from shared.errors import UserError
+from shared.podspec import documents
+from shared.podspec.spelling import Reading
+from shared.wire import Fields, Json, Malformed
+
+_ENDINGS = (".json", ".yaml", ".yml")
+
+
+class Manifest(NamedTuple):
+    source: str
+    raw: Json
+
+
+def read(arguments: Sequence[str], recursive: bool) -> tuple[list[Manifest], list[str]]:
+    """The Environments, and a line for each file or document that cannot be read."""
+    manifests, failures = [], []
+    for path in _paths(arguments, recursive):
+        source = documents.name(path)
+        try:
+            pending = documents.load(path)[::-1]
+        except UserError as error:
+            failures.append(str(error))
+            continue
+        while pending:
+            try:
+                document = Fields(pending.pop(), "a document")
+                if document.get("kind", "") in ("List", "EnvironmentList"):
+                    pending += [item.raw for item in reversed(document.children("items"))]
+                elif _is_environment(document):
+                    manifests.append(Manifest(source, _checked(document.raw)))
+            except Malformed as error:
+                failures.append(f"{source}: {error}")
+    return manifests, failures
+
+
+def _paths(arguments: Sequence[str], recursive: bool) -> Iterator[str]:
+    for argument in arguments:
+        for path in [argument] if os.path.lexists(argument) else argument.split(","):
+            if path not in ("", "-") and os.path.isdir(path):  # noqa: PTH112 (Path raises for a long name)
+                inside = sorted(Path(path).glob("**/*" if recursive else "*"))
+                yield from (str(item) for item in inside if item.suffix in _ENDINGS and not item.is_dir())
+            else:
+                yield path
+
+
+def _is_environment(document: Fields) -> bool:
+    """Other projects have a kind of that name too. Raises Malformed for what was meant to be Fission's."""
+    kind, version = document.get("kind", ""), document.get("apiVersion", "fission.io/v1")
+    if (kind, version) == ("Environment", "fission.io/v1"):
+        return True
+    named, fissions = kind.lower() == "environment", version.startswith("fission.io")
+    spec = document.raw.get("spec")
+    if named + fissions + (isinstance(spec, dict) and "runtime" in spec) >= 2:
+        raise Malformed(f"kind {kind!r} of {version} is not known; write kind Environment of fission.io/v1")
+    return False
+
+
+def _checked(document: Json) -> Json:
+    try:
+        raw: Json = orjson.loads(orjson.dumps(document))
+    except orjson.JSONEncodeError as error:
+        raise Malformed(f"an Environment holds what JSON cannot: {error}") from None
+    metadata = Fields(Reading(raw, "Environment").value).child("metadata")
+    name, _, _ = (metadata.get(key, "") for key in ("name", "namespace", "uid"))  # each must be text
+    if not name:
+        raise Malformed("an Environment has no metadata.name")
+    return raw
