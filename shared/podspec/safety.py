@@ -59,7 +59,7 @@ def check_secrets(podspec: Json, container: Json, annotations: Json, private: Co
         kind = "[]Volume" if isinstance(volumes, list) else "{}Volume"
         written[f"annotation {_ISTIO_VOLUMES}"] = spelling.Reading(volumes, kind).value
     for path, value in written.items():
-        for field, _ in _key_references(value, path, private):
+        for field, _ in _key_references(schema.read(value, "any", path), path, private):
             raise Malformed(f"{field} is not allowed: that Secret holds the platform's keys")
 
 

@@ -67,12 +67,12 @@ class Reading:
 
     def _list(self, items: list[object], kind: str, path: str, place: Place) -> list[object]:
         entries = [self._read(item, kind, f"{path}[{index}]", place) for index, item in enumerate(items)]
-        first: dict[str, int] = {}
+        first: dict[tuple[object, ...], int] = {}
         for index, entry in enumerate(entries):
-            if isinstance(entry, dict) and any(key := merge.identity(entry, kind)):
-                earlier = first.setdefault(repr(key), index)
-                if entries[earlier] != entry:
-                    self.doubts.append(f"{path}[{index}] repeats {key[0]!r}, and overrides entry {earlier}")
+            key = merge.identity(entry, kind) if isinstance(entry, dict) else ()
+            named = key and key[0] and all(isinstance(part, str | int) for part in key)
+            if named and (earlier := first.setdefault(key, index)) != index:
+                self.doubts.append(f"{path}[{index}] repeats {key[0]!r}, and overrides entry {earlier}")
         return entries
 
     def _structure(self, value: dict[str, object], kind: str, path: str, place: Place) -> dict[str, object]:

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import replace
 
+import orjson
 import pytest
 from hypothesis import assume, given
 
@@ -152,3 +153,14 @@ def test_a_patch_that_overrides_resources_is_named_unless_the_podspec_has_the_la
 def test_only_a_verdict_on_the_current_pod_is_lasting(message, lasting):
     assert cluster.refusal(message).lasting == lasting
     assert not cluster.refusal(message, current=False).lasting
+
+
+def test_absurd_nesting_is_refused_by_name():
+    def deep():
+        return orjson.loads("[" * 1000 + "]" * 1000)
+
+    twins = [{"name": "a", "future": deep()}, {"name": "a", "future": deep()}, {"name": deep()}]
+    note = {"sidecar.istio.io/userVolume": "[" * 1000 + "]" * 1000}
+    for written in (environment({"containers": twins}), environment(annotations=note)):
+        with pytest.raises(Malformed, match="nested"):
+            pod_template(written, SETTINGS)
