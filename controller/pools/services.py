@@ -157,8 +157,7 @@ class Services:
             spec: Json = {"selector": dict(own_labels), "ports": _MESH_PORTS}
         else:
             known = self._state.functions.get(function.uid)
-            # A router that admits calls by itself would pass over `onceOnly` and our queue.
-            if not self._settings.data_plane or function.once_only or function.queue:
+            if not self._settings.publishes(function):
                 return None
             if not (exists or (known and known.serving)):
                 return None

@@ -181,7 +181,7 @@ def _check_volumes(podspec: Json, base: Json) -> None:
 def can_stage(environment: Environment, settings: Settings, patch: Json | None = None) -> bool:
     """Not where anyone names the code's volume or folder: they count on Fission's plain volume."""
     written = (environment.podspec, environment.container, environment.annotations, patch)
-    return settings.fetcher == "builtin" and _CODE not in repr(written)
+    return settings.fetcher == "builtin" and settings.staging_budget > 0 and _CODE not in repr(written)
 
 
 def _shared_mounts(staging: bool) -> list[Json]:

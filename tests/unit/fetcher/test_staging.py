@@ -198,6 +198,7 @@ SIDECAR = {
         {"runtime": {"podspec": SIDECAR}},
         {"runtime": {"podspec": {"volumes": [{"name": "userfunc", "emptyDir": {"medium": "Memory"}}]}}},
         {"patch": SIDECAR},
+        {"staging_budget": 0},
         {"fetcher": "fission", "fetcher_image": "theirs"},
     ],
 )
