@@ -460,6 +460,7 @@ def test_it_renders_with_only_the_values_of_the_first_release(tmp_path):
     first = subprocess.check_output(["git", "show", "1a9cfd3:charts/warmpool/values.yaml"], cwd=ROOT)
     (chart / "values.yaml").write_bytes(first)
     values = {"istio": {"enabled": True}, "networkPolicy": {"enabled": True}}
+    values["fetcher"] = yaml.safe_load(first)["fetcher"]  # whose default request has changed since
     old, new = Release(values, chart=chart), Release(values)
     for program in PROGRAMS:
         assert old.settings(program) == new.settings(program)
