@@ -43,7 +43,7 @@ class Crowd:
         async def recorded() -> tuple[Json, Json]:
             pods, stored = await space.pods(labels.FUNCTION_UID), await space.get("Function", function)
             assert pods and labels.LOADED in pods[0]["metadata"]["annotations"] and stored.get("status")
-            assert "ownerReferences" not in pods[0]["metadata"]
+            assert [owner["kind"] for owner in pods[0]["metadata"]["ownerReferences"]] == ["Namespace"]
             return stored, pods[0]
 
         crowd = cls(space, *await eventually(recorded))

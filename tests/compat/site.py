@@ -152,6 +152,12 @@ class Site(Namespace):
         await self.route(name)
         return name
 
+    async def update(self, name, code):
+        """The two edits that `fission function update` makes."""
+        package = await self.patch("Package", name, {"spec": {"deployment": manifests.literal(code)}})
+        reference = {"resourceversion": package["metadata"]["resourceVersion"]}
+        await self.patch("Function", name, {"spec": {"package": {"packageref": reference}}})
+
     async def route(self, name):
         async def finalized():  # adding the finalizer also fills in defaults, which makes a new generation
             return self.release.minor < 25 or "finalizers" in (await self.get("Function", name))["metadata"]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hack.fission import NAMESPACE
+from hack.waiting import eventually
 from tests.compat.site import CODE
 
 
@@ -30,6 +31,20 @@ async def test_wait_sees_our_ready_condition(site, tmp_path):
     assert not (await site.get("Function", "awaited")).get("status", {}).get("conditions")
     await site.call("awaited")
     await site.cli("function", "wait", "--name=awaited", "--for=condition=Ready")
+
+
+async def test_update_straight_after_a_first_call_meets_no_conflict(site, tmp_path):
+    await site.configure()
+    await create(site, tmp_path, "updated")
+    for version in range(5):
+        await site.call("updated")
+        (file := tmp_path / "main.py").write_text(CODE.replace("TEXT", f"v{version}"))
+        await site.cli("function", "update", "--name=updated", f"--code={file}")
+
+    async def newest():
+        return (await site.call("updated"))["text"] == "v4"
+
+    await eventually(newest, interval=0.3)
 
 
 async def test_test_prints_the_answer(site, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from hack.waiting import consistently, eventually
 from shared import labels
 from tests.compat.recorder import keep
+from tests.compat.site import CODE
 
 pytestmark = pytest.mark.since(26)
 
@@ -83,10 +84,43 @@ async def test_taps_keep_a_pod_and_silence_removes_it_in_steps(site):
     assert not await same_pod()
 
 
+async def test_no_call_fails_through_safe_deploys(site):
+    fn = await site.deploy(code=CODE.replace("TEXT", "old"), concurrency=1, requestsPerPod=10)
+    await site.patch("Function", fn, {"metadata": {"annotations": {"warmpool/rollout": "safe"}}})
+    old = await published(site, fn)
+    answers = []
+
+    async def call_until(condition):
+        async def reached():
+            answers.append(await site.call(fn))  # a failure is not tried again
+            return await condition()
+
+        async with asyncio.timeout(120):
+            while not await reached():
+                await asyncio.sleep(0.02)
+
+    async def refused():
+        conditions = (await site.get("Function", fn)).get("status", {}).get("conditions", [])
+        return any(
+            c["type"] == "Ready" and c["status"] == "False" and "Syntax" in c["message"] for c in conditions
+        )
+
+    async def old_pod_is_gone():
+        return not await site.find("Pod", old)
+
+    await site.update(fn, "def main(:")
+    await call_until(refused)
+    assert {answer["pod"] for answer in answers} == {old}
+
+    await site.update(fn, CODE.replace("TEXT", "new"))
+    await call_until(old_pod_is_gone)
+    assert answers[-1]["text"] == "new"
+
+
 async def test_an_update_moves_the_service_to_the_new_generation(site):
     fn = await site.deploy(concurrency=1)
     old = await published(site, fn)
-    await site.patch("Function", fn, {"spec": {"requestsPerPod": 3}})
+    await site.update(fn, CODE.replace("TEXT", "new"))
 
     async def moved():
         return await published(site, fn) != old

@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from hack import manifests
 from hack.waiting import eventually
 from tests.compat.recorder import keep
 from tests.compat.site import CODE, NEWDEPLOY
@@ -55,10 +54,7 @@ async def test_an_updated_function_gets_new_code_and_its_old_pod_goes(site):
     old = await site.call(fn)
     assert old["text"] == "old"
 
-    deployment = manifests.literal(CODE.replace("TEXT", "new"))
-    package = await site.patch("Package", fn, {"spec": {"deployment": deployment}})
-    reference = {"resourceversion": package["metadata"]["resourceVersion"]}
-    await site.patch("Function", fn, {"spec": {"package": {"packageref": reference}}})
+    await site.update(fn, CODE.replace("TEXT", "new"))
 
     async def updated():
         return (await site.call(fn))["text"] == "new"
