@@ -39,6 +39,7 @@ def start_serving(function: FunctionState, new: Specialization, now: float) -> b
     previous = function.by_address.get(new.record.address)
     in_place = previous is not None and previous.pod is new.pod and previous.state is State.SERVING
     if previous and previous.pod is new.pod:
+        new.pod.supersede(previous, now)
         new.take_over_leases(previous)
         previous.retire()
         function.forget(previous)

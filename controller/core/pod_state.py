@@ -82,6 +82,8 @@ class PodState:
         self.staged = ""  # digest of the Package whose archive it has, or is getting, ahead of a load
         self.staged_at = 0.0
         self.staging = False
+        self.stage_after = 0.0
+        self.superseded: dict[Loaded, float] = {}  # older code in a shared pod, and until when it may run
         self.removals = 0  # of functions, whose code a shared pod then holds in vain
         self.resize_refusal = ""  # by the API server
         self.resize_retry_at = 0.0
@@ -117,6 +119,13 @@ class PodState:
     @property
     def must_leave_replica_set(self) -> bool:
         return self.spare or (self.used and not (self.shared and self.active))
+
+    def code_in_use(self, now: float) -> list[Loaded] | None:
+        """None while requests may run that an earlier leader let in, since their code is unknown."""
+        self.superseded = {record: until for record, until in self.superseded.items() if now < until}
+        if now < self._keep_until:
+            return None
+        return [*(item.record for item in self.specializations), *self.superseded]
 
     def busy_until(self) -> float:
         """When a draining pod may be deleted, unless more events come."""
@@ -197,6 +206,9 @@ class PodState:
         self.removals += 1
         self._changed()
 
+    def supersede(self, old: "Specialization", now: float) -> None:
+        self.superseded[old.record] = max(now + lease_time(old.function), old.leases.last_deadline)
+
     def publish(self) -> None:
         """Its function has stopped standing by, so it must be put in the Service."""
         self._changed()
@@ -225,6 +237,9 @@ class PodState:
 
     def end_staging(self, *, succeeded: bool) -> None:
         self.staged, self.staging = self.staged if succeeded else "", False
+
+    def postpone_staging(self, until: float) -> None:
+        self.stage_after = until
 
     def release_hold(self) -> None:
         """We are about to take our term off it, which must not look like another leader's doing."""

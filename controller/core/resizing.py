@@ -26,6 +26,9 @@ def wanted(settings: Settings, pod: PodState) -> Resources | None:
         return None
     item = next(iter(pod.specializations), None)
     loaded = item is not None and item.state is not State.LOADING
+    boosted = current.cpu_request <= original.cpu_limit < current.cpu_limit == settings.load_cpu_limit
+    if loaded and boosted and pod.resize_refusal:  # whatever else was refused, the boost must end
+        return current._replace(cpu_limit=original.cpu_limit)
     resources = original
     if item and (loaded or needs_memory_to_load(settings, pod, item.function)):
         resources = original.overridden_by(item.function.resources)

@@ -33,11 +33,12 @@ def ranked(candidates: Iterable[Candidate]) -> list[Package]:
     ]
 
 
-def stageable(pool: Pool) -> list[PodState]:
+def stageable(pool: Pool, now: float) -> list[PodState]:
     """Its pods that could be given an archive. Not spares, which are on their way out."""
     if pool.shared:
         return []
-    return [pod for pod in pool.ready if pod.observed.can_stage and not (pod.spare or pod.outdated)]
+    able = (pod for pod in pool.ready if pod.observed.can_stage and now >= pod.stage_after)
+    return [pod for pod in able if not (pod.spare or pod.outdated)]
 
 
 def next_staging(

@@ -1,6 +1,7 @@
 """Turns an archive into code that is one rename away from its place."""
 
 import threading
+import time
 from pathlib import Path
 
 from controller.fetcher import volumes, zips
@@ -19,13 +20,14 @@ class Bundle:
         self.file = file
         self.unpacked: Path | None = None
         self.size = 0  # on disk
+        self.grew_at = time.monotonic()
         self.urgent = threading.Event()  # a caller waits for it, so the budget no longer counts
         self._budget = budget or 0
         if budget is None:
             self.urgent.set()
 
     def claim(self, size: int) -> None:
-        self.size = size
+        self.size, self.grew_at = size, time.monotonic()
         if size > self._budget and not self.urgent.is_set():
             raise over_budget(self._budget)
 

@@ -48,7 +48,7 @@ class Settings(ServerSettings):
 
     max_archive_bytes: int = setting(_size, str(2**30), "Largest archive")
     max_unpacked_bytes: int = setting(_size, str(2**31), "Most that a zip may unpack to")
-    max_archive_entries: int = setting(integer(1), "200000", "Most files and folders in a zip")
+    max_archive_entries: int = setting(integer(1), "200000", "Most entries in a zip")
     runtime_timeout: float = setting(duration, "10s", "Longest wait for the runtime's port")
     load_timeout: float = setting(duration, "30m", "Longest load, if the caller waits that long")
 

@@ -2,12 +2,15 @@
 
 import contextlib
 import threading
+import time
 
 from controller.fetcher.bundle import Bundle, Bundler
 from controller.fetcher.order import Archive, Reference, StageOrder
 from controller.fetcher.scope import Scope
 from controller.fetcher.threads import Task
 from shared.errors import Refusal
+
+STALL = 5.0  # seconds without data, after which a new download is the better bet
 
 
 class Staging:
@@ -23,16 +26,24 @@ class Staging:
     def holds(self, archive: Archive | Reference, keep_archive: bool) -> bool:
         """Whether it has, or is about to have, just that."""
         same = (archive, keep_archive) == (self._order.archive, self._order.keep_archive)
-        return same and not self._scope.error
+        return same and not (self._scope.error or self._stalled)
+
+    @property
+    def _stalled(self) -> bool:
+        downloading = not (self._task.done.is_set() or self.bundle.unpacked)
+        return downloading and time.monotonic() > self.bundle.grew_at + STALL
 
     def wait(self) -> None:
         self._task.join()
 
     def take_over(self, scope: Scope) -> bool:
-        """Has it finish at full speed, for a load that ends with `scope`. False if it fails."""
+        """Has it finish at full speed, for a load that ends with `scope`. False if it fails or stalls."""
         self.bundle.urgent.set()
         with scope.waking(lambda: self.cancel(Refusal(409, "a load took the archive over, and ended"))):
-            self._task.done.wait()
+            while not self._task.done.wait(0.1):
+                if self._stalled:
+                    self.cancel(Refusal(502, "the download stalled, and a load began it anew"))
+                    return False
         return not self._task.error
 
     def cancel(self, reason: Refusal) -> None:

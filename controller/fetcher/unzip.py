@@ -64,6 +64,7 @@ class Unzipper:
         most_entries, most_bytes = self._settings.max_archive_entries, self._settings.max_unpacked_bytes
         plan = _Plan()
         size = packed = batch_end = 0
+        previous = b""
         for count, entry in enumerate(archive.entries(), 1):
             _check_name(entry)
             if plan.space >= batch_end:
@@ -71,6 +72,9 @@ class Unzipper:
                 plan.batches.append(entry.listed_at)
                 batch_end = plan.space + BATCH
             plan.space += -(-entry.size // BLOCK) * BLOCK or BLOCK
+            if (folder := entry.name.rpartition(b"/")[0]) != previous:
+                plan.space += BLOCK * _steps_down(previous, folder)  # a zip need not list its folders
+                previous = folder
             plan.has_links |= stat.S_ISLNK(entry.mode)
             size, packed = size + entry.size, packed + entry.packed_size
             if count > most_entries:
@@ -185,6 +189,17 @@ class _Extraction:
             os.mkdir(name or b".", dir_fd=self._folder)
         except OSError:  # it exists, or its parent does not
             os.makedirs(self._path + b"/" + name, exist_ok=True)  # noqa: PTH103 - names are bytes
+
+
+def _steps_down(start: bytes, end: bytes) -> int:
+    """How many folders are entered on the way from one to the other."""
+    parts = end.split(b"/") if end else []
+    in_common = 0
+    for left, entered in zip(start.split(b"/"), parts, strict=False):
+        if left != entered:
+            break
+        in_common += 1
+    return len(parts) - in_common
 
 
 def _check_name(entry: Entry) -> None:

@@ -1,5 +1,7 @@
 """Has the fetcher of a shared pod remove the code that no function in it needs any more."""
 
+import time
+
 import aiohttp
 import orjson
 
@@ -35,14 +37,17 @@ class Pruner:
         pod = self._state.pods.get(uid)
         if not (pod and pod.phase is Phase.SHARED and pod.environment and pod.environment.version > 1):
             return  # at version 1, every load has the same file
-        removals = pod.removals
-        keep = [shared_filename(item.record.uid, item.record.revision) for item in pod.specializations]
+        if (in_use := pod.code_in_use(time.monotonic())) is None:
+            self._queue.add_after(uid, EVERY)
+            return
+        removals, lingering = pod.removals, bool(pod.superseded)
+        keep = [shared_filename(record.uid, record.revision) for record in in_use]
         try:
             reply = await self._fetchers.post(pod, "/prune", {"podUID": uid, "keep": keep}, TIMEOUT)
         except (aiohttp.ClientError, TimeoutError) as error:
             log.warning("cannot prune a shared pod", pod=str(pod.observed.key), error=error)
         else:
             unfinished = reply.status >= 500 or (reply.status == 200 and orjson.loads(reply.text)["spared"])
-            if not unfinished:  # or refused for good, as by the first release's fetcher
+            if not (unfinished or lingering):  # or refused for good, as by the first release's fetcher
                 self._pruned[uid] = removals
         self.pod_changed(pod)

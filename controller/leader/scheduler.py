@@ -31,8 +31,8 @@ class Scheduler:
         self._recorder = recorder
         self._queue: WorkQueue[Key] = WorkQueue("schedules", self._reconcile, workers=4)
         self._triggers: dict[Key, list[TimeTrigger]] = {}  # by Function
-        # Minute -> Function -> the pods that it adds then. All share one rate of background loads.
-        self._openings: defaultdict[int, dict[Key, int]] = defaultdict(dict)
+        # Minute -> a Function's window or timer -> the pods that it adds then. All share one rate of loads.
+        self._openings: defaultdict[int, dict[tuple[Key, str], int]] = defaultdict(dict)
         self._totals: Counter[int] = Counter()  # by minute
 
     async def run(self) -> None:
@@ -66,7 +66,9 @@ class Scheduler:
         if function is None or function.spec != spec:
             with contextlib.suppress(Blocked):
                 function = await self._functions.sync(key, spec.uid)
-        if function is None:
+        if function is None:  # not ours, which a change of its Package alone can alter
+            if spec.provisioning or key in self._triggers:
+                self._queue.add_after(key, REPLAN_EVERY)
             return
         now = time.time()
         plan, until = self._plan(function, now)
@@ -89,7 +91,7 @@ class Scheduler:
         if function.load_seconds is None or function.load_seconds >= schedule.SLOW_LOAD:
             crons = [trigger.cron for trigger in self._triggers.get(spec.key, ()) if trigger.cron]
             fires = min((cron.next_after(now) for cron in crons), default=math.inf)
-            together = self._share_minute(spec.key, fires, 1, now)
+            together = self._share_minute((spec.key, "timer"), fires, 1, now)
             lead = self._lead_time(function, min(together, schedule.MAX_TIMER_QUEUE))
             timer, timer_until = schedule.timer_due(crons, lead, now)
             plan, until = replace(plan, timer=timer), min(until, timer_until)
@@ -100,10 +102,10 @@ class Scheduler:
     ) -> int:
         target, changes_at = schedule.target_at(provisioning, now)
         return self._share_minute(
-            function.spec.key, changes_at, max(0, min(provisioning.peak, most) - target), now
+            (function.spec.key, "window"), changes_at, max(0, min(provisioning.peak, most) - target), now
         )
 
-    def _share_minute(self, key: Key, at: float, pods: int, now: float) -> int:
+    def _share_minute(self, key: tuple[Key, str], at: float, pods: int, now: float) -> int:
         """Notes that a function wants more pods at that time. Gives how many all functions want then."""
         if at == math.inf:
             return pods
@@ -118,4 +120,6 @@ class Scheduler:
         settings, pool = self._state.settings, self._state.pools.get(function.spec.environment)
         refill = max(pool.refill if pool else 0, 0.001)
         pods_a_second = settings.refresh_rate * min(1, on_pool.SURGE_SECONDS / refill)
+        if settings.max_loads and function.load_seconds:
+            pods_a_second = min(pods_a_second, settings.max_loads / function.load_seconds)
         return schedule.lead_time(pods, pods_a_second, refill, function.load_seconds)

@@ -31,11 +31,12 @@ RANK_EVERY = 2.0  # a pass over all Functions
 RANK_SECONDS_EACH = 0.002  # so that with thousands, passes come seldom enough to cost about 1% of a core
 TIMEOUT = 120.0
 FIRST_PAUSE, MAX_PAUSE = 30.0, 3600.0  # for an archive that could not be staged
+POD_FAULTS, POD_PAUSE = (401, 409, 507), 300.0
 
 
 @dataclass
 class _Archive:
-    """What we know of one Package's contents."""
+    """What we know of one Package's contents, in one pool."""
 
     first_seen: float
     pause: float = 0
@@ -51,7 +52,7 @@ class Stager:
         self._state = state
         self._caches = caches
         self._fetchers = fetchers
-        self._archives: dict[str, _Archive] = {}  # by digest
+        self._archives: dict[tuple[Key, str], _Archive] = {}  # by Environment and digest
         self._rankings: dict[Key, list[Package]] = {}  # by Environment
         self._under_way: set[Key] = set()  # one for each pool at most
         self._turns: dict[Key, float] = {}  # when each pool last had one
@@ -71,16 +72,14 @@ class Stager:
 
     async def _rank(self) -> None:
         caches, now = self._caches, time.monotonic()
-        archives: dict[str, _Archive] = {}
+        archives: dict[tuple[Key, str], _Archive] = {}
         candidates = defaultdict(list)
         async for spec in yielding(caches.functions.items.values()):
             if (package := caches.packages.items.get(spec.package)) and package.immutable:
                 with contextlib.suppress(Blocked):
                     caches.catalog.resolve(spec)  # so it is ours, and may use that Package
-                    known = (
-                        archives.get(package.digest) or self._archives.get(package.digest) or _Archive(now)
-                    )
-                    archives[package.digest] = known
+                    key = spec.environment, package.digest
+                    known = archives[key] = archives.get(key) or self._archives.get(key) or _Archive(now)
                     function = self._state.functions.get(spec.uid)
                     candidates[spec.environment].append(
                         staging.candidate(package, function, known.first_seen)
@@ -97,8 +96,8 @@ class Stager:
             pool = self._state.pools.get(key)
             if pool is None or pool.queues[Need.CALLERS] or key in busy:  # callers come first
                 continue
-            due = (item for item in self._rankings[key] if now >= self._archives[item.digest].retry_at)
-            if (pods := staging.stageable(pool)) and (choice := staging.next_staging(pods, due, now)):
+            due = (item for item in self._rankings[key] if now >= self._archives[key, item.digest].retry_at)
+            if (pods := staging.stageable(pool, now)) and (choice := staging.next_staging(pods, due, now)):
                 self._under_way.add(key)
                 self._turns[key] = now
                 return pool, *choice
@@ -114,18 +113,30 @@ class Stager:
         pod.begin_staging(package.digest, time.monotonic())  # a load of it takes over the work under way
         try:
             reply = await self._fetchers.post(pod, "/stage", request, TIMEOUT)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            reply = Reply(502, str(error) or "timed out")
+        except aiohttp.ClientError as error:
+            reply = Reply(507, f"the fetcher cannot be reached: {error}")
+        except TimeoutError:
+            reply = Reply(502, "timed out")
         finally:
             self._under_way.discard(pool.key)
         pod.end_staging(succeeded=reply.status == 200)
-        if reply.status != 200 and pod.phase is Phase.HELD:  # else a load has come first
-            self._pause(package, reply)
+        if reply.status == 200 or pod.phase is Phase.HELD:  # else a load has come first
+            self._note(pod, self._archives.get((pool.key, package.digest), _Archive(0)), reply.status)
+            if reply.status != 200:
+                log.info(
+                    "did not stage an archive",
+                    package=str(package.key),
+                    status=reply.status,
+                    cause=reply.text,
+                )
 
-    def _pause(self, package: Package, reply: Reply) -> None:
-        if archive := self._archives.get(package.digest):
-            archive.pause = (
-                MAX_PAUSE if reply.status == 413 else min(2 * archive.pause or FIRST_PAUSE, MAX_PAUSE)
-            )
+    @staticmethod
+    def _note(pod: PodState, archive: _Archive, status: int) -> None:
+        """Whichever of the two is at fault is left out for a while."""
+        if status == 200:
+            archive.pause = 0
+        elif status in POD_FAULTS:
+            pod.postpone_staging(time.monotonic() + POD_PAUSE)
+        else:
+            archive.pause = MAX_PAUSE if status == 413 else min(2 * archive.pause or FIRST_PAUSE, MAX_PAUSE)
             archive.retry_at = time.monotonic() + archive.pause
-        log.info("did not stage an archive", package=str(package.key), status=reply.status, cause=reply.text)

@@ -113,7 +113,7 @@ async def test_a_shared_pod_removes_the_code_of_old_revisions_and_deleted_functi
         terminationGracePeriod=1,
         runtime={"container": container},
     )
-    kept, gone = await space.function("kept"), await space.function("gone")
+    kept, gone = await space.function("kept", functionTimeout=1), await space.function("gone")
     await controller.call(gone)
     folder = space.node.pod((await controller.call(kept)).address).sandbox.root / "userfunc"
     await space.patch(

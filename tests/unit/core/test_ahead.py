@@ -260,3 +260,16 @@ def test_a_pod_loads_under_the_higher_cpu_limit_and_gets_only_more_memory_ahead(
         pod.observed = replace(pod.observed, resources=wanted or pod.observed.resources)
         if world.loads:
             world.end_load()
+
+
+def test_the_higher_cpu_limit_ends_although_the_functions_own_resources_are_refused():
+    world = World(function_resources=True, load_cpu_limit=2000)
+    world.fill_pool()
+    world.store(resources=parse(resources={"limits": {"memory": "1Gi"}}).resources)
+    world.call()
+    pod, original = world.loads[0].specialization.pod, Resources(100, 500, 64 * MIB, 128 * MIB)
+    world.end_load()
+    boosted = original._replace(cpu_limit=2000)
+    pod.observed = replace(pod.observed, resources=boosted, original_resources=original)
+    pod.note_resize("exceeded quota")
+    assert resizing.wanted(world.settings, pod) == original

@@ -1,10 +1,15 @@
 """Which archive goes into which idle pod, and which pod a load then takes."""
 
+import asyncio
 from dataclasses import replace
+from types import SimpleNamespace
 
 from controller.core import staging
+from controller.leader.fetchers import Reply
+from controller.leader.stager import Stager
 from controller.records import Package
 from tests.unit.core.world import ENVIRONMENT, PACKAGE, World
+from tests.unit.virtual_time import on_virtual_time, start
 
 
 def pool_of(size):
@@ -21,7 +26,7 @@ def stage(world, *candidates):
     """Until there is no more to do. Gives the downloads."""
     downloads = []
     while choice := staging.next_staging(
-        staging.stageable(world.pool), staging.ranked(candidates), world.now
+        staging.stageable(world.pool, world.now), staging.ranked(candidates), world.now
     ):
         pod, package = choice
         pod.begin_staging(package.digest, world.now)
@@ -59,3 +64,44 @@ def test_a_load_takes_the_pod_with_its_archive_and_else_spares_the_staged_ones()
     for _ in range(3):
         world.call()
     assert [load.specialization.pod for load in world.loads] == [own, empty, other]
+
+
+@on_virtual_time
+async def test_a_pod_with_a_full_disk_is_left_out_and_the_others_are_staged():
+    world, asked = pool_of(3), []
+    bad, *good = world.pool.ready
+    spec = world.store().spec
+
+    async def post(pod, *_):
+        asked.append(pod)
+        return Reply(507 if pod is bad else 200, "")
+
+    caches = SimpleNamespace(
+        functions=SimpleNamespace(items={spec.key: spec}),
+        packages=SimpleNamespace(
+            items={spec.package: SimpleNamespace(immutable=True, digest="d", archive={}, key=PACKAGE)}
+        ),
+        catalog=SimpleNamespace(resolve=lambda _: None),
+    )
+    start(Stager(world.state, caches, SimpleNamespace(post=post), list).run())
+    await asyncio.sleep(20)
+    assert asked == [bad, *good]
+    assert [pod.staged for pod in world.pool.ready] == ["", "d", "d"]
+
+
+def test_a_shared_pod_keeps_old_code_while_a_request_may_run_in_it():
+    world = World(replace(ENVIRONMENT, shared=True, version=3))
+    world.fill_pool()
+    world.store(requests_per_pod=10, timeout=300)
+    world.call()
+    pod = world.loads[0].specialization.pod
+    world.end_load()
+    (old,) = pod.code_in_use(world.now)
+    world.rotate_secret()
+    world.pass_time(2)
+    world.end_load()
+    world.settle()
+    (new,) = (item.record for item in pod.specializations)
+    assert new.revision != old.revision
+    assert pod.code_in_use(world.now + 300) == [new, old]
+    assert pod.code_in_use(world.now + 310) == [new]

@@ -102,6 +102,21 @@ async def test_a_load_fetches_anew_if_the_work_that_it_took_over_fails(rig):
     assert (await staging, await load, tree(rig.code)) == (422, (200, ""), ["theirs.py"])
 
 
+async def test_a_load_fetches_anew_if_the_download_that_it_took_over_stalls(rig):
+    rig.replies = [held := Held(THEIRS), THEIRS]
+    staging = asyncio.create_task(rig.stage({"url": rig.peer}))
+    await held.began.wait()
+    assert await rig.specialize(order({"url": rig.peer})) == (200, "")
+    assert await staging in (409, 502)
+    await held.abandoned.wait()
+
+
+async def test_folders_count_against_the_budget_although_the_zip_does_not_list_them(rig):
+    deep = zipped(*((f"{number}/{'d/' * 150}file", "x") for number in range(4)))
+    assert await rig.stage(literal(deep), budget=2**20) == 413
+    assert await rig.stage(literal(deep), budget=2**22) == 200
+
+
 async def used(rig):
     """Only a pod in use makes its preStop hook wait."""
     waiting = asyncio.create_task(rig.get("/prestop/3600"))
