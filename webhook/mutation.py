@@ -37,11 +37,12 @@ class Mutation:
         pod_labels, annotations = dict(metadata.get("labels") or {}), dict(metadata.get("annotations") or {})
         overlay = _overlay(annotations.get(labels.OVERLAY))
         safety.check_environment(overlay.podspec, {}, self._settings.allow_unsafe)
-        istio.check(pod, overlay.podspec, self._settings.allow_unsafe)
+        base = additions.remove(pod.get("spec") or {}, overlay.additions)  # they may be the operator's
+        istio.check({**pod, "spec": base}, overlay.podspec, self._settings.allow_unsafe)
         if annotations.get(labels.STAMP) == self.stamp:
             return Admitted(pod)  # called again: what other webhooks did since is theirs to decide
 
-        spec = self._merged(pod.get("spec") or {}, overlay, annotations)
+        spec = self._merged(base, overlay, annotations)
         warnings = []
         if self._settings.enable_istio:
             if istio.injected(pod) and labels.STAMP not in annotations:
@@ -53,7 +54,7 @@ class Mutation:
         return Admitted({**pod, "metadata": metadata, "spec": spec}, tuple(warnings))
 
     def _merged(self, spec: Json, overlay: Overlay, annotations: Json) -> Json:
-        spec, podspec = additions.remove(spec, overlay.additions), merge.merge({}, overlay.podspec)
+        podspec = merge.merge({}, overlay.podspec)
         patch = patch_file.addressed(self._patch, spec, podspec, annotations.get(labels.CONTAINER))
         patch, podspec = derived.one_account(patch), derived.one_account(podspec)
         fetcher = annotations.get(labels.FETCHER, "")

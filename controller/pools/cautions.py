@@ -36,6 +36,9 @@ def _copies(runtime: Json, podspec: Json) -> Iterator[str]:
 
 
 def _overridden(runtime: Json, podspec: Json, patch: Json) -> Iterator[str]:
+    for label, asked in podspec.get("nodeSelector", {}).items():
+        if (given := (patch.get("nodeSelector") or {}).get(label, asked)) != asked:
+            yield f"nodeSelector {label}={asked} is ignored: the operator's patch sets {given}"
     name = runtime["name"]
     patch = patch_file.addressed(patch, {"containers": [runtime]}, podspec, name)
     theirs, last = (_entry(merge.merge({}, spec), name).get("resources", {}) for spec in (patch, podspec))

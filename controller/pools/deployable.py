@@ -46,7 +46,9 @@ def templates(base: Json, settings: Settings, patch: Json) -> list[Json]:
     patch = patch_file.addressed(patch, spec, podspec, notes[labels.CONTAINER])
     if settings.enable_istio or not (patch or settings.pod_spec_patch):  # volumes may come that we cannot see
         spec, overlay = _postpone_mounts(spec, overlay, patch)
-    own, whole = _extended(spec, podspec), _extended(spec, merge.merge(patch, podspec))
+    spec, overlay = _postpone_sleeps(spec, overlay)
+    both = merge.merge(merge.merge(patch, podspec), {"nodeSelector": patch.get("nodeSelector")})
+    own, whole = _extended(spec, podspec), _extended(spec, both)
 
     # A webhook of an earlier release takes no additions out, so it would put the patch's entries last.
     expected = merge.merge(merge.merge(spec, patch), podspec)
@@ -72,7 +74,7 @@ def _extended(spec: Json, podspec: Json) -> Json:
     volumes = _names("volumes", spec, podspec)
     for group in shown.keys() & _GROUPS:
         complete = (item for item in shown[group] if "image" in item or item["name"] in _names(group, spec))
-        shown[group] = [_mounting(item, volumes) for item in complete]
+        shown[group] = [_without_long_sleeps(_mounting(item, volumes), spec) for item in complete]
     return merge.merge(spec, shown)
 
 
@@ -85,10 +87,36 @@ def _postpone_mounts(spec: Json, overlay: Overlay, patch: Json) -> tuple[Json, O
     }
     if not any(late.values()):
         return spec, overlay
-    podspec = merge.merge(
-        merge.merge({}, {"containers": [{"name": runtime["name"], **late}]}), overlay.podspec
-    )
-    return {**spec, "containers": [_mounting(runtime, volumes), *others]}, replace(overlay, podspec=podspec)
+    return {**spec, "containers": [_mounting(runtime, volumes), *others]}, _later(overlay, runtime, late)
+
+
+def _postpone_sleeps(spec: Json, overlay: Overlay) -> tuple[Json, Overlay]:
+    """The same for its hooks that need the longer grace period that admission may give the pod."""
+    runtime, *others = spec["containers"]
+    if not (late := _long_sleeps(runtime, spec)):
+        return spec, overlay
+    containers = [_without_long_sleeps(runtime, spec), *others]
+    return {**spec, "containers": containers}, _later(overlay, runtime, {"lifecycle": late})
+
+
+def _later(overlay: Overlay, container: Json, fields: Json) -> Overlay:
+    first = merge.merge({}, {"containers": [{"name": container["name"], **fields}]})
+    return replace(overlay, podspec=merge.merge(first, overlay.podspec))
+
+
+def _long_sleeps(container: Json, spec: Json) -> Json:
+    """Its hooks that sleep past the grace period, which the API server refuses."""
+    lifecycle, grace = container.get("lifecycle", {}), spec["terminationGracePeriodSeconds"]
+    hooks = {name: lifecycle[name] for name in ("postStart", "preStop") if name in lifecycle}
+    return {name: hook for name, hook in hooks.items() if hook.get("sleep", {}).get("seconds", 0) > grace}
+
+
+def _without_long_sleeps(container: Json, spec: Json) -> Json:
+    if not (long := _long_sleeps(container, spec)):
+        return container
+    return container | {
+        "lifecycle": {key: value for key, value in container["lifecycle"].items() if key not in long}
+    }
 
 
 def _mounting(container: Json, volumes: set[str]) -> Json:

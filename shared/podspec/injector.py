@@ -27,7 +27,8 @@ VOLUMES = (
 )
 
 _NAME = r"[a-z0-9][-a-z0-9]*"
-_BOOLEAN, _NUMBER, _WORDS = "true|false", r"[0-9]+", r"[-\w.,:/*+]*"
+_BOOLEAN, _NUMBER, _WORDS = "(?i:true|false)", r"[0-9]+", r"[-\w.,:/*+]*"
+_ADDRESSES = r"([0-9a-fA-F.:/*]|, ?)*"  # ports or IP ranges
 _LABELS = (
     *("sidecar.istio.io/inject", "istio.io/rev", "istio.io/dataplane-mode"),
     *("istio.io/use-waypoint", "istio.io/use-waypoint-namespace", "service.istio.io/workload-name"),
@@ -45,8 +46,8 @@ _ANNOTATIONS = {
     **_each("sidecar.istio.io/proxy", "CPU CPULimit Memory MemoryLimit", _WORDS),
     **_each("sidecar.istio.io/", "logLevel componentLogLevel agentLogLevel extraStatTags", _WORDS),
     **_each("sidecar.istio.io/statsInclusion", "Prefixes Suffixes Regexps", _WORDS),
-    **_each("traffic.sidecar.istio.io/include", "InboundPorts OutboundPorts OutboundIPRanges", _WORDS),
-    **_each("traffic.sidecar.istio.io/exclude", "InboundPorts OutboundPorts OutboundIPRanges", _WORDS),
+    **_each("traffic.sidecar.istio.io/include", "InboundPorts OutboundPorts OutboundIPRanges", _ADDRESSES),
+    **_each("traffic.sidecar.istio.io/exclude", "InboundPorts OutboundPorts OutboundIPRanges", _ADDRESSES),
     **_each("readiness.status.sidecar.istio.io/", "initialDelaySeconds periodSeconds", _NUMBER),
     "readiness.status.sidecar.istio.io/failureThreshold": _NUMBER,
     "sidecar.istio.io/interceptionMode": "REDIRECT",  # TPROXY makes the proxy root

@@ -148,6 +148,22 @@ async def test_an_environment_and_a_patch_get_their_pod_or_are_refused_by_previe
             assert refused.status == 422 and not await space.pods(environmentName=name)
 
 
+async def test_hooks_may_sleep_for_a_grace_period_that_only_admission_sets(space, tmp_path):
+    """In a mesh, where admission also adds settings that an Environment may not have."""
+    hook = {"lifecycle": {"preStop": {"sleep": {"seconds": 120}}}}
+    podspec = {"terminationGracePeriodSeconds": 300, "containers": [SIDECAR["containers"][0] | hook]}
+    runtime = {"container": hook, "podspec": podspec}
+    environment = manifests.environment("e", space.name, SIMULATED_IMAGE, poolsize=1, runtime=runtime)
+    (tmp_path / "file").write_text(json.dumps(environment))
+    await asyncio.gather(space.controller("--enable-istio"), space.cluster.webhook.start("--enable-istio"))
+    passed, errors = await preview(space, tmp_path / "file", "--enable-istio")
+    assert passed == {"e"}, errors
+    await space.api.create(environment)
+    [pod] = await eventually(lambda: space.pods(environmentName="e"))
+    hooks = {item["name"]: item.get("lifecycle") for item in pod["spec"]["containers"]}
+    assert hooks["e"] == hooks["side"] == hook["lifecycle"]
+
+
 async def test_callers_are_told_what_the_api_server_refuses_and_are_served_once_it_is_mended(space):
     controller = await space.controller()
     await space.environment("lots", resources={"limits": {"cpu": "lots"}})

@@ -21,6 +21,7 @@ from warmpool.preview.pods import Preview, Previewer
 
 PATCH_ANNOTATION = "warmpool/pod-spec-patch"  # where the chart keeps the patch, on the controller's pods
 TIMEOUT = 35.0  # admission may take 30 s
+UNSTAMPED = "preview"  # with no stamp, the webhook would take what admission adds for the author's own
 _WRITTEN = ("name", "namespace", "labels", "annotations")  # the rest of the metadata is the API server's
 
 
@@ -124,12 +125,12 @@ class _Trial:
     async def _pod(self, preview: Preview, chosen: Json) -> None:
         """First as we would admit it, which needs no webhook. If one then stamps it, from the start."""
         metadata = preview.pod["metadata"]
-        notes = {name: value for name, value in metadata["annotations"].items() if name != labels.STAMP}
+        notes = metadata["annotations"] | {labels.STAMP: UNSTAMPED}
         answer = await self._try(
             resources.PODS, {**preview.pod, "metadata": metadata | {"annotations": notes}}
         )
         stamp = answer["metadata"]["annotations"].get(labels.STAMP)
-        if stamp is None:
+        if stamp == UNSTAMPED:
             preview.warnings.append(
                 "warmpool's webhook does not see this pod, and it gets no pool until it does"
             )

@@ -164,3 +164,16 @@ def test_absurd_nesting_is_refused_by_name():
     for written in (environment({"containers": twins}), environment(annotations=note)):
         with pytest.raises(Malformed, match="nested"):
             pod_template(written, SETTINGS)
+
+
+def test_what_the_patch_puts_in_the_template_is_not_judged_as_the_authors():
+    mount = {"name": "workload-socket", "mountPath": "/spiffe"}
+    patch = {
+        "volumes": [{"name": "workload-socket", "emptyDir": {}}],
+        "containers": [{"name": "$runtime", "volumeMounts": [mount]}],
+        "nodeSelector": {"pool": "functions"},
+    }
+    *_, whole = templates(patch, {"nodeSelector": {"pool": "mine"}})
+    pod = Mutation(Settings(), patch).admit(whole).pod
+    assert mount in pod["spec"]["containers"][0]["volumeMounts"]
+    assert whole["spec"]["nodeSelector"] == pod["spec"]["nodeSelector"] == {"pool": "functions"}
