@@ -1,6 +1,7 @@
 """OpenTelemetry by its standard variables. Without an endpoint, none of it is even imported."""
 
 import contextlib
+import importlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -10,8 +11,11 @@ from shared import logs
 from shared.errors import UserError
 
 if TYPE_CHECKING:
+    from opentelemetry.context import Context
     from opentelemetry.sdk.trace.export import SpanExporter
     from opentelemetry.trace import Tracer
+
+log = logs.Log(__name__)
 
 _tracer: "Tracer | None" = None
 _NOTHING = contextlib.nullcontext()
@@ -34,6 +38,10 @@ def configure(service: str) -> None:
     disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
     if disabled or os.environ.get("OTEL_TRACES_EXPORTER") == "none" or not _variable("ENDPOINT"):
         return
+    try:
+        importlib.import_module("opentelemetry.propagate")  # which loads the propagators
+    except ValueError as error:
+        raise UserError(f"OTEL_PROPAGATORS: {error}") from None
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -63,14 +71,22 @@ def span(name: str, parent: Mapping[str, str] | None = None) -> AbstractContextM
 
 @contextlib.contextmanager
 def _span(tracer: "Tracer", name: str, parent: Mapping[str, str] | None) -> Iterator[None]:
-    from opentelemetry import propagate
-
-    with tracer.start_as_current_span(name, None if parent is None else propagate.extract(parent)) as current:
+    with tracer.start_as_current_span(name, None if parent is None else _context_of(parent)) as current:
         token = logs.trace_id.set(f"{current.get_span_context().trace_id:032x}")
         try:
             yield
         finally:
             logs.trace_id.reset(token)
+
+
+def _context_of(headers: Mapping[str, str]) -> "Context | None":
+    from opentelemetry import propagate
+
+    try:
+        return propagate.extract(headers)
+    except Exception as error:  # some propagators raise on a malformed header, which must not fail its call
+        log.debug("ignored a call's trace headers", error=type(error).__name__)
+        return None
 
 
 def event(name: str, attributes: Mapping[str, str] | None = None) -> None:
