@@ -1,10 +1,8 @@
 """`warmpool fetcher`. It runs in every pod, so it does with threads and the standard library's HTTP."""
 
-import contextlib
 import functools
 import gc
 import os
-import resource
 import signal
 import threading
 from collections.abc import Sequence
@@ -30,8 +28,6 @@ def main(argv: Sequence[str]) -> int:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # our forks export no spans, and must not wait for gRPC
     tracing.configure("warmpool-fetcher")
     os.umask(0o022)  # the runtime may be another user
-    with contextlib.suppress(ValueError):  # each load in a queue holds a connection
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
     log, stop = logs.Log(__name__), threading.Event()
     listener = Listener(Server(config, stop).handle)

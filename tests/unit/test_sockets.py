@@ -1,3 +1,4 @@
+import resource
 import socket
 
 import pytest
@@ -21,3 +22,13 @@ def test_a_port_in_use_is_named():
     (opened,) = open_port("127.0.0.1", port)
     with opened, pytest.raises(UserError, match=f"cannot listen on 127.0.0.1:{port}: Address already in use"):
         open_port("127.0.0.1", port)
+
+
+def test_a_server_may_open_as_many_files_as_its_hard_limit_allows():
+    before = _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(1024, most - 1), most))
+    try:
+        open_port("127.0.0.1", 0)[0].close()
+        assert resource.getrlimit(resource.RLIMIT_NOFILE) == (most, most)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
