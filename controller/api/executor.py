@@ -64,7 +64,7 @@ class Executor:
             return web.Response()
 
         try:
-            return await self._relay.at_leader(request, body, answer)
+            return await self._relay.at_leader(request, body, answer, repeatable=False)
         except Refusal as refusal:
             if refusal.status not in (502, 503):
                 raise

@@ -26,6 +26,7 @@ RETRY_EVERY = 0.1
 PATIENCE_WHEN_STOPPING = 2.0
 
 _TIMEOUT = aiohttp.ClientTimeout(total=3600, connect=3)  # the caller's leaving ends it sooner
+_NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _HOP_BY_HOP = {
     "host",
     "connection",
@@ -72,14 +73,21 @@ class Relay:
         self._stop = stop
         self._waiting = 0
 
-    async def at_leader(self, request: web.Request, body: bytes, answer: Answer) -> web.Response:
-        """Has whichever controller leads `answer` it. Waiting out a failover beats a router's retries."""
+    async def at_leader(
+        self, request: web.Request, body: bytes, answer: Answer, *, repeatable: bool = True
+    ) -> web.Response:
+        """Has whichever controller leads `answer` it. Waiting out a failover beats a router's retries.
+
+        One that is not `repeatable` gets a 502 where a leader may have acted on it without replying.
+        """
         if term := self._leadership.term:
             with contextlib.suppress(Deposed):
                 return await answer(term)
-        return await self._seek_leader(request, body, answer)
+        return await self._seek_leader(request, body, answer, repeatable)
 
-    async def _seek_leader(self, request: web.Request, body: bytes, answer: Answer) -> web.Response:
+    async def _seek_leader(
+        self, request: web.Request, body: bytes, answer: Answer, repeatable: bool
+    ) -> web.Response:
         leadership, since, why = self._leadership, None, "no controller leads just now"
         # A sidecar routes by this name. For a bare address it sends plain text, which strict mTLS refuses.
         host = f"{PEERS}.{self._settings.namespace}:{self._settings.port}"
@@ -98,6 +106,8 @@ class Relay:
                             return response
                     except aiohttp.ClientError as error:
                         why = f"the leader at {address} does not answer: {error}"
+                        if not (repeatable or isinstance(error, _NOT_SENT)):
+                            raise Refusal(502, why) from None
                 if since is None and not term:  # our own handing over has its own bounds
                     since = time.monotonic()
                 await self._pause()

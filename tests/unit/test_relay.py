@@ -214,6 +214,19 @@ async def test_a_call_to_a_frozen_leader_moves_on_when_a_third_controller_wins()
 
 
 @on_virtual_time
+async def test_an_untap_whose_reply_is_lost_is_not_sent_again():
+    network, _, standby = await pair()
+
+    async def lose_the_reply(incoming, body):
+        raise aiohttp.ServerDisconnectedError
+
+    network.hosts["leader"] = lose_the_reply
+    body = b'{"FnMetadata": {"uid": "u"}, "FnExecutorType": "poolmgr", "ServiceURL": "10.0.0.1:8888"}'
+    assert (await Executor(standby.relay, None).untap(request(), body)).status == 200
+    assert len(network.sent) == 1
+
+
+@on_virtual_time
 async def test_a_renewal_does_not_break_off_a_slow_call():
     network, leader, standby = await pair()
 
