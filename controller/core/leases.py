@@ -10,11 +10,12 @@ from controller.records import Function
 
 # The router has given up on a request by the function's timeout. The rest is for its untap to arrive.
 LEASE_MARGIN = 5
-STREAM_SILENCE = 40  # routers tap a stream every 30 s at most, and send taps in batches every 5 s
+FIRST_TAP = 35  # after a stream's headers: routers tap it every 30 s at most, and send taps every 5 s
 
 
 def lease_time(function: Function) -> float:
-    return max(function.timeout, STREAM_SILENCE if function.streaming else 0) + LEASE_MARGIN
+    silence = function.stream_idle_timeout + FIRST_TAP if function.streaming else 0
+    return max(function.timeout, silence) + LEASE_MARGIN
 
 
 @dataclass(slots=True)

@@ -16,6 +16,7 @@ from controller.records.fission import MAX_POOL_SIZE
 DEFAULT_MAX_SIZE = 100  # where only a minimum size is given
 STRAY_AGE = 30.0  # by when an old pod that still had a ReplicaSet would have been deleted
 STALL = 10.0
+LINGER = 30.0  # a pod that was started for a caller who has left stays for that caller's next try
 SURGE_SECONDS = 2  # a pool starts pods for so many seconds of background loads, about one refill time
 MIN_REPLACE_BACKOFF, MAX_REPLACE_BACKOFF = 0.5, 60.0
 
@@ -33,15 +34,27 @@ def bounds(state: LeaderState, pool: Pool) -> tuple[int, int] | None:
     return min(settings.min_size, high) if low is None else low, high
 
 
+def on_demand(state: LeaderState, pool: Pool) -> bool:
+    """Whether it keeps no idle pod, and starts one for each caller."""
+    assert pool.environment
+    _, most = bounds(state, pool) or (0, pool.environment.poolsize)
+    return not (most or pool.environment.shared)
+
+
 def resize(state: LeaderState, pool: Pool, replicas: int | None, now: float) -> int:
     """`replicas` is what an earlier leader chose, which is where a self-sizing pool carries on from."""
     assert pool.environment
     waiting = min(sum(pool.queues[Need.CALLERS].values()), MAX_POOL_SIZE)
-    if limits := bounds(state, pool):
+    if waiting:
+        pool.waited_at = now
+    if on_demand(state, pool):
+        started = sum(pod.first_seen <= pool.waited_at > now - LINGER for pod in _idle(pool))
+        pool.size = sizing.Size(max(waiting, min(started, pool.stock)), now)
+    elif limits := bounds(state, pool):
         size = pool.size or sizing.Size(pool.environment.poolsize if replicas is None else replicas, now)
         pool.size = sizing.resize(size, *limits, pool.demand, waiting, pool.refill, now)
     else:
-        pool.size = sizing.Size(1 if pool.environment.shared else pool.environment.poolsize or waiting, now)
+        pool.size = sizing.Size(1 if pool.environment.shared else pool.environment.poolsize, now)
     _resize_surge(state, pool, now)
     return pool.wanted
 

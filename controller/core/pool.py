@@ -1,5 +1,6 @@
 """The idle pods of one Environment, and the functions that wait for one."""
 
+import math
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
@@ -28,6 +29,7 @@ class Pool:
     proven: Environment | None = None  # its latest edit of which a pod has become ready
 
     size: Size | None = None  # the stock of idle pods for callers
+    waited_at: float = -math.inf  # when a caller was last seen waiting for one
     surge: int = 0  # pods on top of those, for loads that nobody waits for
     refilling: int = 0  # the part of the surge that stands in for pods that callers have taken
     demand: Demand = field(default_factory=Demand)

@@ -41,13 +41,12 @@ class Size:
 
 
 def resize(size: Size, low: int, high: int, demand: Demand, waiting: int, refill: float, now: float) -> Size:
-    """Grows at once and shrinks in steps. Even a pool bounded at zero starts pods for waiting callers."""
+    """Grows at once and shrinks in steps."""
     expected = demand.rate(now) * refill
     stock = math.ceil(expected + MARGIN * math.sqrt(expected)) if expected > NEGLIGIBLE else 0
-    ceiling = high or waiting
-    target = min(max(stock + waiting, low), ceiling)
+    target = min(max(stock + waiting, low), high)
     if target >= size.pods:
         return Size(target, now)
     if now - size.since >= SHRINK_EVERY:
         size = Size(max(target, math.floor(size.pods * SHRINK_TO)), now)
-    return replace(size, pods=min(size.pods, ceiling))
+    return replace(size, pods=min(size.pods, high))

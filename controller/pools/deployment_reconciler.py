@@ -21,6 +21,9 @@ from shared.wire import Json, Malformed
 log = logs.Log(__name__)
 
 NUDGE_EVERY = 3.0
+NUDGES_A_SECOND = (
+    1  # over all pools, since they use up the rate limit that all of a cluster's Deployments share
+)
 RETRY_REFUSED = 10.0
 ORPHAN_AGE = 10.0  # by when the garbage collector would have removed a deleted Deployment's pods
 
@@ -109,7 +112,8 @@ class DeploymentReconciler:
         state, caches, pool, current = self._state, self._caches, self.pool, self._current
         digest = self._template["metadata"]["annotations"][labels.TEMPLATE]
         wanted = on_pool.resize(state, pool, current.replicas if current else None, time.monotonic())
-        if (limits := on_pool.bounds(state, pool)) and pool.stock > limits[0]:
+        least, _ = on_pool.bounds(state, pool) or (environment.poolsize, 0)
+        if pool.stock > least and not environment.shared:  # it shrinks with time
             self._again(1)
         manifest = template.deployment(environment, state.settings, self._template, wanted)
 
@@ -156,7 +160,8 @@ class DeploymentReconciler:
             self._again(max(pool.replace_at - now, 0.5))
         if current.obstacle:
             if now >= self._nudge_at:
-                self._nudge_at = now + NUDGE_EVERY
+                refused = sum(bool(item.obstacle) for item in self._caches.deployments.items.values())
+                self._nudge_at = now + max(NUDGE_EVERY, refused / NUDGES_A_SECOND)
                 if "service account" in current.obstacle.message:
                     self._fetcher_access.forget(pool.key.namespace)
                 await deployments.nudge(self._caches, current)

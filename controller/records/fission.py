@@ -21,6 +21,7 @@ from shared.wire import Fields, Json, Malformed
 
 DEFAULT_GRACE = 90
 DEFAULT_FUNCTION_TIMEOUT = 60
+DEFAULT_STREAM_IDLE_TIMEOUT = 60
 DEFAULT_QUEUE = 1000
 MAX_POOL_SIZE = 10_000
 IMMEDIATE, SAFE = ROLLOUTS = "immediate", "safe"
@@ -170,6 +171,7 @@ class Function:
     once_only: bool = False
     retain_pods: int = 0
     streaming: bool = False
+    stream_idle_timeout: int = DEFAULT_STREAM_IDLE_TIMEOUT  # which also bounds the wait for its headers
     queue: int = 0  # calls that may wait at the concurrency limit
     serve: bool | None = None  # the operator's choice for this function alone
     rollout: str | None = None
@@ -251,6 +253,8 @@ class Function:
             once_only=once_only,
             retain_pods=_count(spec, "retainPods"),
             streaming=spec.raw.get("streaming") is not None,
+            stream_idle_timeout=_count(spec.child("streaming"), "idleTimeoutSeconds")
+            or DEFAULT_STREAM_IDLE_TIMEOUT,
             provisioning=self._provisioning(spec, problems),
             resources=Resources.parse(spec, problems),
             ignored=tuple(problems),

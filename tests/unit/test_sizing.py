@@ -50,12 +50,6 @@ def test_each_waiting_call_adds_a_pod():
     assert wanted(claims, waiting=7) == wanted(claims) + 7
 
 
-def test_a_pool_bounded_at_zero_has_pods_only_while_calls_wait():
-    claims = steady(10, 100)
-    assert wanted(claims, high=0, waiting=3) == 3
-    assert resize(Size(3, 100), 0, 0, claims, 0, 2, 100).pods == 0
-
-
 @pytest.mark.parametrize("low", [0, 3])
 def test_it_shrinks_in_steps_down_to_its_least_size(low):
     claims = steady(20, 100)

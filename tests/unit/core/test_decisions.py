@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 
 from controller.core import on_call, on_pool, reaper, rollout
+from controller.core.leases import lease_time
 from controller.core.pod_state import TRANSITIONS, IllegalTransition, Phase
-from controller.records import Deployment
-from tests.unit.core.world import POOL, World
+from controller.records import Deployment, Function
+from hack import manifests
+from tests.unit.core.world import ENVIRONMENT, POOL, World
 
 
 def world_of_one_pod(**pod):
@@ -110,3 +112,22 @@ def test_a_deployment_is_scaled_down_only_once_the_pool_has_stayed_cleared():
         step = rollout.next_step(progress, wanted, replace(current, **changes), cleared, now)
         progress = step.rollout
         assert (progress.stage.value, step.action.value) == (stage, action), now
+
+
+@pytest.mark.parametrize("zero", [{"poolsize": 0}, {"max_size": 0}])
+def test_in_a_pool_of_zero_a_starting_pod_outlives_its_caller(zero):
+    world = World(replace(ENVIRONMENT, **zero))
+    function = world.store()
+    world.call()
+    assert len(world.fill_pool(ready=False)) == 1
+    assert on_pool.resize(world.state, world.pool, None, world.now) == 1
+    function.waiters.clear()
+    world.state.reconcile(function, world.now)
+    sizes = [on_pool.resize(world.state, world.pool, None, world.now + later) for later in (0, 29, 31)]
+    assert sizes == [1, 1, 0]
+
+
+def test_a_streams_lease_covers_the_wait_for_its_headers_and_its_first_tap():
+    manifest = manifests.function("f", "ns", "python", streaming={"idleTimeoutSeconds": 600})
+    manifest["metadata"] |= {"uid": "uid", "generation": 1, "resourceVersion": "1"}
+    assert lease_time(Function.parse(manifest)) == 640
