@@ -91,7 +91,7 @@ async def test_a_sound_installation_passes_every_check(space):
 async def test_with_no_controller_it_finds_missing_crds_and_rights(space):
     await deployment(space, f"--namespaces={space.name}")
     kinds = "environments functions configmaps secrets events roles rolebindings deployments services"
-    more = "serviceaccounts", "leases", "namespaces", "poddisruptionbudgets"
+    more = "serviceaccounts", "leases", "namespaces", "poddisruptionbudgets", "timetriggers"
     reads = rule("pods", verbs=("get", "list", "watch"))
     await grant(space, [rule(*kinds.split(), *more), reads])
     proxy = await space.proxy()
