@@ -6,6 +6,7 @@ decode with, and its raw responses neither time out nor raise, so that part is h
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Mapping
 
 import aiohttp
@@ -39,11 +40,21 @@ class Conflict(ApiError):
     pass
 
 
-def _failure(status: int, body: bytes) -> ApiError:
+class Throttled(ApiError):
+    """The API server has not acted on the request, and says when to send it again."""
+
+    def __init__(self, message: str, seconds: int) -> None:
+        super().__init__(429, message)
+        self.seconds = seconds
+
+
+def _failure(status: int, body: bytes, retry_after: str = "") -> ApiError:
     try:
         message = str(orjson.loads(body)["message"])
     except (ValueError, KeyError, TypeError):
         message = f"the API server answered {status}: {body[:200].decode(errors='replace').strip()}"
+    if status == 429 and retry_after.isdecimal():
+        return Throttled(message, max(1, int(retry_after)))
     return {404: NotFound, 409: Conflict}.get(status, ApiError)(status, message)
 
 
@@ -125,8 +136,16 @@ class Client:
         content_type: str = "application/json",
         timeout: float = TIMEOUT,
     ) -> Json:
-        async with self.open(method, path, body, query, content_type, timeout) as response:
-            return _decode(await response.read())
+        """A 429's `Retry-After` is waited out, within the `timeout`."""
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                async with self.open(method, path, body, query, content_type, timeout) as response:
+                    return _decode(await response.read())
+            except Throttled as error:
+                if (timeout := deadline - time.monotonic() - error.seconds) <= 0:
+                    raise
+                await asyncio.sleep(error.seconds)
 
     @contextlib.asynccontextmanager
     async def watch(self, path: str, query: Query, seconds: int) -> AsyncIterator[AsyncIterator[Json]]:
@@ -166,7 +185,9 @@ class Client:
                 if response.status == 401:
                     await self._renew_credentials()
                 if response.status >= 300:
-                    raise _failure(response.status, await response.read())
+                    raise _failure(
+                        response.status, await response.read(), response.headers.get("Retry-After", "")
+                    )
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _unreachable(error, timeout) from error
