@@ -10,6 +10,7 @@ from pathlib import Path
 import aiohttp
 import orjson
 
+from controller.records import Pod
 from hack import fission
 from hack.api import Api
 from hack.bench.common import BRIEF, SECRET, each
@@ -78,15 +79,21 @@ class Gateway:
 
         await eventually(ready, PATIENCE, interval=1)
 
+    async def rolled_for_staging(self) -> None:
+        """Waits until no idle pod of ours is left from before staging was turned on."""
+
+        async def rolled() -> bool:
+            return all(Pod.parse(pod).can_stage for pod in await self.space.pods(self.sides[1].idle))
+
+        await eventually(rolled, PATIENCE, interval=1)
+
     async def staged(self, runtime: str) -> None:
         """Waits until one of our idle pods has an archive."""
 
         async def some() -> bool:
-            with contextlib.suppress(aiohttp.ClientError):
-                reply = await controller.read("/v2/status")
-                pools = reply.json()["pools"] if reply.status == 200 else []
-                return any(pool["name"] == runtime and pool["staged"] for pool in pools)
-            return False
+            reply = await controller.read("/v2/status")
+            assert reply.status == 200, reply.text
+            return any(pool["name"] == runtime and pool["staged"] for pool in reply.json()["pools"])
 
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback((controller := Router(WARMPOOL_URL, SECRET)).close)

@@ -32,6 +32,7 @@ async def run(report: Report, node: Node) -> None:
             _unstaged(report, sample.runtime, await _one_by_one(site, sample.runtime, turns))
         await _bursts(report, site, pools["python"])
         site.install_warmpool(staging=True)
+        await site.rolled_for_staging()
         for runtime, size in pools.items():
             await site.filled(runtime, size)
             _staged(report, runtime, await _one_by_one(site, runtime, turns, staged=True))
