@@ -37,7 +37,9 @@ class Crowd:
     async def of_one(cls, space: Space) -> "Crowd":
         controller = await space.controller(secret=SECRET)
         await space.environment(image=BARE_IMAGE, poolsize=1)
-        function = await space.function("function-model", **ONE_POD)
+        await space.package("shared")  # a name that the copies keep, or theirs would be missing
+        package = {"packageref": {"name": "shared", "namespace": space.name}}
+        function = await space.function("function-model", code=None, package=package, **ONE_POD)
         await controller.untap(function, await controller.get(function))
 
         async def recorded() -> tuple[Json, Json]:
