@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from controller.records.fission import MAX_POOL_SIZE, ROLLOUTS, SAFE, Function
+from controller.records.fission import MAX_POOL_SIZE
+from controller.records.function import ROLLOUTS, SAFE, Function
 from controller.records.meta import amount
 from shared.admission import AdmissionSettings
 from shared.podspec.safety import PRIVATE_SECRETS

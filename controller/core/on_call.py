@@ -7,7 +7,7 @@ from controller.core.function_state import FunctionState, Waiter
 from controller.core.pod_state import Specialization, State
 from controller.core.state import LeaderState
 from controller.records import Function
-from controller.records.fission import DEFAULT_QUEUE
+from controller.records.function import DEFAULT_QUEUE
 
 
 def lend(

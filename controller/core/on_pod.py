@@ -9,7 +9,7 @@ from controller.core.function_state import FunctionState
 from controller.core.pod_state import Phase, PodState, State
 from controller.core.state import LeaderState
 from controller.records import Pod, SocketEvent
-from controller.records.fission import DEFAULT_FUNCTION_TIMEOUT
+from controller.records.function import DEFAULT_FUNCTION_TIMEOUT
 
 CPU_THRESHOLD = 0.85
 

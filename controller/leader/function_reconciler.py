@@ -16,7 +16,7 @@ from controller.kube.workqueue import Gate, WorkQueue
 from controller.leader.conditions import Conditions
 from controller.pools.services import Services
 from controller.records import ContentDigest, Environment, Function, Key, Package
-from controller.records.fission import DEFAULT_FUNCTION_TIMEOUT
+from controller.records.function import DEFAULT_FUNCTION_TIMEOUT
 from controller.records.loaded import UNNAMED, Loaded
 from controller.records.meta import whole_number
 from controller.telemetry.recorder import Recorder

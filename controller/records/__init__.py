@@ -1,9 +1,11 @@
 """Small typed records, made from raw Kubernetes JSON at the edge."""
 
 from controller.records.cluster import ContentDigest, Deployment, LeaderLease, Service, SocketEvent
-from controller.records.fission import Environment, Function, Package
+from controller.records.environment import Environment
+from controller.records.function import Function
 from controller.records.loaded import Loaded
 from controller.records.meta import Key, Obstacle
+from controller.records.package import Package
 from controller.records.pod import Pod
 from controller.records.provisioning import TimeTrigger
 from controller.records.readiness import Readiness

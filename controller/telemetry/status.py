@@ -14,7 +14,7 @@ from controller.core.pool import Pool
 from controller.core.state import LeaderState
 from controller.keyring import Keyring
 from controller.records import Function
-from controller.records.fission import IMMEDIATE, SAFE
+from controller.records.function import IMMEDIATE, SAFE
 from controller.telemetry.recorder import History, Recorder
 from shared.wire import Json
 from shared.yielding import yielding

@@ -1,0 +1,106 @@
+"""Fission's Environment, with Fission's defaults."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from controller.records.annotations import Annotations
+from controller.records.fission import MAX_POOL_SIZE, count, digest, identity
+from controller.records.meta import Key
+from shared import labels
+from shared.podspec.spelling import Reading
+from shared.wire import Fields, Json, Malformed
+
+DEFAULT_GRACE = 90
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    key: Key
+    uid: str
+    error: str = ""
+    ignored: tuple[str, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    version: int = 1
+    poolsize: int = 0
+    min_size: int | None = None
+    max_size: int | None = None
+    shared: bool = False  # `infinite`: one pod holds all of its functions
+    image: str = ""
+    container: Json = field(default_factory=dict)
+    podspec: Json = field(default_factory=dict)
+    resources: Json = field(default_factory=dict)
+    pull_secret: str = ""
+    grace: int = DEFAULT_GRACE
+    external_network: bool = False
+    keep_archive: bool = False
+
+    runtime_hash: str = ""
+    """Changes when a loaded pod no longer matches. It is stored on pods, so its recipe must not change."""
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        reading = Reading(raw, "Environment")
+        problems = (*reading.unknown, *reading.doubts)
+        try:
+            environment = cls._parse(reading.value, Fields(raw).child("spec"))
+        except Malformed as error:
+            environment = cls(*identity(reading.value), error=str(error))
+        return replace(environment, ignored=(*problems, *environment.ignored))
+
+    @classmethod
+    def _parse(cls, raw: Json, written: Fields) -> Self:
+        """`raw` is as Kubernetes spells it, and `written` is the spec as it is stored."""
+        key, uid = identity(raw)
+        metadata, spec = Fields(raw).child("metadata"), Fields(raw).child("spec")
+        runtime, annotations = spec.child("runtime"), metadata.child("annotations")
+        version, grace = spec.get("version", 1), spec.get("terminationGracePeriod", DEFAULT_GRACE)
+        if not 1 <= version <= 3:
+            raise Malformed("spec.version must be 1, 2 or 3")
+        functions = spec.get("allowedFunctionsPerContainer", "")
+        if functions not in ("", "single", "infinite"):
+            raise Malformed("spec.allowedFunctionsPerContainer must be single or infinite")
+        if not (runtime.get("image", "") or runtime.child("container").get("image", "")):
+            raise Malformed("spec.runtime.image is missing")
+        poolsize = count(spec, "poolsize") if version == 3 else 3
+        if poolsize > MAX_POOL_SIZE:
+            raise Malformed(f"spec.poolsize must be at most {MAX_POOL_SIZE}")
+        ours = Annotations(annotations.raw)
+        low, high = ours.number(labels.MIN_SIZE, MAX_POOL_SIZE), ours.number(labels.MAX_SIZE, MAX_POOL_SIZE)
+        if high is not None and (low or 0) > high:
+            ours.ignore(labels.MIN_SIZE, f"it is above {labels.MAX_SIZE}")
+            low = None
+        pod: Json = {
+            "version": version,
+            "shared": functions == "infinite",
+            "image": runtime.get("image", ""),
+            "container": runtime.child("container").raw,
+            "podspec": runtime.child("podspec").raw,
+            "resources": spec.child("resources").raw,
+            "pull_secret": spec.get("imagepullsecret", ""),
+            "grace": grace if grace >= 0 else DEFAULT_GRACE,
+            "external_network": spec.get("allowAccessToExternalNetwork", False),
+            "keep_archive": spec.get("keeparchive", False),
+        }
+        hashed = pod | {
+            "container": written.child("runtime").child("container").raw,
+            "podspec": written.child("runtime").child("podspec").raw,
+            "resources": written.child("resources").raw,
+        }
+        problems = list(ours.problems())
+        if (asked := spec.raw.get("poolsize")) and asked != poolsize:
+            problems.append(
+                f"spec.poolsize is ignored: a pool of version {version} has {poolsize} pods; set version: 3"
+            )
+        return cls(
+            key,
+            uid,
+            ignored=tuple(problems),
+            labels=metadata.child("labels").raw,
+            annotations=annotations.raw,
+            poolsize=poolsize,
+            min_size=low,
+            max_size=high,
+            runtime_hash=digest([uid, hashed]),
+            **pod,
+        )

@@ -1,0 +1,167 @@
+"""Fission's Function, with Fission's defaults."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import orjson
+
+from controller.records.annotations import Annotations
+from controller.records.fission import MAX_POOL_SIZE, count, identity, reference
+from controller.records.meta import Key, unix_time, whole_number
+from controller.records.provisioning import ProvisionedStatus, Provisioning
+from controller.records.readiness import Readiness
+from controller.records.resources import Resources
+from shared import labels
+from shared.wire import Fields, Json, Malformed
+
+DEFAULT_FUNCTION_TIMEOUT = 60
+DEFAULT_STREAM_IDLE_TIMEOUT = 60
+DEFAULT_QUEUE = 1000
+IMMEDIATE, SAFE = ROLLOUTS = "immediate", "safe"
+
+_NOWHERE = Key("", "")
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    key: Key
+    uid: str
+    generation: int = 0
+    created: float = 0
+    error: str = ""
+    ignored: tuple[str, ...] = ()
+    deleting: bool = False
+    executor: str = labels.POOLMGR
+    environment: Key = _NOWHERE
+    package: Key = _NOWHERE
+    package_version: str = ""
+    entrypoint: str = ""
+    secrets: tuple[Key, ...] = ()
+    config_maps: tuple[Key, ...] = ()
+    timeout: int = DEFAULT_FUNCTION_TIMEOUT
+    specialization_timeout: int = 0
+    idle_timeout: int | None = None
+    concurrency: int = 500
+    requests_per_pod: int = 1
+    once_only: bool = False
+    retain_pods: int = 0
+    streaming: bool = False
+    stream_idle_timeout: int = DEFAULT_STREAM_IDLE_TIMEOUT  # which also bounds the wait for its headers
+    queue: int = 0  # calls that may wait at the concurrency limit
+    serve: bool | None = None  # the operator's choice for this function alone
+    rollout: str | None = None
+    provisioning: Provisioning | None = None
+    headroom: int = 0  # free leases to keep loaded while it is in use
+    resources: Resources = field(default_factory=Resources)
+    ready: Readiness | None = None
+    provisioned: ProvisionedStatus | None = None
+
+    @property
+    def has_status(self) -> bool:
+        """Whether it has a condition that is ours to keep true."""
+        return bool(self.ready or self.provisioned)
+
+    @property
+    def references(self) -> tuple[Key, str, list[Key], list[Key]]:
+        """What its spec says about the contents of a pod, other than which Package they come from."""
+        return self.environment, self.entrypoint, sorted(set(self.secrets)), sorted(set(self.config_maps))
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        """Its parts are read apart, so that a fault in one changes nothing of the others."""
+        metadata = raw["metadata"]
+        ours, problems = Annotations(metadata.get("annotations") or {}), list[str]()
+        function = cls(
+            *identity(raw),
+            metadata.get("generation", 0),
+            created=unix_time(metadata.get("creationTimestamp")),
+            deleting=bool(metadata.get("deletionTimestamp")),
+            queue=ours.read(labels.QUEUE, _queue, "true, false or a number of calls") or 0,
+            serve=ours.read(labels.SERVE, {"true": True, "false": False}.get, "true or false"),
+            rollout=ours.read(labels.ROLLOUT, {name: name for name in ROLLOUTS}.get, " or ".join(ROLLOUTS)),
+            headroom=ours.number(labels.HEADROOM, MAX_POOL_SIZE) or 0,
+            provisioning=_annotated_provisioning(ours, problems),
+            ignored=(*ours.problems(), *problems),
+        )
+        for read in (cls._with_executor, cls._with_status, cls._with_references, cls._with_limits):
+            try:
+                function = read(function, Fields(raw))
+            except Malformed as error:
+                function = replace(function, error=function.error or str(error))
+            if function.executor != labels.POOLMGR:
+                return replace(function, provisioning=None)
+        return function
+
+    def _with_executor(self, root: Fields) -> Self:
+        strategy = root.child("spec").child("InvokeStrategy").child("ExecutionStrategy")
+        executor = strategy.get("ExecutorType", "") or labels.POOLMGR
+        return replace(
+            self, executor=executor, specialization_timeout=strategy.get("SpecializationTimeout", 0)
+        )
+
+    def _with_status(self, root: Fields) -> Self:
+        status = root.child("status")
+        return replace(self, ready=Readiness.find(status), provisioned=ProvisionedStatus.find(status))
+
+    def _with_references(self, root: Fields) -> Self:
+        spec, namespace = root.child("spec"), self.key.namespace
+        package = spec.child("package")
+        return replace(
+            self,
+            environment=reference(spec.child("environment"), namespace),
+            package=reference(package.child("packageref"), namespace),
+            package_version=package.child("packageref").get("resourceversion", ""),
+            entrypoint=package.get("functionName", ""),
+            secrets=tuple(reference(item, namespace) for item in spec.children("secrets")),
+            config_maps=tuple(reference(item, namespace) for item in spec.children("configmaps")),
+        )
+
+    def _with_limits(self, root: Fields) -> Self:
+        spec, problems = root.child("spec"), list(self.ignored)
+        once_only = spec.get("onceOnly", False)
+        return replace(
+            self,
+            timeout=count(spec, "functionTimeout") or DEFAULT_FUNCTION_TIMEOUT,
+            idle_timeout=None if spec.get("idletimeout", -1) < 0 else count(spec, "idletimeout"),
+            concurrency=count(spec, "concurrency") or 500,
+            requests_per_pod=1 if once_only else count(spec, "requestsPerPod") or 1,
+            once_only=once_only,
+            retain_pods=count(spec, "retainPods"),
+            streaming=spec.raw.get("streaming") is not None,
+            stream_idle_timeout=count(spec.child("streaming"), "idleTimeoutSeconds")
+            or DEFAULT_STREAM_IDLE_TIMEOUT,
+            provisioning=self._provisioning(spec, problems),
+            resources=Resources.parse(spec, problems),
+            ignored=tuple(problems),
+        )
+
+    def _provisioning(self, spec: Fields, problems: list[str]) -> Provisioning | None:
+        try:
+            if not (fields := spec.child("provisionedConcurrency")).raw:
+                return self.provisioning
+            provisioning = Provisioning.parse(fields, problems)
+        except Malformed as error:
+            problems.append(f"spec.provisionedConcurrency is ignored: {error}")
+            return self.provisioning
+        if self.provisioning not in (None, provisioning):
+            problems.append(f"annotation {labels.PROVISIONED} is ignored: {fields.path} is set too")
+        return provisioning
+
+
+def _annotated_provisioning(ours: Annotations, problems: list[str]) -> Provisioning | None:
+    if not (text := ours.text(labels.PROVISIONED)):
+        return None
+    try:
+        number = whole_number(text)
+        return Provisioning.parse(
+            Fields(orjson.loads(text) if number is None else {"target": number}, "it"), problems
+        )
+    except orjson.JSONDecodeError as error:
+        ours.ignore(labels.PROVISIONED, f"it is neither a number of pods nor JSON: {error}")
+    except Malformed as error:
+        ours.ignore(labels.PROVISIONED, str(error))
+    return None
+
+
+def _queue(text: str) -> int | None:
+    return {"false": 0, "true": DEFAULT_QUEUE}.get(text, whole_number(text))

@@ -1,0 +1,63 @@
+"""Fission's Package."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+from controller.records.fission import digest, identity
+from controller.records.meta import Key
+from shared.wire import Fields, Json, Malformed
+
+
+@dataclass(frozen=True, slots=True)
+class Package:
+    key: Key
+    error: str = ""
+    version: int = 0
+    archive: Json = field(default_factory=dict, repr=False)  # `spec.deployment`; empty until there is one
+    digest: str = ""
+    immutable: bool = False  # it is downloaded, and the same contents come each time
+    oci: bool = False
+    has_source: bool = False
+    build: str = ""
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        key, version = identity(raw)[0], int(raw["metadata"]["resourceVersion"])
+        try:
+            spec = Fields(raw).child("spec")
+            archive = spec.child("deployment")
+            content = _content(archive)
+            return cls(
+                key,
+                version=version,
+                archive=_known(archive) if any(content) else {},
+                digest=digest([content, archive.child("checksum").get("sum", "")]),
+                immutable=_immutable(archive),
+                oci=bool(archive.child("oci").raw),
+                has_source=any(_content(spec.child("source"))),
+                build=Fields(raw).child("status").get("buildstatus", "").lower(),
+            )
+        except Malformed as error:
+            return cls(key, str(error), version)
+
+
+def _immutable(archive: Fields) -> bool:
+    """By its digest, its checksum, or its id in Fission's storage service, which never reuses one."""
+    literal, url, oci = _content(archive)
+    if oci:
+        image = archive.child("oci")
+        return bool(image.get("digest", "")) or "@sha256:" in image.get("image", "")
+    stored = re.match(r"https?://[^/]+/v1/archive\?id=", url)
+    return bool(url and not literal and (archive.child("checksum").get("sum", "") or stored))
+
+
+def _known(archive: Fields) -> Json:
+    checksum = {name: archive.child("checksum").get(name, "") for name in ("type", "sum")}
+    fields: Json = {name: archive.get(name, "") for name in ("type", "literal", "url")}
+    fields |= {"checksum": checksum["sum"] and checksum, "oci": archive.child("oci").raw}
+    return {name: value for name, value in fields.items() if value}
+
+
+def _content(archive: Fields) -> tuple[str, str, Json]:
+    return archive.get("literal", ""), archive.get("url", ""), archive.child("oci").raw
