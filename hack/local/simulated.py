@@ -1,8 +1,9 @@
 """A pod served inside the node's own process, which records what it is asked.
 
-Its fetcher takes any number of loads, unlike a real one, so that a double load shows. It checks no
-signature and fetches nothing. Its runtime answers `{"pod", "function", "uid", "generation"}`, after
-`?sleep=SECONDS` if asked, or 500 while it holds no function.
+Its fetcher takes any number of loads, unlike a real one, so that a double load shows. Like a real one, it
+refuses what is meant for another pod, or comes from an epoch that it has fenced off. It checks no signature
+and fetches nothing. Its runtime answers `{"pod", "function", "uid", "generation"}`, after `?sleep=SECONDS`
+if asked, or 500 while it holds no function.
 """
 
 import asyncio
@@ -22,7 +23,7 @@ from shared.wire import Fields, Json
 
 @dataclass
 class Load:
-    """One request to /specialize."""
+    """One request to /specialize that got past the fence."""
 
     pod: str
     namespace: str  # the function's
@@ -40,6 +41,8 @@ class History:
     loads: list[Load] = field(default_factory=list)
     staged: list[Json] = field(default_factory=list)  # the bodies of /stage
     pruned: list[Json] = field(default_factory=list)  # and of /prune
+    epoch: int = 0  # the highest that /fence has accepted
+    refused: list[str] = field(default_factory=list)  # the paths of requests that the fence stopped
     calls: int = 0
     running: int = 0  # calls under way now
     most_running: int = 0
@@ -51,6 +54,7 @@ class Simulated(Sandbox):
 
     def __init__(self, pod: Json, ip: str, history: History, faults: Faults[Load]) -> None:
         self._name: str = pod["metadata"]["name"]
+        self._uid: str = pod["metadata"]["uid"]
         self._ip = ip
         self._history = history
         self._faults = faults
@@ -95,20 +99,33 @@ class Simulated(Sandbox):
         await self._listeners[port].open(self._ip, port)
 
     async def _fetcher(self, request: web.BaseRequest) -> web.Response:
-        if request.path == "/specialize":
-            return await self._specialize(request)
-        if request.path == "/stage":
-            self._history.staged.append(orjson.loads(await body_of(request)))
-            return web.Response(status=409 if self._history.loads else 200)
-        if request.path == "/prune":
-            self._history.pruned.append(orjson.loads(await body_of(request)))
-            return web.json_response({"spared": 0})
-        if request.path.startswith(labels.PRESTOP_PATH) and self._history.loads:
-            await asyncio.sleep(float(request.path.rpartition("/")[2]))
+        if request.path in ("/fence", "/specialize", "/stage", "/prune"):
+            return await self._obey(request, await body_of(request))
+        if request.path.startswith(labels.PRESTOP_PATH):
+            await asyncio.sleep(float(request.path.rpartition("/")[2]) if self._history.loads else 0)
+        elif request.path not in ("/healthz", "/readiness-healthz", "/wsevent/start", "/wsevent/end"):
+            return web.Response(status=404, text="there is no such route")
         return web.Response()
 
-    async def _specialize(self, request: web.BaseRequest) -> web.Response:
-        body = await body_of(request)
+    async def _obey(self, request: web.BaseRequest, body: bytes) -> web.Response:
+        history, order = self._history, Fields(orjson.loads(body))
+        ours = order.child("Warmpool") if request.path == "/specialize" else order
+        if ours.get("podUID", self._uid) != self._uid or ours.get("epoch", 0) < history.epoch:
+            history.refused.append(request.path)
+            return web.Response(status=409, text="that is meant for another pod, or of an earlier epoch")
+        match request.path:
+            case "/fence":
+                history.epoch = order.get("epoch", 0)
+                return web.json_response({"used": bool(history.loads)})
+            case "/stage":
+                history.staged.append(order.raw)
+                return web.Response(status=409 if history.loads else 200)
+            case "/prune":
+                history.pruned.append(order.raw)
+                return web.json_response({"spared": 0})
+        return await self._specialize(request, body)
+
+    async def _specialize(self, request: web.BaseRequest, body: bytes) -> web.Response:
         meta = Fields(orjson.loads(body)).child("LoadReq").child("FunctionMetadata")
         namespace, name, uid = (meta.get(key, "") for key in ("namespace", "name", "uid"))
         load = Load(self._name, namespace, name, uid, meta.get("generation", 0), body, request.headers)
@@ -162,8 +179,8 @@ class Bare(Simulated):
         if port == labels.FETCHER_PORT and not self._born_loaded:
             await super()._listen(port)
 
-    async def _specialize(self, request: web.BaseRequest) -> web.Response:
-        response = await super()._specialize(request)
+    async def _specialize(self, request: web.BaseRequest, body: bytes) -> web.Response:
+        response = await super()._specialize(request, body)
         response.force_close()
         self._listeners[labels.FETCHER_PORT].stop_accepting()
         return response

@@ -54,10 +54,15 @@ async def run_pod(space, name="pod", **options):
     return await until_ready(space, name)
 
 
-async def load(http, pod):
-    body = {"LoadReq": {"FunctionMetadata": FUNCTION["metadata"]}}
-    async with http.post(f"http://{pod.address.removesuffix(':8888')}:8000/specialize", json=body) as reply:
-        return reply.status
+async def post(http, pod, path, **body):
+    async with http.post(f"http://{pod.address.removesuffix(':8888')}:8000{path}", json=body) as reply:
+        return await reply.json() if reply.content_type == "application/json" else reply.status
+
+
+async def load(http, pod, **ours):
+    return await post(
+        http, pod, "/specialize", LoadReq={"FunctionMetadata": FUNCTION["metadata"]}, Warmpool=ours
+    )
 
 
 async def answer(http, pod, **headers):
@@ -106,6 +111,18 @@ async def test_a_simulated_pod_records_every_load_and_forgets_its_function_on_a_
     }
     assert is_ready(seen)
     assert await answer(http, pod) == 500
+
+
+async def test_a_simulated_fetcher_refuses_earlier_epochs_and_what_is_meant_for_another_pod(space, http):
+    pod = await run_pod(space)
+    assert await post(http, pod, "/fence", podUID="another", epoch=9) == 409
+    assert await post(http, pod, "/fence", podUID=pod.uid, epoch=2) == {"used": False}
+    for path in ("/fence", "/stage", "/prune"):
+        assert await post(http, pod, path, podUID=pod.uid, epoch=1) == 409
+    assert [await load(http, pod), await load(http, pod, epoch=1), pod.loads] == [409, 409, []]
+    assert await load(http, pod, epoch=2) == 200
+    assert await post(http, pod, "/fence", podUID=pod.uid, epoch=2) == {"used": True}
+    assert await post(http, pod, "/unknown") == 404
 
 
 async def test_loads_can_fail_wait_or_lose_their_reply(space, http):
