@@ -2,6 +2,9 @@
 
 Everything is fetched before anything is put in place. So a failed fetch leaves the pod unused, and
 from the first file in place the pod counts as loaded, whatever the runtime then says.
+
+One lock covers the fence and the admission of a load. So a pod that tells a leader that it is unused
+takes no load of an earlier one.
 """
 
 import contextlib
@@ -13,7 +16,7 @@ from pathlib import Path
 from controller.fetcher import threads, volumes
 from controller.fetcher.bundle import Bundle, Bundler, over_budget
 from controller.fetcher.cluster import Cluster
-from controller.fetcher.order import Archive, Order, PruneOrder, StageOrder
+from controller.fetcher.order import Archive, FenceOrder, Order, PruneOrder, StageOrder
 from controller.fetcher.runtime import Runtime
 from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
@@ -45,6 +48,15 @@ class Loader:
     def used(self) -> bool:
         return bool(self._loading) or self._volumes.loaded
 
+    def fence(self, order: FenceOrder) -> bool:
+        """Refuses every earlier epoch from now on. Gives whether the pod is used."""
+        self._check_pod(order.pod_uid)
+        with self._lock:
+            self._check_epoch(order.epoch)
+            if order.epoch > self._volumes.epoch:
+                self._volumes.keep_epoch(order.epoch)
+            return self.used
+
     def load(self, scope: Scope, order: Order) -> None:
         self._check_pod(order.pod_uid)
         with self._admitted(order) as staging, self._turns.take(scope):
@@ -56,6 +68,7 @@ class Loader:
     def stage(self, order: StageOrder) -> None:
         self._check_pod(order.pod_uid)
         with self._lock:
+            self._check_epoch(order.epoch)
             staging = self._staging = self._staging_for(order)
         staging.wait()
         with self._lock:
@@ -76,6 +89,7 @@ class Loader:
             raise Refusal(400, "only a pod of an `infinite` Environment is pruned")
         withdrawn: list[Path] = []
         with self._lock:
+            self._check_epoch(order.epoch)
             recent = {*self._loading, *(name for name, at in self._finished.items() if now - at < RECENT)}
             for filename in self._finished.keys() - order.keep - recent:
                 withdrawn += self._volumes.withdraw(filename)
@@ -86,6 +100,10 @@ class Loader:
     def _check_pod(self, uid: str | None) -> None:
         if self._settings.pod_uid and uid not in (None, self._settings.pod_uid):
             raise Refusal(409, "this address now belongs to another pod")
+
+    def _check_epoch(self, epoch: int) -> None:
+        if epoch < self._volumes.epoch:
+            raise Refusal(409, f"epoch {epoch} is over: this pod has accepted epoch {self._volumes.epoch}")
 
     def _staging_for(self, order: StageOrder) -> Staging:
         if self.used:
@@ -103,6 +121,7 @@ class Loader:
     def _admitted(self, order: Order) -> Iterator[Staging | None]:
         """Counts the load as under way, and gives what is staged if that is its archive."""
         with self._lock:
+            self._check_epoch(order.epoch)
             if self.used and not self._settings.multiple_functions:
                 raise Refusal(409, _USED)
             if len(self._loading) >= MAX_LOADS:

@@ -1,4 +1,4 @@
-"""The bodies of /specialize, /stage and /prune as typed records, with every name safe to use in a path."""
+"""The bodies of the fetcher's requests as typed records, with every name safe to use in a path."""
 
 import base64
 import re
@@ -69,6 +69,7 @@ class Order:
     version: int
     load: Json  # for the runtime, less `filepath`
     pod_uid: str | None  # None in Fission's own body
+    epoch: int
     timeout: int  # seconds; 0 if the caller names none
 
     @classmethod
@@ -95,6 +96,7 @@ class Order:
             version=load.get("envVersion", 0),
             load={key: value for key, value in load.raw.items() if key.lower() != "filepath"},
             pod_uid=ours.get("podUID", "") if ours.raw else None,
+            epoch=_amount(ours, "epoch"),
             timeout=_amount(ours, "timeoutSeconds"),
         )
 
@@ -105,6 +107,7 @@ class StageOrder:
     archive: Archive
     keep_archive: bool
     budget: int  # bytes
+    epoch: int
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -114,6 +117,7 @@ class StageOrder:
             archive=Archive.parse(fields.child("archive")),
             keep_archive=fields.get("keepArchive", False),
             budget=_amount(fields, "budgetBytes"),
+            epoch=_amount(fields, "epoch"),
         )
 
 
@@ -121,6 +125,7 @@ class StageOrder:
 class PruneOrder:
     pod_uid: str
     keep: frozenset[str]
+    epoch: int = 0
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -128,7 +133,18 @@ class PruneOrder:
         keep = fields.raw.get("keep")  # required: to leave it out must not remove everything
         if not isinstance(keep, list) or not all(isinstance(name, str) for name in keep):
             raise Malformed("keep must be an array of file names")
-        return cls(fields.get("podUID", ""), frozenset(keep))
+        return cls(fields.get("podUID", ""), frozenset(keep), _amount(fields, "epoch"))
+
+
+@dataclass(frozen=True)
+class FenceOrder:
+    pod_uid: str
+    epoch: int
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        fields = Fields(wire.decode(body))
+        return cls(fields.get("podUID", ""), _amount(fields, "epoch"))
 
 
 def _amount(fields: Fields, key: str) -> int:

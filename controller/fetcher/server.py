@@ -11,7 +11,7 @@ import orjson
 from controller.fetcher.cluster import Cluster
 from controller.fetcher.listener import Request, refusal_for
 from controller.fetcher.loader import Loader
-from controller.fetcher.order import Order, PruneOrder, StageOrder
+from controller.fetcher.order import FenceOrder, Order, PruneOrder, StageOrder
 from controller.fetcher.runtime import Runtime
 from controller.fetcher.settings import Settings
 from controller.fetcher.websockets import Reporter
@@ -35,6 +35,7 @@ class Server:
             "/specialize": ("POST", self._specialize),
             "/stage": ("POST", self._stage),
             "/prune": ("POST", self._prune),
+            "/fence": ("POST", self._fence),
             "/healthz": ("GET HEAD", lambda _: None),
             "/readiness-healthz": ("GET HEAD", self._ready),
             labels.PRESTOP_PATH + "/([0-9]{1,10})": ("GET HEAD", self._prestop),
@@ -72,6 +73,10 @@ class Server:
     def _prune(self, request: Request) -> bytes:
         order = PruneOrder.parse(self._signed_body(request))
         return orjson.dumps({"spared": self._loader.prune(order, time.monotonic())})
+
+    def _fence(self, request: Request) -> bytes:
+        order = FenceOrder.parse(self._signed_body(request))
+        return orjson.dumps({"used": self._loader.fence(order)})
 
     def _ready(self, request: Request) -> None:
         if not self._runtime.started():

@@ -21,8 +21,9 @@ class Volumes:
 
     def __init__(self, settings: Settings) -> None:
         state, self.visible = settings.path("/var/run/warmpool"), settings.path("/userfunc")
-        self._mark = state / "loaded"  # these two outlive a restart of the container
+        self._mark = state / "loaded"  # these three outlive a restart of the container
         self._filenames = state / "filenames"
+        self._epoch = state / "epoch"
         self._prefix = f".fetcher-{settings.pod_uid}-"  # a volume of the user's may serve other pods too
         try:
             for folder in (self.visible, self._filenames):
@@ -31,6 +32,7 @@ class Volumes:
             self.private = inner.exists() and inner.samefile(self.visible)
             self._code, self._scratch = (inner, state) if self.private else (self.visible, self.visible)
             self.loaded = self._mark.exists()
+            self.epoch = int(self._epoch.read_bytes() or 0) if self._epoch.exists() else 0
             remove(*self._scratch.glob(f"{self._prefix}*"))
         except OSError as error:
             raise UserError(f"cannot use {error.filename}: {error.strerror}") from None
@@ -42,6 +44,12 @@ class Volumes:
     def filenames(self) -> list[str]:
         """Of the code in place. Runtimes keep files of their own beside it."""
         return [path.name for path in self._filenames.iterdir()]
+
+    def keep_epoch(self, epoch: int) -> None:
+        partial = self._epoch.with_suffix(".partial")
+        partial.write_bytes(b"%d" % epoch)
+        partial.rename(self._epoch)
+        self.epoch = epoch
 
     def place(self, filename: str, file: Path, unpacked: Path | None, configuration: Folders) -> None:
         """From here on the pod counts as loaded."""
