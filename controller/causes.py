@@ -34,6 +34,7 @@ class Cause(enum.StrEnum):
     LOAD_FAILED = "load-failed"
     LOAD_TIMEOUT = "load-timeout"
     CONCURRENCY = "concurrency"
+    POD_LIMIT = "pod-limit"
 
     # The controller is in trouble
     OVERLOAD = "overload"

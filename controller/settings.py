@@ -113,6 +113,12 @@ class Settings(AdmissionSettings):
     max_size: int = setting(
         integer(0, MAX_POOL_SIZE), "0", "Above 0, every pool sizes itself up to this many idle pods"
     )
+    pool_size_limit: int = setting(
+        integer(0, MAX_POOL_SIZE), "0", "Most idle pods in any pool, whatever it asks for; 0 for no limit"
+    )
+    namespace_pod_limit: int = setting(
+        integer(0), "0", "Most pods, idle or loaded, for the Environments of one namespace; 0 for no limit"
+    )
     staging_budget: int = setting(
         _bytes, "256Mi", "Disk that an idle pod may fill with an archive ahead of any call; 0 for none"
     )
@@ -159,9 +165,7 @@ class Settings(AdmissionSettings):
         "Pods that one function may be loading or waiting for; 0 for no limit",
         "EXECUTOR_MAX_PENDING_SPECIALIZATIONS_PER_FUNCTION",
     )
-    max_waiting: int = setting(
-        integer(1), "4096", "Most calls that may wait for a pod. One function may use half. Beyond it: 429"
-    )
+    max_waiting: int = setting(integer(1), "4096", "Most calls that may wait for a pod; the others get a 429")
 
     # Signing
     auth_secret_name: str = setting(

@@ -11,7 +11,7 @@ import uvloop
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from shared import logs
+from shared import connections, logs
 from shared.errors import Refusal
 from shared.settings import ServerSettings
 from shared.sockets import BACKLOG, open_port
@@ -56,16 +56,26 @@ async def listen(
     sockets: Sequence[socket.socket] = (),
 ) -> AsyncIterator[None]:
     """Serves `app`. A handler is cancelled when its caller leaves, and gets `drain` seconds at the end."""
+    guard = connections.Guard()
+    app.middlewares.append(guard.admit)
     runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=drain, auto_decompress=False
+        app,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=drain,
+        auto_decompress=False,
+        keepalive_timeout=connections.IDLE,
     )
     await runner.setup()
+    assert runner.server
+    closing_silent = asyncio.create_task(guard.close_silent(runner.server))
     try:
         for opened in sockets or open_port(host, port):
             await web.SockSite(runner, opened, ssl_context=tls, backlog=BACKLOG).start()
         log.info("listening", address=host_port(host, port))
         yield
     finally:
+        closing_silent.cancel()
         await runner.cleanup()
 
 

@@ -65,6 +65,10 @@ pools:
   # An Environment's warmpool/min-size and warmpool/max-size annotations take precedence.
   minSize: 0
   maxSize: 0
+  # Ceilings that no Environment or Function can raise: on the idle pods of one pool, and on all the pods, idle or
+  # loaded, of one namespace. 0 for none.
+  sizeLimit: 0
+  namespacePodLimit: 0
   # Pull policy of runtime images.
   pullPolicy: IfNotPresent
   # Make pools and function Services dependents of their Environment or Function.
@@ -135,7 +139,7 @@ controller:
   watchTimeout: 1m
   # Pods that one function may be loading or waiting for. 0 for no limit.
   maxLoads: 64
-  # Calls that may wait. One function can take half of the places, and later calls get a 429.
+  # Calls that may wait. One function can take half of the free places, and one namespace three quarters.
   maxWaiting: 4096
   # Memory grows with the number of pods. A CPU limit would add its throttling to cold starts.
   resources:

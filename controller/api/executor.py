@@ -46,7 +46,7 @@ class Executor:
         try:
             if why := bodies.foreign(function):
                 raise NotOurs(call.key, why)
-            return await self._relay.at_leader(request, body, answer)
+            return await self._relay.at_leader(request, body, answer, namespace=call.key.namespace)
         except NotOurs:
             if not self._relay.forwards:
                 raise
@@ -64,9 +64,11 @@ class Executor:
             return web.Response()
 
         try:
-            return await self._relay.at_leader(request, body, answer, repeatable=False)
+            return await self._relay.at_leader(
+                request, body, answer, namespace=lease[0].key.namespace, repeatable=False
+            )
         except Refusal as refusal:
-            if refusal.status not in (502, 503):
+            if refusal.status not in (429, 502, 503):
                 raise
         return web.Response()
 

@@ -10,12 +10,13 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from controller.core.places import Places
 from controller.keyring import Keyring
 from controller.leader.allocator import Deposed
 from controller.leader.leadership import Leadership
 from controller.leader.term import Term
 from controller.settings import Settings
-from shared import signing
+from shared import connections, signing
 from shared.errors import Refusal
 
 RELAYED, FORWARDED = "X-Warmpool-Relayed", "X-Warmpool-Forwarded"
@@ -71,10 +72,18 @@ class Relay:
         self._keyring = keyring
         self._session = session
         self._stop = stop
-        self._waiting = 0
+        self._places = Places(lambda: connections.waiting_places(settings.max_waiting))
+        self._turn_to_try = asyncio.Lock()
+        self._answered_at = 0.0  # when the leader last did
 
     async def at_leader(
-        self, request: web.Request, body: bytes, answer: Answer, *, repeatable: bool = True
+        self,
+        request: web.Request,
+        body: bytes,
+        answer: Answer,
+        *,
+        namespace: str = "",
+        repeatable: bool = True,
     ) -> web.Response:
         """Has whichever controller leads `answer` it. Waiting out a failover beats a router's retries.
 
@@ -83,10 +92,10 @@ class Relay:
         if term := self._leadership.term:
             with contextlib.suppress(Deposed):
                 return await answer(term)
-        return await self._seek_leader(request, body, answer, repeatable)
+        return await self._seek_leader(request, body, answer, namespace, repeatable)
 
     async def _seek_leader(
-        self, request: web.Request, body: bytes, answer: Answer, repeatable: bool
+        self, request: web.Request, body: bytes, answer: Answer, namespace: str, repeatable: bool
     ) -> web.Response:
         leadership, since, why = self._leadership, None, "no controller leads just now"
         # A sidecar routes by this name. For a bare address it sends plain text, which strict mTLS refuses.
@@ -103,6 +112,7 @@ class Relay:
                         headers = {"Host": host, RELAYED: caller(request)}
                         response = await self._send(f"http://{address}", request, body, headers)
                         if response.status != NOT_LEADER:
+                            self._answered_at = time.monotonic()
                             return response
                     except aiohttp.ClientError as error:
                         why = f"the leader at {address} does not answer: {error}"
@@ -110,21 +120,22 @@ class Relay:
                             raise Refusal(502, why) from None
                 if since is None and not term:  # our own handing over has its own bounds
                     since = time.monotonic()
-                await self._pause()
+                with self._places.take(namespace):
+                    await self._wait_to_try_again(since)
         raise Refusal(503, why, retry_after=1)
 
     @property
     def _patience(self) -> float:
         return PATIENCE_WHEN_STOPPING if self._stop.is_set() else self._settings.lease_duration + 5
 
-    async def _pause(self) -> None:
-        if self._waiting >= self._settings.max_waiting:
-            raise Refusal(429, f"{self._waiting} calls are waiting for a leader already", retry_after=1)
-        self._waiting += 1
-        try:
-            await asyncio.sleep(RETRY_EVERY)
-        finally:
-            self._waiting -= 1
+    async def _wait_to_try_again(self, since: float | None) -> None:
+        """The held calls take turns to try the leader. All go ahead once it has answered one, or we stop."""
+        began, was_stopping = time.monotonic(), self._stop.is_set()
+        left = None if since is None else since + self._patience - began
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(left), self._turn_to_try:
+                if self._answered_at <= began and self._stop.is_set() == was_stopping:
+                    await asyncio.sleep(RETRY_EVERY)
 
     async def to_fission(self, request: web.Request, body: bytes, *, changed: bool = False) -> web.Response:
         """An unchanged body keeps its signature."""

@@ -44,6 +44,8 @@ ADVICE: dict[str, str] = {
         "Raise the Function's spec.concurrency or spec.requestsPerPod, or let calls wait with the"
         f" annotation {labels.QUEUE}=true. A limit of loads is the controller's --max-loads."
     ),
+    Cause.POD_LIMIT: "Use fewer pods, with a higher spec.requestsPerPod or a shorter spec.idletimeout, or ask"
+    " the operator to raise the limit.",
     Cause.LOAD_FAILED: (
         "Check the code, the entry point (spec.package.functionName) and the Package's archive."
         " A changed Function or Package is tried at once."

@@ -70,6 +70,8 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
     if pool:
         refill = f"a new pod takes {span(pool['refillSeconds'])}"
         yield "Pool:", f"{function['environment']}, {pool['ready']} of {pool['wanted']} ready; {refill}"
+        if pool.get("limit"):
+            yield "", Styled(pool["limit"].capitalize(), DOUBTFUL)
         if pool["obstacle"] and not (blocker and blocker["cause"] == pool["obstacle"]["cause"]):
             yield "", Styled(f"It cannot refill: {pool['obstacle']['message']}", DOUBTFUL)
     states = [pod["state"] for pod in pods]

@@ -90,14 +90,31 @@ def warnings(report: Json) -> Page:
     """Reasons to doubt the rest of a report."""
     controller, lines = report["controller"], []
     if not controller["leaseValid"]:
-        lines.append("The leader cannot renew its Lease, and starts no pods.")
+        lines.append("The leader cannot renew its Lease, so its pools cannot refill.")
     if controller["failingWatches"]:
         lines.append(f"The leader cannot watch {', '.join(controller['failingWatches'])}.")
-    return [Styled(f"{line} Run `warmpool doctor`.", BAD) for line in lines]
+    return [Styled(f"{line} Run `warmpool doctor`.", BAD) for line in lines] + [
+        Styled(line, BAD) for line in failing_reconciles(report)
+    ]
+
+
+def failing_reconciles(report: Json) -> list[str]:
+    """One line for each cause, with the first object that has it."""
+    causes: dict[tuple[str, str], list[Json]] = {}
+    for item in report.get("failingReconciles", ()):
+        causes.setdefault((item["queue"], item["error"].replace(item["name"], "")), []).append(item)
+    lines = []
+    for first, *others in causes.values():
+        name = f"{first['namespace']}/{first['name']}".strip("/") + f" and {len(others)} more" * bool(others)
+        since = output.span(first["seconds"])
+        lines.append(f"Reconciling {first['queue']} has failed for {since}, for {name}: {first['error']}")
+    return lines
 
 
 def _pool(pool: Json) -> list[Cell]:
     state = Styled("ready", GOOD) if pool["ready"] >= pool["wanted"] else Styled("filling", DOUBTFUL)
+    if pool.get("limit"):
+        state = Styled("pod-limit", DOUBTFUL)
     counts = (pool[name] for name in ("namespace", "name", "ready", "wanted", "waiting"))
     obstacle = pool["obstacle"] and Styled(pool["obstacle"]["cause"], BAD)
     return [*counts, output.span(pool["refillSeconds"]), obstacle or state]

@@ -50,8 +50,11 @@ def cold_refusal(
         at_limit = room + function.pod_count >= limits.pods or places == function.leases_left
         why = f"its concurrency limit of {spec.concurrency}" if at_limit else f"its limit of {room} loads"
         return Blocked(429, Cause.CONCURRENCY, f"Function {spec.key} is at {why}", retry_after=1)
-    if places and not state.effects.may_claim():  # with none, it waits for a lease to end and needs no pod
-        return Blocked(503, Cause.NO_LEADER, "this controller cannot renew its Lease just now", retry_after=1)
+    if places and not state.may_claim:  # with no places, it waits for a lease to end and needs no pod
+        pods = len(function.loading) + (len(state.loadable(pool)) if pool else 0)
+        if len(function.waiters) >= pods * spec.requests_per_pod:
+            message = "this controller cannot renew its Lease just now, and has no idle pod that it may load"
+            return Blocked(503, Cause.NO_LEADER, message, retry_after=1)
     return None
 
 

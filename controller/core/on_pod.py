@@ -88,7 +88,11 @@ def removed(state: LeaderState, uid: str, now: float) -> None:
 
 def held(state: LeaderState, pod: PodState, host: str, now: float) -> None:
     """Our hold has landed, and the pod can be reached at `host`."""
-    if pod.phase not in (Phase.NEW, Phase.REJOINING) or pod.observed.term != state.term:
+    if (
+        pod.phase not in (Phase.NEW, Phase.REJOINING)
+        or pod.observed.term != state.term
+        or pod.taken_by_another
+    ):
         return
     pool = state.pool(pod.observed.environment)
     environment = pool.made_for(pod)

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from controller.causes import Cause, RetireReason
-from controller.core import sizing
+from controller.core import ceilings, sizing
 from controller.core.demand import Need
 from controller.core.errors import Blocked
 from controller.core.pod_state import Phase, PodState
@@ -56,6 +56,7 @@ def resize(state: LeaderState, pool: Pool, replicas: int | None, now: float) -> 
     else:
         pool.size = sizing.Size(1 if pool.environment.shared else pool.environment.poolsize, now)
     _resize_surge(state, pool, now)
+    ceilings.apply(state, pool)
     return pool.wanted
 
 
@@ -181,15 +182,13 @@ def replace_stale(state: LeaderState, pool: Pool, stamp: str, now: float) -> boo
     return True
 
 
-def stalled(state: LeaderState, pool: Pool, now: float) -> bool:
-    """Whether the ReplicaSet has stopped making pods without saying why. It does so for five minutes if a
-    pod came and went while its watch was down. Then it owns no pod, and is safe to replace."""
+def suspiciously_empty(state: LeaderState, pool: Pool, now: float) -> bool:
+    """Whether it has long had no pod, and nobody has said why. Its ReplicaSet is then stuck, or just slow."""
     if not pool.wanted or pool.obstacle or any(not pod.observed.claimed for pod in pool.members):
         pool.empty_since = None
     elif pool.empty_since is None:
         pool.empty_since = now
     elif now - pool.empty_since >= STALL:
-        pool.empty_since = now
         live = (pod.observed for pod in state.pods.values() if pod.phase is not Phase.GONE)
         return not any(pod.owned and pod.environment == pool.key for pod in live)
     return False

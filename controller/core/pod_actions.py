@@ -52,7 +52,12 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Fence:
+class Ask:
+    """Have its fetcher refuse earlier leaders, and say whether one of them has used it."""
+
+
+@dataclass(frozen=True)
+class Discard:
     """Nobody knows what it holds, so drain it."""
 
 
@@ -66,7 +71,7 @@ class Delete:
     grace: int | None  # None for the pod's own
 
 
-Action = Hold | Release | Patch | Resize | Adopt | Offer | Fence | Wait | Delete
+Action = Hold | Release | Patch | Resize | Adopt | Offer | Ask | Discard | Wait | Delete
 
 _LEAVE_REPLICA_SET: Changes = {labels.STATE: labels.CLAIMED}
 
@@ -78,8 +83,10 @@ def next_action(state: LeaderState, pod: PodState, now: float) -> Action | None:
             return _hold(state, pod)
         case Phase.INHERITED if observed.loaded:
             return Adopt()
+        case Phase.INHERITED if _may_be_unused(pod):
+            return Ask()
         case Phase.INHERITED:
-            return Fence() if observed.term in ("", state.term) else Hold(_LEAVE_REPLICA_SET)
+            return Discard() if observed.term in ("", state.term) else Hold(_LEAVE_REPLICA_SET)
         case Phase.DRAINING if now >= pod.busy_until():
             return Delete(None if pod.used else 1)
         case Phase.DRAINING:
@@ -102,6 +109,13 @@ def parting_action(state: LeaderState, pod: PodState, now: float) -> Release | P
     return Release() if pod.observed.term == state.term else None
 
 
+def _may_be_unused(pod: PodState) -> bool:
+    """One with a low deletion cost was withdrawn, and its ReplicaSet may be deleting it."""
+    observed = pod.observed
+    spent = observed.function_uid or observed.protected or observed.low_deletion_cost
+    return observed.builtin_fetcher and observed.ready and not spent and pod.fence_reply is None
+
+
 def _resize(state: LeaderState, pod: PodState, now: float) -> Resize | Wait | None:
     if (resources := resizing.wanted(state.settings, pod)) is None:
         return None
@@ -110,8 +124,8 @@ def _resize(state: LeaderState, pod: PodState, now: float) -> Resize | Wait | No
 
 def _hold(state: LeaderState, pod: PodState) -> Action | None:
     observed, pool = pod.observed, state.pools.get(pod.observed.environment)
-    if observed.claimed and not pod.spare:
-        return Fence()
+    if pod.taken_by_another or (observed.claimed and not pod.spare):
+        return Discard()
     if pod.spare and not observed.claimed and not pod.used:
         return _patch(state, pod)
     if observed.term == state.term:

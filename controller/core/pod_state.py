@@ -27,7 +27,7 @@ class Phase(enum.Enum):
     HELD = "held"  # reserved for our term: it can be loaded without asking the API server
     SPECIALIZED = "specialized"  # given its one function
     SHARED = "shared"  # of an `infinite` Environment: it has functions, and takes more
-    INHERITED = "inherited"  # marked by another term, so it must be adopted or fenced
+    INHERITED = "inherited"  # marked by another term: adopted if loaded, kept if unused, else drained
     REJOINING = "rejoining"  # an adopted shared pod, which takes no more functions until we hold it
     WITHDRAWN = "withdrawn"  # unused, and about to be scaled away
     DRAINING = "draining"  # gets no more calls, and is deleted when its work has ended
@@ -55,6 +55,15 @@ class State(enum.Enum):
     RETIRED = "retired"
 
 
+class FenceReply(enum.Enum):
+    """What a pod's fetcher said when it was asked to take orders from no earlier leader."""
+
+    UNUSED = "unused"
+    USED = "used"
+    REFUSED = "refused"  # a later leader has asked already
+    NONE = "none"  # it is out of reach, or is not a fetcher that can
+
+
 class IllegalTransition(Exception):
     pass
 
@@ -72,6 +81,8 @@ class PodState:
         self.host = ""  # the pod's IP, or its own Service
         self.reach = Reach()
         self.term = ""  # under which we hold it, or found it loaded
+        self.fence_reply: FenceReply | None = None
+        self._cleared_term = ""  # an earlier leader's, which is known not to have used it
         self.environment: Environment | None = None  # the one that it was made for, once it is held
         self.specializations: dict[Specialization, None] = {}
         self.used = False  # a load may have reached it
@@ -102,6 +113,18 @@ class PodState:
     @property
     def idle(self) -> bool:
         return self.phase in (Phase.NEW, Phase.HELD)
+
+    @property
+    def guarded_by_fetcher(self) -> bool:
+        """Whether we can load it without the Lease: a later leader would learn of that from its fetcher."""
+        return self.fence_reply in (FenceReply.UNUSED, FenceReply.USED)
+
+    @property
+    def taken_by_another(self) -> bool:
+        """Its fetcher knows of a leader or a load that we do not."""
+        return self.fence_reply is FenceReply.REFUSED or (
+            self.fence_reply is FenceReply.USED and not self.used
+        )
 
     @property
     def movable(self) -> bool:
@@ -147,8 +170,11 @@ class PodState:
         if observed.claimed and not (observed.term or observed.loaded or self.used):
             self.spare = True  # no leader loads a pod before its term is on it
         has_history = bool(observed.loaded) or (observed.claimed and not self.spare)
-        if self.phase is Phase.NEW and (has_history or observed.term not in ("", our_term)):
+        if self.phase is Phase.NEW and (
+            has_history or observed.term not in ("", our_term, self._cleared_term)
+        ):
             self._enter(Phase.INHERITED)
+            self.fence_reply = None
         elif self.phase is Phase.INHERITED and not (has_history or observed.term):
             self._enter(Phase.NEW)  # a leader that stopped cleanly has given it back unused
         self._changed()
@@ -157,6 +183,14 @@ class PodState:
         """Our term is on the pod, and it can be reached at `host`."""
         self._enter(Phase.SHARED if self.phase is Phase.REJOINING else Phase.HELD)
         self.host, self.term, self.environment = host, self.observed.term, environment
+        self._changed()
+
+    def note_fence(self, reply: FenceReply) -> None:
+        """An inherited pod that was never used is as good as new."""
+        self.fence_reply = reply
+        if self.phase is Phase.INHERITED and reply is FenceReply.UNUSED:
+            self._enter(Phase.NEW)
+            self._cleared_term, self.spare = self.observed.term, self.observed.claimed
         self._changed()
 
     def take(self) -> None:

@@ -2,7 +2,9 @@
 
 import math
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from controller.core.demand import Need, Shortfall
 from controller.core.errors import Blocked
@@ -11,6 +13,14 @@ from controller.core.pod_state import Phase, PodState
 from controller.core.rollout import Rollout, Stage
 from controller.core.sizing import Demand, Size
 from controller.records import Environment, Key, Obstacle, Package
+
+
+class Request(NamedTuple):
+    """What a pool asks for of the pods that its namespace may have."""
+
+    pods: int = 0
+    for_callers: bool = False
+    for_background: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -32,6 +42,8 @@ class Pool:
     waited_at: float = -math.inf  # when a caller was last seen waiting for one
     surge: int = 0  # pods on top of those, for loads that nobody waits for
     refilling: int = 0  # the part of the surge that stands in for pods that callers have taken
+    asked: Request = field(default_factory=Request)
+    limited: Obstacle | None = None  # the operator's limit that has cut its stock
     demand: Demand = field(default_factory=Demand)
     refill: float = 2.0  # seconds from a pod's creation until it is handed out, averaged
 
@@ -60,6 +72,10 @@ class Pool:
         return working is not None and working.shared
 
     @property
+    def has_shared_pod(self) -> bool:
+        return self.shared and any(pod.shared and pod.active for pod in self.members)
+
+    @property
     def steady(self) -> bool:
         return self.rollout.stage is Stage.STEADY
 
@@ -68,12 +84,6 @@ class Pool:
         """An up-to-date one, beyond the stock. A shared pod is not used up by a load."""
         beyond_stock = self.shared or (self.size is not None and len(self.ready) > self.stock)
         return beyond_stock and any(not pod.outdated for pod in self.ready)
-
-    def best_pod(self, package: Package) -> PodState:
-        """An up-to-date one: with that Package staged, or else with the least to lose. Then the oldest."""
-        return min(
-            self.ready, key=lambda pod: (bool(pod.outdated), pod.staged != package.digest, bool(pod.staged))
-        )
 
     def enqueue(self, function: FunctionState, shortfall: Shortfall | None) -> bool:
         """Notes what a function lacks, without costing it its turn. True if that has changed."""
@@ -126,3 +136,8 @@ class Pool:
             self.ready[pod] = None
         else:
             self.ready.pop(pod, None)
+
+
+def best_pod(pods: Iterable[PodState], package: Package) -> PodState:
+    """An up-to-date one: with that Package staged, or else with the least to lose. Then the oldest."""
+    return min(pods, key=lambda pod: (bool(pod.outdated), pod.staged != package.digest, bool(pod.staged)))

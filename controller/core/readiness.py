@@ -14,6 +14,8 @@ def rollout_blocker(state: LeaderState, function: FunctionState) -> Blocked | No
     if error := function.unresolved or function.backoff.error:
         return error
     pool = state.pools.get(function.spec.environment)
+    if pool and not function.loading and (full := state.namespace_full(pool)):
+        return full
     if pool and pool.obstacle and not function.loading:
         return Blocked(
             503, pool.obstacle.cause, f"Environment {pool.key} gets no new pod: {pool.obstacle.message}"
@@ -59,7 +61,7 @@ def provisioned(state: LeaderState, function: FunctionState) -> ProvisionedStatu
         error = (
             function.unresolved
             or function.backoff.error
-            or (pool and pool.obstacle and pool.obstacle.message)
+            or (pool and (state.namespace_full(pool) or (pool.obstacle and pool.obstacle.message)))
         )
         status, reason, message = "False", "ProvisionedWarming", str(error or "")
     if plan.capped:

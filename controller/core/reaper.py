@@ -47,7 +47,7 @@ def sweep_function(state: LeaderState, function: FunctionState, now: float) -> N
         if now < function.vacancies[0] + state.limits(function).idle_timeout:
             break
         del function.vacancies[0]  # that pod would have been reaped by now
-    if state.effects.may_claim():  # else no pod could take their place
+    if state.may_claim:  # else no pod could take their place
         state.retire(_idle(state, function, now), RetireReason.IDLE, now)
     state.reconcile(function, now)
     function.forget_peak()

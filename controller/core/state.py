@@ -1,18 +1,19 @@
 """One leader's state, and the moves that every event comes down to: load a pod, lend it, retire it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Protocol
 
-from controller.causes import RetireReason
+from controller.causes import Cause, RetireReason
 from controller.core import demand
 from controller.core.demand import Limits, Need
 from controller.core.errors import Blocked
 from controller.core.function_state import FunctionState, Waiter
+from controller.core.nudges import Nudges
 from controller.core.pod_state import Phase, PodState, Specialization
-from controller.core.pool import Pool
+from controller.core.pool import Pool, best_pod
 from controller.core.resolve import ResolvedFunction
 from controller.records import Environment, Key, Loaded, Pod
 from controller.settings import Settings
@@ -31,7 +32,8 @@ class Load:
 class Effects(Protocol):
     """What decisions ask of the world. None of these may change the state before it returns."""
 
-    def may_claim(self) -> bool: ...
+    def holds_lease(self) -> bool:
+        """Whether nobody else can be leading."""
 
     def load(self, load: Load) -> None:
         """Ends in `on_load.succeeded` or `on_load.failed`."""
@@ -57,6 +59,19 @@ class LeaderState:
     functions: dict[str, FunctionState] = field(default_factory=dict)  # by the Function's UID
     cordoned: dict[str, float] = field(default_factory=dict)  # node -> when we first saw it so
     namespace_uids: dict[str, str] = field(default_factory=dict)  # of those where pools run
+    used_pods: dict[str, set[PodState]] = field(default_factory=dict)  # by their Environment's namespace
+    nudges: Nudges = field(default_factory=Nudges)
+    stopping: bool = False
+
+    @property
+    def may_claim(self) -> bool:
+        return self.effects.holds_lease() and not self.stopping
+
+    def pod_key(self, uid: str) -> Key:
+        return pod.observed.key if (pod := self.pods.get(uid)) else Key("", uid)
+
+    def function_key(self, uid: str) -> Key:
+        return self.functions[uid].spec.key if uid in self.functions else Key("", uid)
 
     def pool(self, key: Key) -> Pool:
         """Creates it if need be."""
@@ -76,7 +91,32 @@ class LeaderState:
             pool.index(pod)
             if (was_member or pod in pool.members or pool.environment is None) and not delay:
                 self.effects.pool_changed(pool)
+        self._count_used(pod)
         self.effects.pod_changed(pod, delay)
+
+    def _count_used(self, pod: PodState) -> None:
+        namespace = pod.observed.environment.namespace
+        used = self.used_pods.setdefault(namespace, set())
+        if (pod.used and pod.phase is not Phase.GONE) != (pod in used):
+            used ^= {pod}
+            if self.settings.namespace_pod_limit:
+                self.namespace_changed(namespace)
+
+    def pools_in(self, namespace: str) -> list[Pool]:
+        return [pool for key, pool in self.pools.items() if key.namespace == namespace and pool.environment]
+
+    def namespace_changed(self, namespace: str) -> None:
+        """Its pools may have more or less room."""
+        for pool in self.pools_in(namespace):
+            self.effects.pool_changed(pool)
+
+    def namespace_full(self, pool: Pool) -> Blocked | None:
+        """A pool whose shared pod is in use needs no other for one more load."""
+        limit, namespace = self.settings.namespace_pod_limit, pool.key.namespace
+        if not limit or len(self.used_pods.get(namespace, ())) < limit or pool.has_shared_pod:
+            return None
+        message = f"namespace {namespace} has loaded all {limit} pods that --namespace-pod-limit allows"
+        return Blocked(429, Cause.POD_LIMIT, message, retry_after=1)
 
     # Functions
 
@@ -95,7 +135,7 @@ class LeaderState:
         if function.backoff.paused(now, for_callers=True):
             return function.backoff.error
         pool = self.pools.get(function.spec.environment)
-        return pool.refusal if pool else None
+        return pool.refusal or self.namespace_full(pool) if pool else None
 
     def reconcile(self, function: FunctionState, now: float) -> None:
         """Takes a function one step towards its desired state. Call it after any event that concerns it."""
@@ -158,19 +198,31 @@ class LeaderState:
     def _can_load_now(self, pool: Pool, need: Need) -> bool:
         # Until it is called, an edited function may not take the half of the stock that other callers need.
         reserved = math.ceil(pool.stock / 2) if need is Need.REDEPLOY and not pool.shared else 0
-        return not need.background and len(pool.ready) > reserved and self.effects.may_claim()
+        return not need.background and len(self.loadable(pool)) > reserved
+
+    def loadable(self, pool: Pool) -> Collection[PodState]:
+        """The ready pods that we may load now."""
+        if self.stopping or self.namespace_full(pool):
+            return ()
+        return pool.ready if self.may_claim else [pod for pod in pool.ready if pod.guarded_by_fetcher]
 
     def start_background_load(self, now: float) -> None:
-        """One, for the most urgent need, in the pool whose turn is the longest ago."""
-        pools = [pool for pool in self.pools.values() if pool.has_pod_for_background]
-        for need in Need:
-            wanting = [pool for pool in pools if need.background and pool.queues[need]]
-            if wanting and self.effects.may_claim():
-                pool = min(wanting, key=lambda pool: pool.background_at)
-                pool.background_at = now
-                self._load_next(pool, need, now)
-                self.effects.pool_changed(pool)
-                return
+        """One, in the namespace whose turn is the longest ago, for the most urgent need there."""
+        turns: dict[str, float] = {}
+        for key, pool in self.pools.items():
+            turns[key.namespace] = max(turns.get(key.namespace, 0), pool.background_at)
+        candidates = [
+            ((turns[key.namespace], urgency, pool.background_at), pool, need)
+            for key, pool in self.pools.items()
+            if pool.has_pod_for_background and not self.namespace_full(pool)
+            for urgency, need in enumerate(Need)
+            if need.background and pool.queues[need]
+        ]
+        if candidates and self.may_claim:  # without the API server, callers need every pod that is left
+            _, pool, need = min(candidates, key=lambda candidate: candidate[0])
+            pool.background_at = now
+            self._load_next(pool, need, now)
+            self.effects.pool_changed(pool)
 
     def _load_next(self, pool: Pool, need: Need, now: float) -> None:
         function, _ = pool.queues[need].popitem(last=False)
@@ -182,7 +234,7 @@ class LeaderState:
     def _load(self, pool: Pool, function: FunctionState, need: Need, now: float) -> None:
         spec, target = function.spec, function.target
         assert target
-        pod = pool.best_pod(target.package)
+        pod = best_pod(self.loadable(pool), target.package)
         assert pod.environment
         pod.take()
         if not (pod.shared or need.background):

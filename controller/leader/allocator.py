@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from dataclasses import dataclass
 
 from controller.caches import Caches
@@ -10,13 +9,14 @@ from controller.causes import Cause
 from controller.core import demand, on_call
 from controller.core.errors import Blocked, NotOurs
 from controller.core.function_state import FunctionState, Waiter
+from controller.core.places import Places
 from controller.core.state import LeaderState
 from controller.kube.client import ApiError
 from controller.leader.function_reconciler import FunctionReconciler
 from controller.leader.specializer import load_time
 from controller.records import Key
 from controller.telemetry.recorder import Recorder
-from shared import serving, tracing
+from shared import connections, serving, tracing
 
 
 @dataclass(slots=True)
@@ -44,8 +44,7 @@ class Allocator:
         self._caches = caches
         self._functions = functions
         self._recorder = recorder
-        self._waiting = 0
-        self._waiting_for: Counter[Key] = Counter()
+        self._places = Places(lambda: connections.waiting_places(state.settings.max_waiting))
 
     async def acquire(self, call: Call) -> str:
         function = self._caches.function(call.key, call.uid)
@@ -56,24 +55,13 @@ class Allocator:
             ):
                 tracing.event("GetFuncSvcFromCache")
                 return address
-        # A function gets no more places than are left, so that some always remain for the others.
-        waiting = self._waiting
-        admitted = self._waiting_for[call.key] < self._state.settings.max_waiting - waiting
-        self._waiting += 1
-        self._waiting_for[call.key] += 1
         try:
-            if not admitted:
-                raise Blocked(429, Cause.OVERLOAD, f"{waiting} calls are waiting already", retry_after=1)
-            return await self._cold_start(call)
+            with self._places.take(call.key.namespace, call.key):
+                return await self._cold_start(call)
         except Blocked as refusal:
             if not isinstance(refusal, NotOurs | Deposed):
                 self._recorder.refused(call.key, refusal)
             raise
-        finally:
-            self._waiting -= 1
-            self._waiting_for[call.key] -= 1
-            if not self._waiting_for[call.key]:
-                del self._waiting_for[call.key]
 
     async def _cold_start(self, call: Call) -> str:
         began = time.monotonic()
@@ -132,8 +120,8 @@ class Allocator:
         if not (function.leases_left and demand.room(function, state.limits(function))):
             limit = f"it is at its concurrency limit of {spec.concurrency}"
             return Blocked(429, Cause.CONCURRENCY, f"{late}: {limit}", retry_after=1)
-        if (pool := state.pools.get(spec.environment)) and pool.obstacle:
-            return Blocked(504, pool.obstacle.cause, f"{late}: {pool.obstacle.message}")
+        if (pool := state.pools.get(spec.environment)) and (obstacle := pool.obstacle or pool.limited):
+            return Blocked(504, obstacle.cause, f"{late}: {obstacle.message}")
         return Blocked(
             504, Cause.EMPTY_POOL, f"{late}: no pod of Environment {spec.environment} became ready"
         )

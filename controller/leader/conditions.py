@@ -47,7 +47,9 @@ class Conditions:
     def __init__(self, state: LeaderState, caches: Caches, gate: Gate) -> None:
         self._state = state
         self._caches = caches
-        self._queue: WorkQueue[str] = WorkQueue("conditions", self._reconcile, workers=2, gate=gate)
+        self._queue: WorkQueue[str] = WorkQueue(
+            "conditions", self._reconcile, subject=state.function_key, workers=2, gate=gate
+        )
         self._pending: dict[str, _Pending] = {}  # by the Function's UID
         # Likewise: our last write, and the Function after it. An older CRD drops some or all of a status.
         self._written: dict[str, tuple[_Status, Function | None]] = {}

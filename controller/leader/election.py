@@ -19,6 +19,7 @@ log = logs.Log(__name__)
 # Shares of the Lease's duration
 RENEW_EVERY = 0.2
 RETRY_EVERY = 0.05
+ANSWER_WITHIN = 0.3
 TRUSTED = 0.8  # the rest is for clocks that run unevenly, and for requests already on their way
 
 
@@ -28,12 +29,15 @@ class Election:
         self.name = settings.pod_name or socket.gethostname()
         self.address = serving.host_port(settings.advertise_host, settings.port)
         self.term = ""  # while the Lease is ours, as far as we know
+        self.epoch = 0  # the Lease's resourceVersion as that term began, so a later term's is higher
         self._api = caches.api
         self._leases = caches.lease
         self._key = Key(settings.namespace, settings.lease_name)
         self._duration = settings.lease_duration
         self._valid_until = 0.0
         self._renewed = asyncio.Event()
+        self._unconfirmed: dict[tuple[str, str], float] = {}  # when each holder and renewTime was sent
+        self._timed_out = False  # the last write
 
     @property
     def lease(self) -> LeaderLease | None:
@@ -50,12 +54,34 @@ class Election:
 
     async def campaign(self) -> None:
         """Returns once the Lease is ours, under a new term."""
+        with self._leases.listening(self._on_lease):
+            await self._campaign()
+
+    async def hold(self) -> None:
+        """Renews, through any outage, until the Lease shows that somebody else has had it."""
+        with self._leases.listening(self._on_lease):
+            await self._renew()
+        self._end_term()
+
+    def _end_term(self) -> None:
+        self.term, self._valid_until = "", 0
+        self._unconfirmed.clear()
+
+    def _on_lease(self, old: LeaderLease | None, new: LeaderLease | None) -> None:
+        """A write counts once its reply or the watch shows it. A slow API server may be late with either."""
+        if new and (sent := self._unconfirmed.pop((new.holder, new.renewed), None)) is not None:
+            if self.term != new.holder:
+                self.term, self.epoch = new.holder, int(new.version)
+            self._valid_until = max(self._valid_until, sent + TRUSTED * self._duration)
+            self._renewed.set()
+
+    async def _campaign(self) -> None:
         term = f"{self.name}_{secrets.token_hex(4)}"
         seen, expiry = self.lease, 0.0
         # We listen on that address now, so a holder with our name and address is a process that has died.
         if seen and (seen.holder.rpartition("_")[0], seen.address) != (self.name, self.address):
             expiry = _expiry(seen)
-        while True:
+        while self.term != term:
             lease = self.lease
             if lease and lease != seen:  # a deleted Lease does not stop its holder before its time
                 seen, expiry = lease, 0 if lease.holder == term else _expiry(lease)
@@ -64,15 +90,13 @@ class Election:
                 continue
             try:
                 await self._write(term, lease)
-                return
             except ApiError as error:
                 await self._recover(error, "cannot take the Lease")
                 if lease and self.lease == lease and error.status not in (404, 409):
                     expiry = _expiry(lease)  # the holder was cut off too, and gets its chance to renew
                 await self._pause(RETRY_EVERY * self._duration, since=lease)
 
-    async def hold(self) -> None:
-        """Renews, through any outage, until the Lease shows that somebody else has had it."""
+    async def _renew(self) -> None:
         due = time.monotonic() + RENEW_EVERY * self._duration
         while (lease := self.lease) is None or lease.holder == self.term:
             if lease and time.monotonic() < due:
@@ -85,11 +109,11 @@ class Election:
                 await self._recover(error, "cannot renew the Lease")
                 await self._pause(RETRY_EVERY * self._duration, since=lease)
                 due = 0
-        self.term, self._valid_until = "", 0
 
     async def release(self) -> None:
         """Lets a standby take over at once. If that fails, the Lease runs out by itself."""
-        term, self.term, self._valid_until = self.term, "", 0
+        term = self.term
+        self._end_term()
         for _ in range(2):  # an interrupted renewal may have landed
             if (lease := self.lease) and lease.holder == term:
                 try:
@@ -118,15 +142,21 @@ class Election:
         method, path = (
             ("PUT", LEASES.path(*self._key)) if lease else ("POST", LEASES.path(self._key.namespace))
         )
-        raw = await self._api.request(method, path, body, timeout=self._timeout)
+        expired = began - TRUSTED * self._duration
+        self._unconfirmed = {write: sent for write, sent in self._unconfirmed.items() if sent > expired}
         if holder:
-            self.term, self._valid_until = holder, began + TRUSTED * self._duration
-            self._renewed.set()
-        self._leases.put(raw)
+            self._unconfirmed[holder, stamp] = began
+        timeout = self._timeout
+        try:
+            raw = await self._api.request(method, path, body, timeout=timeout)
+        finally:
+            self._timed_out = time.monotonic() - began >= 0.95 * timeout
+        self._on_lease(None, self._leases.put(raw))
 
     @property
     def _timeout(self) -> float:
-        return max(1.0, 0.3 * self._duration)
+        """Short enough for a second try within the Lease's time. If that was too short, as long as helps."""
+        return max(1.0, (TRUSTED if self._timed_out else ANSWER_WITHIN) * self._duration)
 
     async def _recover(self, error: ApiError, message: str) -> None:
         if isinstance(error, Conflict | NotFound):  # the watch is behind, and may be stalled

@@ -37,7 +37,9 @@ class FunctionReconciler:
         self._caches = caches
         self._services = services
         self._recorder = recorder
-        self._queue: WorkQueue[tuple[Key, str]] = WorkQueue("functions", self._reconcile, workers=8)
+        self._queue: WorkQueue[tuple[Key, str]] = WorkQueue(
+            "functions", self._reconcile, subject=lambda item: item[0], workers=8
+        )
         self._changed: set[Key] = set()
         self._sources_changed = asyncio.Event()
         self._package_read: dict[str, int] = {}  # by UID: the generation for which it was done

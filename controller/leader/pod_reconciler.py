@@ -7,13 +7,14 @@ import time
 from controller.caches import Caches
 from controller.causes import RetireReason
 from controller.core import on_pod, pod_actions
-from controller.core.pod_state import PodState
+from controller.core.pod_state import FenceReply, PodState
 from controller.core.state import LeaderState
 from controller.keyring import Keyring
 from controller.kube import patches
 from controller.kube.client import ApiError, Conflict
 from controller.kube.resources import PODS
 from controller.kube.workqueue import Gate, WorkQueue
+from controller.leader.fetchers import Fetchers
 from controller.leader.function_reconciler import FunctionReconciler
 from controller.pools.services import Services
 from controller.records import Pod
@@ -32,15 +33,17 @@ class PodReconciler:
         keyring: Keyring,
         functions: FunctionReconciler,
         services: Services,
+        fetchers: Fetchers,
         gate: Gate,
     ) -> None:
-        self.queue: WorkQueue[str] = WorkQueue("pods", self.reconcile, workers=32)
+        self.queue: WorkQueue[str] = WorkQueue("pods", self.reconcile, subject=state.pod_key, workers=32)
         self.run = self.queue.run
         self._state = state
         self._caches = caches
         self._keyring = keyring
         self._functions = functions
         self._services = services
+        self._fetchers = fetchers
         self._gate = gate
         self._parting = False
 
@@ -84,7 +87,9 @@ class PodReconciler:
                 await self._functions.adopt(pod)
             case pod_actions.Offer():
                 await self._offer(pod)
-            case pod_actions.Fence():
+            case pod_actions.Ask():
+                await self._ask(pod)
+            case pod_actions.Discard():
                 on_pod.fenced(state, pod, self._functions.longest_timeout(observed.environment), now)
             case pod_actions.Wait(until):
                 self.queue.add_after(uid, until - now)
@@ -99,7 +104,15 @@ class PodReconciler:
         elif wait := await self._services.reach(pod):
             self.queue.add_after(pod.observed.uid, wait)
         else:
+            if pod.observed.builtin_fetcher and pod.fence_reply is not FenceReply.UNUSED:
+                await self._ask(pod)
             on_pod.held(state, pod, self._services.host(pod.observed), time.monotonic())
+
+    async def _ask(self, pod: PodState) -> None:
+        term = pod.observed.term
+        reply = await self._fetchers.fence(pod, self._services.host(pod.observed))
+        if pod.observed.term == term:  # else a later leader has it, and the reply is out of date
+            pod.note_fence(reply)
 
     async def _resize(self, pod: PodState, resources: Resources) -> None:
         observed = pod.observed

@@ -22,7 +22,9 @@ class Pruner:
     def __init__(self, state: LeaderState, fetchers: Fetchers, gate: Gate) -> None:
         self._state = state
         self._fetchers = fetchers
-        self._queue: WorkQueue[str] = WorkQueue("prune", self._prune, workers=2, gate=gate)
+        self._queue: WorkQueue[str] = WorkQueue(
+            "prune", self._prune, subject=state.pod_key, workers=2, gate=gate
+        )
         self._pruned: dict[str, int] = {}  # by the pod's UID: its `removals` when that was last done
         self.run = self._queue.run
 
@@ -43,7 +45,9 @@ class Pruner:
         removals, lingering = pod.removals, bool(pod.superseded)
         keep = [shared_filename(record.uid, record.revision) for record in in_use]
         try:
-            reply = await self._fetchers.post(pod, "/prune", {"podUID": uid, "keep": keep}, TIMEOUT)
+            reply = await self._fetchers.post(
+                pod, "/prune", {"podUID": uid, "epoch": self._fetchers.epoch, "keep": keep}, TIMEOUT
+            )
         except (aiohttp.ClientError, TimeoutError) as error:
             log.warning("cannot prune a shared pod", pod=str(pod.observed.key), error=error)
         else:

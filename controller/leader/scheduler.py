@@ -29,7 +29,9 @@ class Scheduler:
         self._caches = caches
         self._functions = functions
         self._recorder = recorder
-        self._queue: WorkQueue[Key] = WorkQueue("schedules", self._reconcile, workers=4)
+        self._queue: WorkQueue[Key] = WorkQueue(
+            "schedules", self._reconcile, subject=lambda key: key, workers=4
+        )
         self._triggers: dict[Key, list[TimeTrigger]] = {}  # by Function
         # Minute -> a Function's window or timer -> the pods that it adds then. All share one rate of loads.
         self._openings: defaultdict[int, dict[tuple[Key, str], int]] = defaultdict(dict)

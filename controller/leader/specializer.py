@@ -90,7 +90,7 @@ class Specializer:
             try:
                 await self._specialize(
                     specialization,
-                    order(load.resolved, load.environment, pod, timeout),
+                    order(load.resolved, load.environment, pod, timeout, self._fetchers.epoch),
                     timeout,
                 )
             except Blocked as error:
@@ -146,6 +146,7 @@ def order(
     environment: Environment,
     pod: Pod,
     timeout: float = Settings.specialization_timeout,
+    epoch: int = 0,
 ) -> Json:
     """The body of /specialize."""
     function, package = resolved.function, resolved.package
@@ -175,7 +176,12 @@ def order(
             "envVersion": environment.version,
         },
     }
-    ours = {"podUID": pod.uid, "archive": package.archive, "timeoutSeconds": math.ceil(timeout)}
+    ours = {
+        "podUID": pod.uid,
+        "epoch": epoch,
+        "archive": package.archive,
+        "timeoutSeconds": math.ceil(timeout),
+    }
     return body | {"Warmpool": ours} if pod.builtin_fetcher else body
 
 

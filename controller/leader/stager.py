@@ -54,7 +54,7 @@ class Stager:
         self._fetchers = fetchers
         self._archives: dict[tuple[Key, str], _Archive] = {}  # by Environment and digest
         self._rankings: dict[Key, list[Package]] = {}  # by Environment
-        self._under_way: set[Key] = set()  # one for each pool at most
+        self._under_way: set[Key] = set()  # one for each namespace at most, whose origin may be slow
         self._turns: dict[Key, float] = {}  # when each pool last had one
 
     async def run(self) -> None:
@@ -89,10 +89,12 @@ class Stager:
         self._turns = {key: at for key, at in self._turns.items() if key in candidates}
 
     def _choose(self, now: float) -> tuple[Pool, PodState, Package] | None:
-        if len(self._under_way) >= AT_ONCE or not self._state.effects.may_claim():
+        if len(self._under_way) >= AT_ONCE or not self._state.may_claim:
             return None
         busy = {load.resolved.function.environment for load in self._loads() if load.waiter}
-        for key in sorted(self._rankings.keys() - self._under_way, key=lambda key: self._turns.get(key, 0)):
+        taken = {key.namespace for key in self._under_way}
+        free = (key for key in self._rankings if key.namespace not in taken)
+        for key in sorted(free, key=lambda key: self._turns.get(key, 0)):
             pool = self._state.pools.get(key)
             if pool is None or pool.queues[Need.CALLERS] or key in busy:  # callers come first
                 continue
@@ -108,7 +110,7 @@ class Stager:
         if observed.disk_limit:  # above which the kubelet would evict it
             budget = min(budget, int(observed.disk_limit / 2))
         keep_archive = bool(pod.environment and pod.environment.keep_archive)
-        request: Json = {"podUID": observed.uid, "archive": package.archive}
+        request: Json = {"podUID": observed.uid, "epoch": self._fetchers.epoch, "archive": package.archive}
         request |= {"keepArchive": keep_archive, "budgetBytes": budget}
         pod.begin_staging(package.digest, time.monotonic())  # a load of it takes over the work under way
         try:

@@ -27,6 +27,7 @@ from controller.leader.scheduler import Scheduler
 from controller.leader.specializer import Specializer
 from controller.leader.stager import Stager
 from controller.pools import probes
+from controller.pools.drains import DrainSupport
 from controller.pools.reconciler import Pools
 from controller.pools.services import Services
 from controller.records import Environment, Pod, SocketEvent
@@ -34,7 +35,7 @@ from controller.telemetry.recorder import Recorder
 from shared.wire import Json
 from shared.yielding import yielding
 
-# For a clean stop. What is unfinished after these is fenced by the successor.
+# For a clean stop. What is unfinished after these is discarded by the successor.
 FINISH_LOADS, FLUSH = 3.0, 5.0
 
 
@@ -46,7 +47,6 @@ class Term:
         self._caches = caches
         self._recorder = recorder
         self._election = election
-        self._stopping = False
         self._upkeep: list[asyncio.Task[None]] = []
 
         gate = election.until_valid
@@ -57,9 +57,12 @@ class Term:
         )
         self._services = Services(state, caches, self._session, gate)
         self._functions = FunctionReconciler(state, caches, self._services, recorder, gate)
-        self._pod_reconciler = PodReconciler(state, caches, keyring, self._functions, self._services, gate)
+        fetchers = Fetchers(keyring, self._session, election.epoch)
+        self._pod_reconciler = PodReconciler(
+            state, caches, keyring, self._functions, self._services, fetchers, gate
+        )
         self._pools = Pools(state, caches, keyring, recorder, self._pod_reconciler.reconcile, gate)
-        fetchers = Fetchers(keyring, self._session)
+        self._drains = DrainSupport(state, caches, gate)
         self._specializer = Specializer(state, fetchers, recorder, self._services.function_changed)
         self._stager = Stager(state, caches, fetchers, self._specializer.under_way)
         self._pruner = Pruner(state, fetchers, gate)
@@ -79,7 +82,7 @@ class Term:
             await self._catch_up()
 
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
-            work = [self._pools.run(), self._services.run(), self._functions.run()]
+            work = [self._drains.run(), self._pools.run(), self._services.run(), self._functions.run()]
             work += [self._scheduler.run(), self._stager.run(), self._pruner.run()]
             work += periodic.all_of(self.state, caches, self._functions)
             if caches.settings.webhook_secret:
@@ -131,14 +134,14 @@ class Term:
 
     async def hand_over(self) -> None:
         """Leaves the cluster so that the successor finds every pod either loaded or unheld."""
-        self._stopping = self.allocator.closing = True
+        self.state.stopping = self.allocator.closing = True
         for task in self._upkeep:
             task.cancel()
         await self._specializer.finish(FINISH_LOADS)
         await self._pod_reconciler.part(FLUSH)
 
-    def may_claim(self) -> bool:
-        return self._election.valid() and not self._stopping
+    def holds_lease(self) -> bool:
+        return self._election.valid()
 
     def load(self, load: Load) -> None:
         self._specializer.start(load)

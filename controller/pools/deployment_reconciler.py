@@ -10,20 +10,15 @@ from controller.core.pod_state import PodState
 from controller.core.rollout import Action, Rollout
 from controller.core.state import LeaderState
 from controller.kube.client import ApiError
-from controller.kube.resources import DEPLOYMENTS
 from controller.pools import deployable, deployments, template
-from controller.pools.drains import DrainSupport
 from controller.pools.fetcher_access import FetcherAccess
+from controller.pools.stalls import StallCheck
 from controller.records import Deployment, Environment, Key, Obstacle, cluster
 from shared import labels, logs, tracing
 from shared.wire import Json, Malformed
 
 log = logs.Log(__name__)
 
-NUDGE_EVERY = 3.0
-NUDGES_A_SECOND = (
-    1  # over all pools, since they use up the rate limit that all of a cluster's Deployments share
-)
 RETRY_REFUSED = 10.0
 ORPHAN_AGE = 10.0  # by when the garbage collector would have removed a deleted Deployment's pods
 
@@ -47,7 +42,6 @@ class DeploymentReconciler:
         self._state = state
         self._caches = caches
         self._fetcher_access = fetcher_access
-        self._drains = DrainSupport(state, caches)
         self._patch = patch
         self._stamp = stamp
         self._again = again
@@ -63,7 +57,7 @@ class DeploymentReconciler:
         self._refused: Obstacle | None = None
         self._retry_at = 0.0
         self._shape = ""  # of the Deployment, as we last wrote it
-        self._nudge_at = 0.0
+        self._stall_check: StallCheck | None = None
         self._gone_at: float | None = None
 
     @property
@@ -73,8 +67,6 @@ class DeploymentReconciler:
     async def reconcile(self, environment: Environment) -> Obstacle | None:
         """Gives what holds the pool back. A template that is refused leaves the Deployment as it is."""
         self._gone_at = None
-        if self._current:
-            await self._drains.ensure(self._current)
         try:
             self._build(environment, *await self._fetcher_access.ensure(environment.key.namespace))
             if not self._refused:
@@ -148,24 +140,31 @@ class DeploymentReconciler:
         state, pool, now = self._state, self.pool, time.monotonic()
         if current.observed:
             on_pool.remove_surplus(state, pool, now)
-            if on_pool.stalled(state, pool, now) and self._caches.pods.healthy_in(self.place.namespace):
-                log.warning("replacing a pool that makes no pods", environment=str(pool.key))
-                # In the foreground, or a garbage collector whose watch is down too would miss the deletion.
-                await self._caches.api.delete(DEPLOYMENTS.path(*self.place), uid=current.uid, foreground=True)
-            if pool.empty_since is not None:
-                self._again(1)
+            await self._check_for_stall(now)
         newest = max(pool.members, key=lambda pod: (pod.observed.created, pod.first_seen), default=None)
         stamp = self._stamp if self._stamp is not None else newest.observed.stamp if newest else ""
         if pool.steady and on_pool.replace_stale(state, pool, stamp, now):
             self._again(max(pool.replace_at - now, 0.5))
-        if current.obstacle:
-            if now >= self._nudge_at:
-                refused = sum(bool(item.obstacle) for item in self._caches.deployments.items.values())
-                self._nudge_at = now + max(NUDGE_EVERY, refused / NUDGES_A_SECOND)
-                if "service account" in current.obstacle.message:
-                    self._fetcher_access.forget(pool.key.namespace)
-                await deployments.nudge(self._caches, current)
-            self._again(self._nudge_at - now)
+        if not current.obstacle:
+            state.nudges.forget(pool.key)
+        elif delay := state.nudges.delay(pool.key, now, urgent=pool.waiting > 0):
+            self._again(delay)
+        else:
+            if "service account" in current.obstacle.message:
+                self._fetcher_access.forget(pool.key.namespace)
+            await deployments.nudge(self._caches, current)
+            self._again(0)
+
+    async def _check_for_stall(self, now: float) -> None:
+        pool, caches = self.pool, self._caches
+        if on_pool.suspiciously_empty(self._state, pool, now) and caches.pods.healthy_in(
+            self.place.namespace
+        ):
+            if self._stall_check is None or self._stall_check.empty_since != pool.empty_since:
+                self._stall_check = StallCheck(caches.api, pool, self.place)
+            await self._stall_check.step(now)
+        if pool.empty_since is not None:
+            self._again(1)
 
     async def finalize(self) -> None:
         """For a pool whose Environment is gone, until it has no members."""

@@ -5,44 +5,49 @@ becomes its owner: the one object that cannot be deleted while the pod should st
 once, so a PodDisruptionBudget holds each used pod until we have loaded its replacement and deleted it.
 """
 
-import time
-
 from controller.caches import Caches
 from controller.core.state import LeaderState
-from controller.kube.client import ApiError, Conflict
+from controller.kube.client import Conflict
 from controller.kube.resources import DISRUPTION_BUDGETS, NAMESPACES
-from controller.records import Deployment
-from shared import labels, logs
+from controller.kube.workqueue import Gate, WorkQueue
+from controller.records import Deployment, Key
+from shared import labels
 from shared.wire import Json
-
-log = logs.Log(__name__)
 
 # For pods with no scalable controller, Kubernetes supports only a whole number as `minAvailable`.
 EVERY_POD = 1_000_000
 RESTORE_AFTER = 600.0  # budgets are not watched, so this is how long a deleted one stays away
-RETRY_AFTER = 25.0  # a little less than the time between a pool's resyncs
+MAX_BACKOFF = 25.0
 
 
 class DrainSupport:
-    """For one pool. A failure is logged and tried again later, since the pool works without either object."""
+    """It has a queue of its own, since a pool works without either object."""
 
-    def __init__(self, state: LeaderState, caches: Caches) -> None:
+    def __init__(self, state: LeaderState, caches: Caches, gate: Gate) -> None:
         self._state = state
         self._api = caches.api
-        self._tried_for = ""  # the Deployment's UID
-        self._again_at = 0.0
+        self._deployments = caches.deployments
+        self._queue: WorkQueue[Key] = WorkQueue(
+            "drains", self._reconcile, subject=lambda key: key, workers=4, gate=gate, max_backoff=MAX_BACKOFF
+        )
 
-    async def ensure(self, deployment: Deployment) -> None:
-        if self._tried_for == deployment.uid and time.monotonic() < self._again_at:
-            return
-        self._tried_for, self._again_at = deployment.uid, time.monotonic() + RESTORE_AFTER
-        try:
-            await self._find_owner(deployment.key.namespace)
+    async def run(self) -> None:
+        with self._deployments.listening(self._on_deployment):
+            for deployment in self._deployments.items.values():
+                self._on_deployment(None, deployment)
+            await self._queue.run()
+
+    def _on_deployment(self, old: Deployment | None, new: Deployment | None) -> None:
+        if new and (old is None or old.uid != new.uid):
+            self._queue.add(new.key)
+
+    async def _reconcile(self, key: Key) -> None:
+        deployment = self._deployments.items.get(key)
+        if deployment and deployment.environment in self._state.pools:
+            await self._find_owner(key.namespace)
             if self._state.settings.holds_drains:
                 await self._apply_budget(deployment)
-        except ApiError as error:
-            self._again_at = time.monotonic() + RETRY_AFTER
-            log.warning("cannot prepare a pool for drains", deployment=str(deployment.key), error=error)
+            self._queue.add_after(key, RESTORE_AFTER)
 
     async def _find_owner(self, namespace: str) -> None:
         state = self._state

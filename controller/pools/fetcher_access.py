@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import time
 
 from controller.caches import Caches
 from controller.keyring import Keyring
@@ -14,11 +15,20 @@ from shared.podspec.safety import KEYS_SECRET
 from shared.wire import Json
 
 FISSION_ACCOUNT = "fission-fetcher"
+RECHECK = 300.0  # the account and its rights are not watched
 
 _MADE = {labels.MANAGED_BY: labels.WARMPOOL}
+_METADATA = {"name": ACCOUNT, "labels": _MADE}
 _RULES = [
     {"apiGroups": [""], "resources": ["secrets", "configmaps", "pods"], "verbs": ["get"]},
     {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]},
+    # For the pull Secrets of OCI packages
+    {
+        "apiGroups": [""],
+        "resources": ["serviceaccounts"],
+        "resourceNames": [FISSION_ACCOUNT],
+        "verbs": ["get"],
+    },
     {"apiGroups": ["fission.io"], "resources": ["packages"], "verbs": ["get"]},
 ]
 
@@ -28,7 +38,7 @@ class FetcherAccess:
         self._caches = caches
         self._api = caches.api
         self._keyring = keyring
-        self._accounts: dict[str, str] = {}  # by the Environment's namespace
+        self._accounts: dict[str, tuple[str, float]] = {}  # by the Environment's namespace; until when
         # Pool namespace -> (signing keys used, Secret written). Skips the write when neither changed.
         self._keys: dict[str, tuple[list[bytes], ContentDigest]] = {}
 
@@ -43,9 +53,12 @@ class FetcherAccess:
         home = settings.pool_namespace(namespace)
         if key_id := self._keyring.key_id:
             await self._ensure_keys(home)
-        account = settings.fetcher_service_account or self._accounts.get(namespace)
-        if not account:
-            account = self._accounts[namespace] = await self._make_account(namespace, home)
+        if settings.fetcher_service_account:
+            return settings.fetcher_service_account, key_id
+        account, until = self._accounts.get(namespace, ("", 0))
+        if time.monotonic() >= until:
+            account = await self._make_account(namespace, home)
+            self._accounts[namespace] = account, time.monotonic() + RECHECK
         return account, key_id
 
     async def _make_account(self, namespace: str, home: str) -> str:
@@ -55,17 +68,21 @@ class FetcherAccess:
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": ACCOUNT},
             "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": home}],
         }
-        await self._create(resources.SERVICE_ACCOUNTS, home, {"automountServiceAccountToken": False})
+        with contextlib.suppress(Conflict):
+            account = {"metadata": _METADATA, "automountServiceAccountToken": False}
+            await self._api.create(resources.SERVICE_ACCOUNTS.path(home), account)
         for place in {namespace, home}:
-            await self._create(resources.ROLES, place, {"rules": _RULES})
-            await self._create(resources.ROLE_BINDINGS, place, binding)
+            await self._converge(resources.ROLES, place, {"rules": _RULES})
+            await self._converge(resources.ROLE_BINDINGS, place, binding)
         return ACCOUNT
 
-    async def _create(self, resource: resources.Resource, namespace: str, fields: Json) -> None:
-        with contextlib.suppress(Conflict):
-            await self._api.create(
-                resource.path(namespace), {"metadata": {"name": ACCOUNT, "labels": _MADE}} | fields
-            )
+    async def _converge(self, resource: resources.Resource, namespace: str, fields: Json) -> None:
+        current = await self._api.find(resource.path(namespace, ACCOUNT))
+        if current is None:
+            with contextlib.suppress(Conflict):  # another pool of the namespace came first
+                await self._api.create(resource.path(namespace), {"metadata": _METADATA} | fields)
+        elif any(current.get(name) != value for name, value in fields.items()):
+            await self._api.patch(resource.path(namespace, ACCOUNT), fields)
 
     async def _ensure_keys(self, namespace: str) -> None:
         key, cache, masters = Key(namespace, KEYS_SECRET), self._caches.secrets, self._keyring.executor_keys

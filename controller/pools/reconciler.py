@@ -36,7 +36,9 @@ class Pools:
         reconcile_pod: ReconcilePod,
         gate: Gate,
     ) -> None:
-        self.queue: WorkQueue[Key] = WorkQueue("pools", self._reconcile, workers=16, gate=gate)
+        self.queue: WorkQueue[Key] = WorkQueue(
+            "pools", self._reconcile, subject=lambda key: key, workers=16, gate=gate
+        )
         self._state = state
         self._caches = caches
         self._keyring = keyring
@@ -98,22 +100,25 @@ class Pools:
                 self._reconcile_pod,
             )
         reconciler, pool = self._reconcilers[key], state.pool(key)
-        for found in list(self._caches.deployments.items.values()):
-            if found.key.name == reconciler.place.name and found.key != reconciler.place:  # pools have moved
-                await deployments.delete(self._caches, found)
+        if key.namespace == "default":  # whose pools move when --function-namespace changes
+            for found in list(self._caches.deployments.items.values()):
+                if found.key.name == reconciler.place.name and found.key != reconciler.place:
+                    await deployments.delete(self._caches, found)
 
         confirmed = None if key in environments.items else await environments.read(key)
         if environment := environments.items.get(key, confirmed):
             state.dispatch(pool, time.monotonic())  # for the calls that came while the Lease had lapsed
             refused = await reconciler.reconcile(environment)
             on_pool.diagnose(state, pool, refused, time.monotonic())
-            if pool.obstacle:
-                self._recorder.obstructed(environment, pool.obstacle)
+            for obstacle in filter(None, (pool.obstacle, pool.limited)):
+                self._recorder.obstructed(environment, obstacle)
         else:
             await reconciler.finalize()
             if not (pool.members or pool.environment):
                 del state.pools[key], self._reconcilers[key]
                 self._fetcher_access.forget(key.namespace)
+                state.nudges.forget(key)
+                state.namespace_changed(key.namespace)
 
 
 def _admission(settings: Settings) -> tuple[Json, str | None]:

@@ -41,7 +41,9 @@ class Services:
         self._session = session
         callers = self._settings.istio_caller_namespaces
         self._export_to = ",".join(sorted({self._settings.namespace, *callers})) if callers else ""
-        self._queue: WorkQueue[tuple[str, Key]] = WorkQueue("services", self._reconcile, workers=8, gate=gate)
+        self._queue: WorkQueue[tuple[str, Key]] = WorkQueue(
+            "services", self._reconcile, subject=lambda item: item[1], workers=8, gate=gate
+        )
 
     async def run(self) -> None:
         caches = self._caches

@@ -135,6 +135,7 @@ class LeaderLease:
     duration: float
     acquired: str
     transitions: int
+    renewed: str
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -146,4 +147,5 @@ class LeaderLease:
             spec.get("leaseDurationSeconds", 0),
             spec.get("acquireTime", ""),
             spec.get("leaseTransitions", 0),
+            spec.get("renewTime", ""),
         )

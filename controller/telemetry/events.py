@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from controller.causes import Cause
 from controller.kube.client import ApiError, Client, Conflict
 from controller.kube.resources import EVENTS
+from controller.kube.workqueue import WorkQueue
 from controller.records import Environment, Function
 from shared import labels, logs
 from shared.wire import Json
@@ -15,8 +16,8 @@ from shared.wire import Json
 log = logs.Log(__name__)
 
 QUIET = 60.0
-PAUSE = 0.1  # between any two writes
-BACKLOG = 256
+PAUSE = 0.1  # between two writes in one namespace
+BACKLOG = 256  # of one namespace
 FORGET = 3600.0  # as the API server does
 
 
@@ -29,47 +30,51 @@ class _Sent:
 class Events:
     def __init__(self, api: Client) -> None:
         self._api = api
-        self._queue: asyncio.Queue[Json] = asyncio.Queue(BACKLOG)
+        self._unsent: dict[str, dict[str, Json]] = {}  # by namespace and name
+        self._queue: WorkQueue[str] = WorkQueue("events", self._send_one, subject=lambda name: (name, ""))
+        self.run = self._queue.run
         self._sent: dict[tuple[str, str], _Sent] = {}  # oldest first
 
     def warn(self, subject: Environment | Function, cause: Cause, message: str, *, reason: str = "") -> bool:
         """False if it is too soon to say so again. The reason is the cause, unless one is given."""
         now, key = time.monotonic(), (subject.uid, reason or cause)
-        last = self._sent.get(key)
-        if (last and now - last.at < QUIET) or self._queue.full():
+        last, (namespace, name) = self._sent.get(key), subject.key
+        if (last and now - last.at < QUIET) or len(self._unsent.get(namespace, ())) >= BACKLOG:
             return False
         self._sent.pop(key, None)
         sent = self._sent[key] = _Sent(now, last.count + 1 if last else 1)
         while now - self._sent[oldest := next(iter(self._sent))].at > FORGET:
             del self._sent[oldest]
-        namespace, name = subject.key
-        self._queue.put_nowait(
-            {
-                "metadata": {"namespace": namespace, "name": labels.unique_name(name, key[1], subject.uid)},
-                "involvedObject": {
-                    "apiVersion": "fission.io/v1",
-                    "kind": type(subject).__name__,
-                    "namespace": namespace,
-                    "name": name,
-                    "uid": subject.uid,
-                },
-                "type": "Warning",
-                "reason": reason or cause.camel_case,
-                "message": message[:1000],
-                "source": {"component": "warmpool"},
-                "count": sent.count,
-                "lastTimestamp": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-            }
-        )
+        event_name = labels.unique_name(name, key[1], subject.uid)
+        self._queue.add(namespace)
+        self._unsent.setdefault(namespace, {})[event_name] = {
+            "metadata": {"namespace": namespace, "name": event_name},
+            "involvedObject": {
+                "apiVersion": "fission.io/v1",
+                "kind": type(subject).__name__,
+                "namespace": namespace,
+                "name": name,
+                "uid": subject.uid,
+            },
+            "type": "Warning",
+            "reason": reason or cause.camel_case,
+            "message": message[:1000],
+            "source": {"component": "warmpool"},
+            "count": sent.count,
+            "lastTimestamp": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        }
         return True
 
-    async def run(self) -> None:
-        while True:
-            try:
-                await self._write(await self._queue.get())
-            except ApiError as error:
-                log.warning("cannot write an Event", error=error)
-            await asyncio.sleep(PAUSE)
+    async def _send_one(self, namespace: str) -> None:
+        if not (unsent := self._unsent.get(namespace)):
+            self._unsent.pop(namespace, None)
+            return
+        try:
+            await self._write(unsent.pop(next(iter(unsent))))
+        except ApiError as error:
+            log.warning("cannot write an Event", error=error)
+        await asyncio.sleep(PAUSE)
+        self._queue.add(namespace)
 
     async def _write(self, event: Json) -> None:
         namespace, name = event["metadata"]["namespace"], event["metadata"]["name"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 import prometheus_client as prometheus
@@ -13,6 +14,7 @@ from controller.caches import Caches
 from controller.core import readiness
 from controller.core.function_state import FunctionState
 from controller.core.state import LeaderState
+from controller.kube import workqueue
 from controller.records import Key
 
 FUNCTION = ("function_name", "function_namespace")
@@ -98,12 +100,13 @@ class State(Collector):
             healthy.add_metric([informer.resource.plural], informer.healthy)
             restarts.add_metric([informer.resource.plural], informer.restarts)
         state = self._state()
-        leading = state is not None and state.effects.may_claim()
+        leading = state is not None and state.may_claim
         yield from (
             healthy,
             restarts,
             GaugeMetricFamily("warmpool_leader", "Whether this one leads", leading),
         )
+        yield _failing_reconciles()
         if state:
             yield from _pools(state)
             yield from self._functions(state)
@@ -130,6 +133,19 @@ class State(Collector):
             "fission_provisioned_target", "Provisioned pods that it should have now", provisioned, targets
         )
         yield _gauge("fission_provisioned_ready", "Those of them that it has", provisioned, ready)
+
+
+def _failing_reconciles() -> Metric:
+    family = GaugeMetricFamily(
+        "warmpool_reconciles_failing",
+        "Objects whose reconcile keeps failing",
+        labels=["queue", "object_namespace"],
+    )
+    for place, count in Counter(
+        (item.queue, item.namespace) for item in workqueue.persistent_failures()
+    ).items():
+        family.add_metric(place, count)
+    return family
 
 
 def _gauge(name: str, text: str, functions: list[FunctionState], values: Iterable[float]) -> Metric:

@@ -13,11 +13,14 @@ from controller.core.pod_state import Specialization
 from controller.core.pool import Pool
 from controller.core.state import LeaderState
 from controller.keyring import Keyring
+from controller.kube import workqueue
 from controller.records import Function
 from controller.records.function import IMMEDIATE, SAFE
 from controller.telemetry.recorder import History, Recorder
 from shared.wire import Json
 from shared.yielding import yielding
+
+MAX_FAILURES, MAX_ERROR = 100, 500
 
 
 def _version() -> str:
@@ -48,14 +51,19 @@ class Status:
             if pool.environment and (str(key) in used or (namespace in ("", key.namespace) and not name))
         ]
         functions.sort(key=lambda function: (function["namespace"], function["name"]))
-        return {"controller": self._controller(state), "pools": pools, "functions": functions}
+        return {
+            "controller": self._controller(state),
+            "failingReconciles": _failing(state, namespace),
+            "pools": pools,
+            "functions": functions,
+        }
 
     def _controller(self, state: LeaderState) -> Json:
         settings, secret = state.settings, self._keyring.secret
         return {
             "version": self._version,
             "leader": state.term.rpartition("_")[0],
-            "leaseValid": state.effects.may_claim(),
+            "leaseValid": state.may_claim,
             "namespace": settings.namespace,
             "namespaces": [name for name in settings.watched if name],
             "allNamespaces": settings.all_namespaces,
@@ -146,6 +154,21 @@ class Status:
         return None
 
 
+def _failing(state: LeaderState, namespace: str) -> list[Json]:
+    places, now = ("", namespace, state.settings.pool_namespace(namespace)), time.monotonic()
+    failures = [item for item in workqueue.persistent_failures() if not namespace or item.namespace in places]
+    return [
+        {
+            "queue": item.queue,
+            "namespace": item.namespace,
+            "name": item.name,
+            "seconds": round(now - item.since),
+            "error": item.error[:MAX_ERROR],
+        }
+        for item in failures[:MAX_FAILURES]
+    ]
+
+
 def _problem(refusal: Blocked | None) -> Json | None:
     return {"cause": refusal.cause, "message": str(refusal)} if refusal else None
 
@@ -173,6 +196,7 @@ def _pool(state: LeaderState, pool: Pool) -> Json:
         "refillSeconds": round(pool.refill, 3),
         "minSize": low,
         "maxSize": high,
+        "limit": pool.limited and pool.limited.message,
         "obstacle": pool.obstacle and {"cause": pool.obstacle.cause, "message": pool.obstacle.message},
     }
 

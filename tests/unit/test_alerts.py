@@ -43,6 +43,10 @@ FAULTS = {
     "no webhook is up": ("WarmpoolWebhookDown", {EXPIRY: f"{8 * 86400} stale"}),
     "six days are left": ("WarmpoolCertificateExpiring", {EXPIRY: f"{6 * 86400}x60"}),
     "the standby's watch fails": ("WarmpoolWatchFailing", {WATCH: "0x60"}),
+    "a write keeps failing": (
+        "WarmpoolReconcileFailing",
+        {'warmpool_reconciles_failing{queue="pods",object_namespace="shop"}': "1x60"},
+    ),
     "a pool stays empty": ("WarmpoolPoolEmpty", {READY: "0x60"}),
     "calls keep waiting": ("WarmpoolCallsWaiting", {WAITING: "4x60"}),
     "loads keep failing": ("WarmpoolColdStartsFailing", {ERRORS: "0+1x60"}),

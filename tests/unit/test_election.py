@@ -164,7 +164,30 @@ async def test_a_lost_reply_to_a_renewal_does_not_cost_the_term():
 async def test_a_candidate_whose_winning_reply_is_lost_does_not_wait_out_its_own_lease():
     candidate = Candidate(Server(), "a")
     candidate.api.lose_replies = 1
-    assert 3 <= await until(candidate.valid) < 4  # the request's timeout is 3 s
+    assert await until(candidate.valid) < 0.1  # the watch shows it
+
+
+@pytest.mark.parametrize("stalled", [False, True])
+@on_virtual_time
+async def test_a_leader_whose_replies_are_late_goes_on_leading(stalled):
+    _, leader, standby = await leader_and_standby()
+    leader.api.latency, leader.api.stalled = 3.5, stalled
+    await asyncio.sleep(2 * DURATION if stalled else 0)  # one reply is given up on first
+    lapse = start(until(lambda: not leader.valid()))
+    await asyncio.sleep(10 * DURATION)
+    assert not lapse.done() and not standby.terms
+
+
+@on_virtual_time
+async def test_each_term_has_a_higher_epoch_even_if_the_lease_was_deleted_and_keeps_it():
+    server, leader, standby = await leader_and_standby()
+    epoch = leader.epoch
+    await asyncio.sleep(DURATION)
+    assert leader.epoch == epoch
+    leader.api.error = UNREACHABLE
+    server.delete("warmpool")
+    await until(standby.valid)
+    assert standby.epoch > epoch > 0
 
 
 @pytest.mark.parametrize("renewal_under_way", [False, True])

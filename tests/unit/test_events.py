@@ -33,9 +33,10 @@ def test_each_object_and_cause_gets_one_a_minute(clock):
     assert sender.warn(function("a"), Cause.QUOTA, "") and not sender.warn(function("b"), Cause.QUOTA, "")
 
 
-def test_a_flood_is_dropped(clock):
+def test_a_flood_is_dropped_and_costs_no_other_namespace_its_events(clock):
     sender = events.Events(None)
     assert sum(sender.warn(function(f"f{index}"), Cause.QUOTA, "") for index in range(1000)) == events.BACKLOG
+    assert sender.warn(Function(Key("another", "f"), "uid"), Cause.QUOTA, "")
 
 
 async def test_a_repeat_updates_the_event_and_a_failed_write_stops_nothing(clock):
@@ -48,9 +49,10 @@ async def test_a_repeat_updates_the_event_and_a_failed_write_stops_nothing(clock
         patches.append(body)
 
     sender = events.Events(SimpleNamespace(create=create, patch=patch))
+    running = asyncio.create_task(sender.run())
     for clock.now in (0, 60):
         sender.warn(function("a"), Cause.QUOTA, f"at {clock.now}")
-    running = asyncio.create_task(sender.run())
+        await eventually(lambda: len(outcomes) < 2)
     (update,) = await eventually(lambda: patches)
     running.cancel()
     assert (update["count"], update["message"]) == (2, "at 60") and "firstTimestamp" not in update

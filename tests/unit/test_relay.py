@@ -305,6 +305,27 @@ async def test_beyond_max_waiting_a_call_gets_429_until_another_caller_leaves():
     assert (await standby.call()).status == 503
 
 
+@on_virtual_time
+async def test_a_crowd_that_waits_out_a_failover_tries_the_dead_leader_as_often_as_one_call():
+    network, leader, standby = await pair()
+    leader.crash()
+    replies = await asyncio.gather(*(standby.call() for _ in range(500)))
+    assert {reply.body for reply in replies} == {b"standby"}
+    assert max(reply.seconds for reply in replies) == pytest.approx(DURATION, abs=0.1)
+    assert len(network.sent) <= 500 + DURATION * 10 + 1
+
+
+@on_virtual_time
+async def test_the_whole_crowd_goes_ahead_once_the_leader_answers_again():
+    network, leader, standby = await pair()
+    del network.hosts["leader"]
+    calls = [start(standby.call()) for _ in range(500)]
+    await asyncio.sleep(2)
+    network.hosts["leader"] = leader.handle
+    assert await until(lambda: all(call.done() for call in calls)) <= 0.21
+    assert {call.result().body for call in calls} == {b"leader"}
+
+
 async def forwarding():
     async def fission(incoming, body):
         return web.Response(status=404, body=b"from Fission")

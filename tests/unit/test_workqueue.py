@@ -7,7 +7,7 @@ import time
 import pytest
 
 from controller.kube.client import ApiError, Conflict
-from controller.kube.workqueue import WorkQueue
+from controller.kube.workqueue import WorkQueue, persistent_failures
 from tests.unit.virtual_time import on_virtual_time, settle, start, until
 
 
@@ -167,3 +167,33 @@ async def test_a_cancelled_queue_drops_its_timers():
     reconciler.task.cancel()
     await asyncio.sleep(60)
     assert not reconciler.queue.busy
+
+
+@on_virtual_time
+async def test_namespaces_whose_runs_are_slow_hold_up_no_other():
+    reconciler = Reconciler(seconds=5, workers=4, subject=lambda key: key)
+    for namespace in "abcdefgh":
+        for number in range(100):
+            reconciler.queue.add((namespace, str(number)))
+        await asyncio.sleep(0.1)
+    assert len(reconciler.keys) <= 2 * 4 + 8
+    reconciler.queue.add(("healthy", "pod"))
+    await settle()
+    assert reconciler.keys[-1] == ("healthy", "pod")
+
+
+@on_virtual_time
+async def test_only_a_reconcile_that_keeps_failing_is_reported_and_only_until_it_succeeds():
+    reconciler = Reconciler(subject=lambda key: ("shop", key))
+    reconciler.errors["a"] = ApiError(403, "forbidden")
+    reconciler.queue.add("a")
+    assert await until(persistent_failures) == pytest.approx(15, abs=0.02)
+    (failure,) = persistent_failures()
+    assert (failure.queue, failure.namespace, failure.name, failure.error) == (
+        "test",
+        "shop",
+        "a",
+        "forbidden",
+    )
+    reconciler.errors.clear()
+    assert await until(lambda: not persistent_failures()) <= 5

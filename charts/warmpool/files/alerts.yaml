@@ -27,6 +27,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A controller cannot watch {{ $labels.resource }}, and acts on old data. Its log has the cause.
+      - alert: WarmpoolReconcileFailing
+        expr: max by (queue, object_namespace) (warmpool_reconciles_failing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The controller keeps failing to reconcile {{ $labels.queue }} in namespace
+            {{ $labels.object_namespace }}. `warmpool status -A` has the error.
       - alert: WarmpoolPoolEmpty
         expr: >-
           max by (environment_namespace, environment_name) (warmpool_pool_ready_pods) == 0

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from controller.commands.doctor.site import Finding, Site, Unknown, each
 from controller.kube import resources
 from controller.kube.resources import Resource
+from controller.pools.fetcher_access import FISSION_ACCOUNT
+from controller.pools.template import ACCOUNT
 from controller.settings import Settings
 from shared.podspec.safety import KEYS_SECRET
 
@@ -36,13 +38,17 @@ def needed(settings: Settings) -> Iterator[Right]:
     for place in dict.fromkeys((*settings.watched, *settings.pool_namespaces)):
         yield from _rights(READ, resources.SECRETS, place)
         yield from _rights("create patch", resources.EVENTS, place)
-        for kind in (resources.ROLES, resources.ROLE_BINDINGS) if makes_account else ():
-            yield from _rights("create", kind, place)
+        if makes_account:
+            yield from _rights("get", resources.SERVICE_ACCOUNTS, place, FISSION_ACCOUNT)
+            for kind in (resources.ROLES, resources.ROLE_BINDINGS):
+                yield from _rights("create", kind, place)
+                yield from _rights("get patch", kind, place, ACCOUNT)
     for place in settings.pool_namespaces:
         yield from _rights("list watch", resources.EVENTS, place)
         yield from _rights(f"{READ} patch delete", resources.PODS, place)
         for kind in (resources.DEPLOYMENTS, resources.SERVICES):
             yield from _rights(f"{READ} create patch delete", kind, place)
+        yield from _rights("list patch delete", resources.REPLICA_SETS, place)
         yield from _rights("get", resources.NAMESPACES, place)
         if settings.function_resources:
             yield from _rights("patch", RESIZE, place)

@@ -91,7 +91,7 @@ async def test_a_call_that_waits_at_a_stopping_leader_is_served_by_the_next(spac
     assert (await standby.invoke(function, await call)).status == 200
 
 
-async def test_after_a_kill_recorded_pods_serve_and_the_others_are_fenced_not_reused(space):
+async def test_after_a_kill_recorded_pods_serve_unused_ones_are_kept_and_an_unrecorded_load_is_drained(space):
     leader = await space.controller(*SHORT, proxy=True)
     await space.environment()
     known, unknown = (
@@ -109,10 +109,11 @@ async def test_after_a_kill_recorded_pods_serve_and_the_others_are_fenced_not_re
 
     assert await standby.get(known) == kept
     assert not space.node.pod(lost).deleted  # a request may be running in it
-    assert space.node.pod(await standby.get(unknown)).uid not in {pod["metadata"]["uid"] for pod in held}
-    for pod in held:
-        await deleted(space, pod)
+    (unused,) = (pod for pod in map(space.node.pod, held) if pod is not space.node.pod(lost))
+    assert space.node.pod(await standby.get(unknown)) is unused
+    await deleted(space, lost)
     await space.warm()
+    assert not unused.deleted
 
 
 async def test_a_successor_deletes_no_adopted_pod_for_one_function_timeout(space, controller):
@@ -124,11 +125,11 @@ async def test_a_successor_deletes_no_adopted_pod_for_one_function_timeout(space
     await stays(space, address)
 
 
-async def test_a_frozen_leader_that_wakes_claims_nothing_and_becomes_the_standby(space):
+async def test_a_frozen_leader_that_wakes_loads_no_pod_twice_and_becomes_the_standby(space):
     frozen = await space.controller(*SHORT)
     await space.environment()
     function = await space.function(functionTimeout=1)
-    held = {pod["metadata"]["name"] for pod in await space.warm()}
+    await offered(frozen, 2)
     standby = await space.controller(*SHORT)
     frozen.signal(signal.SIGSTOP)
     pending = asyncio.create_task(frozen.post("/v2/getServiceForFunction", function))
@@ -137,15 +138,16 @@ async def test_a_frozen_leader_that_wakes_claims_nothing_and_becomes_the_standby
     assert (await pending).status in (200, 503)
     await eventually(lambda: frozen.logged("no longer leading"))
     assert (await frozen.call(function)).status == 200
-    assert not held & {load.pod for load in space.node.loads(function)}
+    loaded = [load.pod for load in space.node.loads(function) if load.applied]
+    assert len(loaded) == len(set(loaded))
 
 
-async def test_without_the_api_server_warm_calls_go_on_and_nothing_is_claimed_or_lost(space):
+async def test_without_the_api_server_calls_go_on_until_the_pool_is_empty_and_nothing_is_lost(space):
     controller = await space.controller(*SHORT, proxy=True)
     await space.environment()
     warm, cold = await space.function("warm"), await space.function("cold")
     address = await specialized(space, controller, warm)
-    await space.warm()
+    await offered(controller, 2)
     await controller.proxy.refuse()
 
     async def lapsed():
@@ -153,6 +155,7 @@ async def test_without_the_api_server_warm_calls_go_on_and_nothing_is_claimed_or
 
     await eventually(lapsed)
     assert (await controller.call(warm)).address == address and await controller.ready()
+    loaded = [await controller.get(cold), await controller.get(cold)]
     assert (await refusal(controller.get(cold))).status == 503
     await controller.proxy.open()
 
@@ -160,8 +163,24 @@ async def test_without_the_api_server_warm_calls_go_on_and_nothing_is_claimed_or
         return not await lapsed()
 
     await eventually(renewed)
+    for address in loaded:
+        await recorded(space, address)
     assert (await controller.call(cold)).status == 200
     assert not any(pod.deleted for pod in space.node.pods(space.name))
+
+
+async def test_an_api_server_that_answers_late_costs_no_cold_start_and_no_term(space, controller):
+    function = await space.function(onceOnly=True)
+    await offered(controller, 2)
+    slow = controller.proxy.inject(delay=3.5, after=True, watch=False)
+
+    async def leads():
+        return "warmpool_leader 1.0" in (await controller.read("/metrics")).text
+
+    await consistently(leads, 12)  # longer than a Lease lasts
+    assert len(slow.struck) > 1
+    for _ in range(3):  # the third needs a new pod, and so a write
+        assert (await controller.call(function)).status == 200
 
 
 async def test_a_deleted_lease_is_put_back_without_a_change_of_leader(space, controller):
@@ -178,7 +197,8 @@ async def test_a_hold_is_conditional_so_a_pod_that_another_took_is_not_used(spac
     await space.environment(poolsize=1)
     function = await space.function(functionTimeout=1)
     name = (await hold.reached()).name
-    await space.patch("Pod", name, {"metadata": {"annotations": {labels.TERM: "a rival"}}})
+    taken = {"annotations": {labels.TERM: "a rival"}, "labels": {labels.FUNCTION_UID: "theirs"}}
+    await space.patch("Pod", name, {"metadata": taken})
     hold.release()
     assert space.node.pod(await controller.get(function)).name != name
     await deleted(space, name)

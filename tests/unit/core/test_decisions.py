@@ -51,13 +51,13 @@ def test_a_pod_that_is_full_for_an_hour_never_gets_a_lease_too_many():
         on_call.release(state, "uid", specialization.record.address, now, "doomed")
 
 
-def test_a_replica_set_is_stalled_only_after_a_while_without_pods_and_never_while_it_owns_one():
+def test_a_replica_set_is_suspected_only_after_a_while_without_pods_and_never_while_it_owns_one():
     world, pod = world_of_one_pod(owned=True)
     world.state.namespace_uids.clear()  # or the claim itself would take the pod from its ReplicaSet
 
     def stalled(after):
         world.now += after
-        return on_pool.stalled(world.state, world.state.pool(POOL), world.now)
+        return on_pool.suspiciously_empty(world.state, world.state.pool(POOL), world.now)
 
     world.settle()
     assert not (stalled(0) or stalled(60))
@@ -65,11 +65,12 @@ def test_a_replica_set_is_stalled_only_after_a_while_without_pods_and_never_whil
     assert not (stalled(0) or stalled(60))
     world.change(pod.uid, owned=False)
     world.settle()
-    assert not stalled(1) and stalled(10)
+    assert stalled(0)
 
 
 def test_a_dead_leaders_pod_with_a_stale_stamp_is_left_to_the_fence():
     world, pod = world_of_one_pod(term="dead")
+    world.fetchers_can_fence = False
     world.store(timeout=45)
     world.deliver()
     on_pool.replace_stale(world.state, world.state.pool(POOL), "another stamp", world.now)

@@ -287,11 +287,15 @@ class Interleavings:
         self.world.claiming = valid
         self.state.dispatch(self.state.pool(POOL), self.world.now)
 
+    @rule(able=[True, True, False])
+    def fetchers_answer_or_not(self, able):
+        self.world.fetchers_can_fence = able
+
     @rule(clean=booleans)
     def leader_changes(self, clean):
         world = self.world
         if clean and world.claiming:
-            world.claiming = False
+            self.state.stopping = True
             for uid in list(self.state.pods):
                 world.step(uid, parting=True)
         # The successor knows of these requests only that they end within their function's timeout.
@@ -330,7 +334,7 @@ class Interleavings:
             assert not (function.can_lend and any(not waiter.fresh for waiter in function.waiters))
             lacking = demand.shortfall(function, self.state.limits(function), self.world.now)
             if lacking and lacking.need is demand.Need.CALLERS:
-                assert function in pool.queues[lacking.need] and not (pool.ready and self.world.claiming)
+                assert function in pool.queues[lacking.need] and not self.state.loadable(pool)
 
     @invariant
     def only_held_pods_are_on_offer(self):

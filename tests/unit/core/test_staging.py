@@ -83,7 +83,7 @@ async def test_a_pod_with_a_full_disk_is_left_out_and_the_others_are_staged():
         ),
         catalog=SimpleNamespace(resolve=lambda _: None),
     )
-    start(Stager(world.state, caches, SimpleNamespace(post=post), list).run())
+    start(Stager(world.state, caches, SimpleNamespace(epoch=1, post=post), list).run())
     await asyncio.sleep(20)
     assert asked == [bad, *good]
     assert [pod.staged for pod in world.pool.ready] == ["", "d", "d"]

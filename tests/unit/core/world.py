@@ -17,7 +17,7 @@ from controller.causes import Cause
 from controller.core import on_call, on_load, on_pod, on_pool, on_spec, reaper
 from controller.core.errors import Blocked
 from controller.core.function_state import Waiter
-from controller.core.pod_state import Phase
+from controller.core.pod_state import FenceReply, Phase
 from controller.core.resolve import Catalog
 from controller.core.state import LeaderState
 from controller.kube.client import ApiError, NotFound
@@ -52,6 +52,7 @@ class World:
         self.cordoned = set()
         self.pods = {}  # by UID, which is also the name
         self.asked = Counter()  # loads, by the pod's UID
+        self.fetchers_can_fence = True
         self.deleting = lambda uid: None
         self.retirements = {}  # pod UID -> (reason, time)
         self.retiring = lambda pod, reason: None
@@ -72,7 +73,13 @@ class World:
         keyring = SimpleNamespace(opens=lambda key_id: True)
         services = SimpleNamespace(reach=returning(lambda pod: 0), host=lambda pod: pod.ip)
         self._reconciler = pod_reconciler.PodReconciler(
-            self.state, caches, keyring, functions, services, returning(lambda: None)
+            self.state,
+            caches,
+            keyring,
+            functions,
+            services,
+            SimpleNamespace(fence=returning(self._fence)),
+            returning(lambda: None),
         )
         self._reconciler.queue = SimpleNamespace(add_after=lambda uid, delay: None)
         self.state.namespace_uids["ns"] = "namespace"
@@ -86,7 +93,7 @@ class World:
 
     # Effects
 
-    def may_claim(self):
+    def holds_lease(self):
         return self.claiming
 
     def load(self, load):
@@ -313,6 +320,11 @@ class World:
         if not self._replies:
             raise ApiError(0, "the reply was lost")
         return reply
+
+    def _fence(self, pod, host):
+        if not (self.fetchers_can_fence and pod.observed.uid in self.pods):
+            return FenceReply.NONE
+        return FenceReply.USED if self.asked[pod.observed.uid] else FenceReply.UNUSED
 
     def _adopt(self, pod):
         functions = {r.uid: self.sync(r.uid) for r in pod.observed.loaded if r.uid in self.functions}

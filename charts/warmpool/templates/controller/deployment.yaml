@@ -56,6 +56,8 @@ spec:
               "staging-budget" .Values.pools.stagingBudget
               "min-size" .Values.pools.minSize
               "max-size" .Values.pools.maxSize
+              "pool-size-limit" .Values.pools.sizeLimit
+              "namespace-pod-limit" .Values.pools.namespacePodLimit
               "max-provisioned" $own.maxProvisioned
               "load-before-timers" $own.loadBeforeTimers
               "function-resources" (.Values.functionResources).enabled

@@ -11,6 +11,8 @@
 {{- if not .Values.fetcher.serviceAccount }}
 # For the fetcher's account. Kubernetes lets the controller grant only what it has itself.
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [create]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], resourceNames: [warmpool-fetcher], verbs: [get, patch]}
+- {apiGroups: [""], resources: [serviceaccounts], resourceNames: [fission-fetcher], verbs: [get]}
 {{- end }}
 {{- end }}
 
@@ -18,6 +20,8 @@
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
+# To tell a stuck ReplicaSet from a slow one, and replace it.
+- {apiGroups: [apps], resources: [replicasets], verbs: [list, patch, delete]}
 - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
 {{- if (.Values.functionResources).enabled }}
 - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}

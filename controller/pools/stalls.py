@@ -1,0 +1,64 @@
+"""Replaces a ReplicaSet that is stuck, and never one that is merely slow.
+
+If a pod comes and goes while Kubernetes' watch is down, its ReplicaSet waits five minutes for news of it.
+That looks the same as a controller manager that is behind. So we change the ReplicaSet, and call it stuck
+only once Kubernetes has acted on that change and has still made no pod.
+"""
+
+from controller.core.on_pool import STALL
+from controller.core.pool import Pool
+from controller.kube.client import Client
+from controller.kube.resources import REPLICA_SETS
+from controller.records import Key
+from shared import labels, logs
+from shared.wire import Json
+
+log = logs.Log(__name__)
+
+GRACE = 3.0  # for a pod that was made in answer to reach us by the watch
+
+
+class StallCheck:
+    """For one pool, during one spell without pods."""
+
+    def __init__(self, api: Client, pool: Pool, deployment: Key) -> None:
+        self.empty_since = pool.empty_since
+        self._api = api
+        self._pool = pool
+        self._deployment = deployment
+        self._changed = ("", 0)  # the ReplicaSet's UID, and its generation after our change
+        self._answered = False
+        self._next_at = 0.0
+
+    async def step(self, now: float) -> None:
+        if now < self._next_at:
+            return
+        self._next_at = now + STALL
+        if not (found := await self._replica_set()):
+            return
+        metadata, status, (uid, generation) = found["metadata"], found["status"], self._changed
+        path = REPLICA_SETS.path(self._deployment.namespace, metadata["name"])
+        if metadata["uid"] != uid:
+            if status.get("observedGeneration", 0) >= metadata["generation"]:  # else it is plainly behind
+                # Its Deployment takes this back at once.
+                change = {"spec": {"minReadySeconds": found["spec"].get("minReadySeconds", 0) + 1}}
+                self._changed = (
+                    metadata["uid"],
+                    (await self._api.patch(path, change))["metadata"]["generation"],
+                )
+                self._answered, self._next_at = False, now + GRACE
+        elif (
+            status.get("observedGeneration", 0) < generation or status["replicas"] or status.get("conditions")
+        ):
+            return
+        elif not self._answered:
+            self._answered, self._next_at = True, now + GRACE
+        elif not any(not pod.observed.claimed for pod in self._pool.members):
+            log.warning("replacing a ReplicaSet that makes no pods", environment=str(self._pool.key))
+            await self._api.delete(path, uid=uid)
+
+    async def _replica_set(self) -> Json | None:
+        selector = {"labelSelector": f"{labels.POOL}={self._deployment.name}"}
+        found = await self._api.items(REPLICA_SETS.path(self._deployment.namespace), selector)
+        active = [item for item in found if item["spec"]["replicas"]]
+        return active[0] if len(active) == 1 else None

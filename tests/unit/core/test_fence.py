@@ -1,0 +1,68 @@
+"""What a fetcher's word lets a leader do: keep a dead leader's idle pods, and load without the Lease."""
+
+from dataclasses import replace
+
+from controller.core.pod_state import FenceReply
+from tests.unit.core.world import ENVIRONMENT, World, returning
+
+
+def warm_world(*, can_fence=True, size=3):
+    world = World(replace(ENVIRONMENT, poolsize=size))
+    world.fetchers_can_fence = can_fence
+    world.store()
+    return world, {pod.uid for pod in world.fill_pool()}
+
+
+def ready(world):
+    return {pod.observed.uid for pod in world.pool.ready}
+
+
+def test_a_new_leader_keeps_the_unused_pods_and_drains_the_one_whose_load_was_never_recorded():
+    world, pods = warm_world()
+    world.call()
+    (used,) = world.asked
+    world.lead()
+    world.settle()
+    assert ready(world) == pods - {used}
+    assert world.retirements == {used: ("fenced", world.now)} and world.pods[used].claimed
+
+
+def test_it_keeps_none_whose_fetcher_cannot_say():
+    world, pods = warm_world(can_fence=False)
+    world.lead()
+    world.settle()
+    assert not ready(world) and world.retirements.keys() == pods
+
+
+def test_it_keeps_none_that_the_dead_leader_was_scaling_away():
+    world, _ = warm_world()
+    next(iter(world.pool.ready)).withdraw()
+    world.settle()
+    world.lead()
+    world.settle()
+    assert len(ready(world)) == 2
+
+
+def test_a_pod_that_a_later_leader_has_asked_is_never_offered():
+    world = World()
+    world._reconciler._fetchers.fence = returning(lambda pod, host: FenceReply.REFUSED)
+    pod = world.add_pod()
+    world.settle()
+    assert not ready(world) and pod.uid in world.retirements
+
+
+def test_without_the_lease_cold_starts_go_on_for_five_minutes_until_the_pool_is_empty():
+    world, _ = warm_world()
+    world.store(timeout=1000)
+    world.claiming = False
+    for _ in range(3):
+        world.pass_time(100)
+        assert world.call() == [world.end_load()]
+    (refusal,) = world.call()
+    assert (refusal.status, refusal.cause) == (503, "no-leader")
+
+
+def test_without_the_lease_a_pod_whose_fetcher_took_no_epoch_is_not_loaded():
+    world, _ = warm_world(can_fence=False)
+    world.claiming = False
+    assert world.call()[0].status == 503 and not world.asked
