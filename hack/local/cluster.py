@@ -11,7 +11,7 @@ from hack.api import path
 from hack.local import keys
 from hack.local.control_plane import ControlPlane
 from hack.local.node import Node
-from hack.local.programs import CONTROLLER_ENV, WARMPOOL, Controller, Webhook
+from hack.local.programs import CONTROLLER_ENV, STOCK_FILE_LIMIT, WARMPOOL, Controller, Webhook
 from hack.local.proxy import Proxy
 from hack.process import Process, free_port
 
@@ -78,20 +78,27 @@ class Cluster:
 
 @contextlib.asynccontextmanager
 async def local_cluster(
-    folder: Path | None = None, *, webhook: Sequence[str] | None = (), warmpool: Sequence[str] = WARMPOOL
+    folder: Path | None = None,
+    *,
+    webhook: Sequence[str] | None = (),
+    warmpool: Sequence[str] = WARMPOOL,
+    throttled: bool = True,
 ) -> AsyncIterator[Cluster]:
-    """`webhook` holds the webhook's flags, or is None for no webhook. `warmpool` is the command to run."""
+    """`webhook` holds the webhook's flags, or is None for no webhook. `warmpool` is the command to run.
+
+    Unless `throttled` is False, Kubernetes' own controllers keep their stock rate limits.
+    """
     programs = tools.prefix("local") / "bin"
     async with contextlib.AsyncExitStack() as stack:
         if folder is None:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="warmpool-")))
-        cluster = Cluster(folder, programs, warmpool)
+        cluster = Cluster(folder, programs, (*STOCK_FILE_LIMIT, *warmpool))
         stack.push_async_callback(cluster.plane.close)
         stack.push_async_callback(cluster.webhook.stop)
         stack.push_async_callback(cluster.node.close)
         if webhook is not None:
             await cluster.webhook.start(*webhook)
-        await cluster.plane.start()
+        await cluster.plane.start(throttled=throttled)
         if webhook is not None:
             await cluster.webhook.register()
         await cluster.node.start()

@@ -1,5 +1,6 @@
 """The real etcd, kube-apiserver and kube-controller-manager, with RBAC, admission and our CRDs."""
 
+import asyncio
 import contextlib
 import secrets
 import signal
@@ -25,6 +26,9 @@ CONTROLLERS = (
     "resourcequota,root-ca-cert-publisher,serviceaccount"
 )
 
+# Left alone, each of Kubernetes' own controllers makes 20 requests a second, so about as many pods.
+UNTHROTTLED = ("--kube-api-qps=1000", "--kube-api-burst=2000")
+
 
 class ControlPlane:
     def __init__(self, folder: Path, programs: Path) -> None:
@@ -42,7 +46,34 @@ class ControlPlane:
         self.kubeconfig = keys.write_kubeconfig(folder / "kubeconfig", self.url, self.ca, self.token)
         self.api = Api(self.url, self.ca, self.token)
 
-    async def start(self) -> None:
+    async def start(self, *, throttled: bool) -> None:
+        await self._start_etcd()
+        await self.start_api_server()
+        # Before the garbage collector starts: it looks for new kinds only twice a minute.
+        await self._install_crds()
+        manager = await self._run(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            f"--controllers={CONTROLLERS}",
+            f"--root-ca-file={self.certificate}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            *(() if throttled else UNTHROTTLED),
+        )
+
+        async def working() -> bool:
+            return bool(await self.api.find("ServiceAccount", "default", "default"))
+
+        await manager.until(working)
+
+    async def restart_etcd(self, *, after: float = 0) -> None:
+        """Kills it, and starts it `after` so many seconds. Returns once the API server reads from it."""
+        await self._processes.pop("etcd").kill()
+        await asyncio.sleep(after)
+        await self._start_etcd()
+        await self._processes["etcd"].until(lambda: self._answers("/api/v1/namespaces/default"))
+
+    async def _start_etcd(self) -> None:
         etcd = await self._run(
             "etcd",
             "--data-dir=etcd",
@@ -59,24 +90,6 @@ class ControlPlane:
             return (self._folder / ETCD.removeprefix("unix://")).exists()
 
         await etcd.until(listening)
-        await self.start_api_server()
-        # Before the garbage collector starts: it looks for new kinds only twice a minute.
-        await self._install_crds()
-        manager = await self._run(
-            "kube-controller-manager",
-            f"--kubeconfig={self.kubeconfig}",
-            f"--controllers={CONTROLLERS}",
-            f"--root-ca-file={self.certificate}",
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--kube-api-qps=1000",
-            "--kube-api-burst=2000",
-        )
-
-        async def working() -> bool:
-            return bool(await self.api.find("ServiceAccount", "default", "default"))
-
-        await manager.until(working)
 
     async def start_api_server(self) -> None:
         """Does nothing if it is running. It comes back on the same port, with the same objects."""

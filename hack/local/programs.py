@@ -18,6 +18,9 @@ from shared.wire import Json
 
 WARMPOOL = (sys.executable, "-m", "warmpool")  # this checkout's
 
+# Goes before a command. It leaves the hard limit alone, and gives the soft limit that containerd 2 does.
+STOCK_FILE_LIMIT = ("sh", "-c", 'ulimit -Sn 1024 && exec "$@"', "sh")
+
 # As the chart sets it. Left alone, glibc raises this threshold, and network buffers then fragment the heap.
 CONTROLLER_ENV = {"MALLOC_MMAP_THRESHOLD_": "131072"}
 

@@ -53,6 +53,8 @@ space.node (hack/local/node.py). Loads and calls are recorded and spoiled for si
 
 cluster (hack/local/cluster.py): .api (hack/api.py), .node, .kubeconfig, .programs (kubectl, helm), .folder
     stop_api_server(); start_api_server(); webhook.stop(); webhook.start(*flags); token(namespace, account)
+    Kubernetes' controllers have their stock rate limits (about 20 pods a second), and our programs start with
+    a soft limit of 1,024 files. For many more pods, start your own `local_cluster(throttled=False)`.
 
 After each test with a `space`, the API server, the webhook, cordons and faults are put back. When a test
 fails, the logs of its controllers, real pods and the webhook are shown.

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from hack import manifests
 from hack.api import Api, ApiError
 from hack.local.node import BARE_IMAGE, NODES, REAL_IMAGE, SIMULATED_IMAGE
+from hack.local.programs import STOCK_FILE_LIMIT
 from hack.namespace import is_ready
 from hack.process import Process
 from hack.router import Router
@@ -94,6 +96,17 @@ async def test_a_deployment_gets_ready_pods_with_addresses_of_their_own(space):
     pods = await space.pods(a="b")
     assert len({pod["status"]["podIP"] for pod in pods}) == 6
     assert {pod["spec"]["nodeName"] for pod in pods} == set(NODES)
+
+
+def test_our_programs_start_with_the_stock_soft_limit_on_files_and_may_raise_it():
+    command = [
+        *STOCK_FILE_LIMIT,
+        sys.executable,
+        "-c",
+        "from resource import *; print(*getrlimit(RLIMIT_NOFILE))",
+    ]
+    soft, hard = map(int, subprocess.check_output(command).split())
+    assert soft == 1024 < hard
 
 
 async def test_a_simulated_pod_records_every_load_and_forgets_its_function_on_a_restart(space, http):
