@@ -4,8 +4,12 @@ A new socket gets the lowest descriptor that is free, so its number says how man
 """
 
 import asyncio
+import contextlib
 import resource
+import socket
+import ssl
 import time
+from collections.abc import Sequence
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -16,6 +20,8 @@ IDLE = 120.0  # between two requests. Go's clients give a connection up after 90
 # Shares of the file limit. The other half is kept because each call may need a connection to somebody else.
 CLOSE_FROM = 0.4  # a connection ends with its first answer
 SHED_FROM = 0.5
+SLOW_FROM = 0.6  # a burst waits in the kernel's backlog, so that shedding keeps up with it
+SLOW_ACCEPT = 0.01
 PROBES = ("/healthz", "/readyz", "/metrics")
 
 
@@ -54,7 +60,15 @@ class Guard:
             response.force_close()
         return response
 
-    async def close_silent(self, server: web.Server) -> None:
+    async def serve(
+        self, server: web.Server, ports: Sequence[socket.socket], tls: ssl.SSLContext | None
+    ) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for port in ports:
+                tasks.create_task(_accept(server, port, tls, tasks))
+            await self._close_silent(server)
+
+    async def _close_silent(self, server: web.Server) -> None:
         silent: dict[web.RequestHandler, float] = {}  # since when
         while True:
             await asyncio.sleep(1)
@@ -64,3 +78,26 @@ class Guard:
             for connection, since in silent.items():
                 if now - since >= (SILENCE if _share_of_files(connection) < SHED_FROM else 1):
                     connection.force_close()
+
+
+async def _accept(
+    server: web.Server, port: socket.socket, tls: ssl.SSLContext | None, tasks: asyncio.TaskGroup
+) -> None:
+    loop = asyncio.get_running_loop()
+
+    async def connect(accepted: socket.socket) -> None:
+        with contextlib.suppress(OSError):  # the caller has left, or speaks no TLS
+            await loop.connect_accepted_socket(
+                server, accepted, ssl=tls, ssl_handshake_timeout=SILENCE if tls else None
+            )
+
+    port.setblocking(False)
+    while True:
+        try:
+            accepted, _ = await loop.sock_accept(port)
+        except OSError:  # out of files all the same, or the caller has left
+            await asyncio.sleep(SLOW_ACCEPT)
+            continue
+        tasks.create_task(connect(accepted))
+        if accepted.fileno() >= SLOW_FROM * file_limit():
+            await asyncio.sleep(SLOW_ACCEPT)

@@ -14,8 +14,8 @@ from aiohttp.typedefs import Handler
 from shared import connections, logs
 from shared.errors import Refusal
 from shared.settings import ServerSettings
-from shared.sockets import BACKLOG, open_port
 from shared.sockets import host_port as host_port
+from shared.sockets import open_port
 from shared.wire import Malformed
 
 log = logs.Log(__name__)
@@ -56,7 +56,7 @@ async def listen(
     sockets: Sequence[socket.socket] = (),
 ) -> AsyncIterator[None]:
     """Serves `app`. A handler is cancelled when its caller leaves, and gets `drain` seconds at the end."""
-    guard = connections.Guard()
+    ports, guard = sockets or open_port(host, port), connections.Guard()
     app.middlewares.append(guard.admit)
     runner = web.AppRunner(
         app,
@@ -68,14 +68,15 @@ async def listen(
     )
     await runner.setup()
     assert runner.server
-    closing_silent = asyncio.create_task(guard.close_silent(runner.server))
+    accepting = asyncio.create_task(guard.serve(runner.server, ports, tls))
     try:
-        for opened in sockets or open_port(host, port):
-            await web.SockSite(runner, opened, ssl_context=tls, backlog=BACKLOG).start()
         log.info("listening", address=host_port(host, port))
         yield
     finally:
-        closing_silent.cancel()
+        accepting.cancel()
+        await asyncio.wait([accepting])
+        for opened in ports:
+            opened.close()
         await runner.cleanup()
 
 
