@@ -1,184 +1,173 @@
-"""Serves HTTP with a thread for each connection, and one request on each.
+"""Gives each request a thread while there is room, and turns the rest away by name.
 
-`http.server` would add a megabyte to every pod, and leaves bodies and departed callers to its user anyway.
+One thread keeps the connections that have yet to ask, and those that were turned away. It also answers
+the probes that find no room, so that a busy pod is never taken for a dead one.
 """
 
 import contextlib
 import functools
-import http.client
 import re
+import resource
 import select
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from controller.fetcher import client
-from controller.fetcher.scope import Scope
+from controller.fetcher.request import READ_TIMEOUT, TEXT, Request, head, refusal_for
 from controller.fetcher.threads import Task
-from shared import logs
-from shared.errors import Refusal
-from shared.wire import Malformed
+from shared import labels, logs
 
 log = logs.Log(__name__)
 
-MAX_BODY = 4 * 1024 * 1024  # a literal is part of a Package, and the API server takes 3 MiB an object
-MAX_LINE = 8192
-TEXT = "text/plain; charset=utf-8"
-READ_TIMEOUT = 30
-LINGER = 2  # seconds for a refused caller to finish sending, or it would see a reset and not our answer
+MAX_REQUESTS = 2048 + 64  # an `infinite` pod's queue of loads, and some to spare
+PRESTOP_PLACES = 4  # beyond the capacity: a pod whose hook is turned away ends under its functions
+MAX_HEAD = 32 * 1024
+SILENCE = 10  # seconds for a request's head to arrive
+
+_PROBE = re.compile(rb"(GET|HEAD) /(readiness-)?healthz[ ?]")
+_PRESTOP = f"GET {labels.PRESTOP_PATH}/".encode()
 
 
-class Request:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-        self._stream = connection.makefile("rb")
-        self._deadline = time.monotonic() + READ_TIMEOUT
-        self._answered = False
-        self._watcher: Task | None = None
-        self.remote: str = connection.getpeername()[0]
-        self.local: str = connection.getsockname()[0]
-        self.method = self.target = ""
-        self.headers: dict[str, str] = {}  # by names in lower case
-
-    def read_head(self) -> None:
-        try:
-            line = re.fullmatch(rb"([A-Z]+) (\S+) HTTP/1\.[01]\r?\n", self._stream.readline(MAX_LINE))
-            if not line:
-                raise Refusal(400, "the request is not HTTP/1")
-            self.method, self.target = (part.decode(errors="surrogateescape") for part in line.groups())
-            self.headers = {k.lower(): v for k, v in http.client.parse_headers(self._stream).items()}
-        except http.client.HTTPException:
-            raise Refusal(400, "the request's headers are too large") from None
-        except OSError:
-            raise Refusal(408, "the request did not arrive") from None
-
-    def read_body(self) -> bytes:
-        """A declared excess is refused unread."""
-        try:
-            if self.headers.get("expect", "").lower() == "100-continue":
-                self._connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
-            if self.headers.get("transfer-encoding", "").lower() != "chunked":
-                return self._read(int(self.headers.get("content-length", "0")), MAX_BODY)
-            body = bytearray()
-            while size := int(self._stream.readline(MAX_LINE).partition(b";")[0], 16):
-                body += self._read(size, MAX_BODY - len(body))
-                self._stream.readline(MAX_LINE)
-            self._stream.readline(MAX_LINE)
-            return bytes(body)
-        except TimeoutError:
-            raise Refusal(408, f"the body did not arrive within {READ_TIMEOUT} s") from None
-        except (ValueError, ConnectionError):
-            raise Refusal(400, "the body is not as long as it is declared") from None
-
-    def scope(self, seconds: float) -> Scope:
-        """One that is cancelled after that time, or when the caller leaves."""
-        scope, poll = Scope(seconds), select.poll()
-        poll.register(self._connection, select.POLLRDHUP)
-
-        def watch() -> None:
-            while not poll.poll(1000 * min(scope.remaining, 86400)):  # `poll` cannot count to 25 days
-                if not scope.remaining:
-                    return scope.expire()
-            return scope.cancel(Refusal(408, "the caller left"))
-
-        self._watcher = Task(watch)
-        return scope
-
-    def answer(self, status: int, body: bytes = b"", kind: str = TEXT) -> None:
-        """Only the first counts. A caller that has left is no error."""
-        if self._answered:
-            return
-        self._answered = True
-        head = (
-            f"HTTP/1.1 {status} {http.client.responses.get(status, '')}\r\n"
-            f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\n"
-            "X-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n"
-        )
-        with contextlib.suppress(OSError):
-            self._connection.sendall(head.encode() + (b"" if self.method == "HEAD" else body))
-
-    def linger(self) -> None:
-        deadline = time.monotonic() + LINGER
-        self._connection.settimeout(LINGER)
-        self._connection.shutdown(socket.SHUT_WR)
-        while self._connection.recv(65536) and time.monotonic() < deadline:
-            pass
-
-    def close(self) -> None:
-        client.hang_up(self._connection)
-        if self._watcher:
-            self._watcher.join()
-        self._stream.close()
-
-    def _read(self, size: int, room: int) -> bytes:
-        if size > room:
-            raise Refusal(413, f"the body is larger than the limit of {MAX_BODY} bytes")
-        data = bytearray()
-        while len(data) != size:
-            if time.monotonic() > self._deadline:
-                raise TimeoutError
-            if size < 0 or not (piece := self._stream.read1(size - len(data))):
-                raise ValueError
-            data += piece
-        return bytes(data)
+def capacity(cgroup: Path) -> int:
+    """Of requests at once. Each takes a file and up to two threads, and the rest is for their work."""
+    limits = [MAX_REQUESTS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2]
+    for name in ("pids.max", "pids/pids.max"):  # cgroup v2, and v1
+        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
+            limits.append(int((cgroup / name).read_bytes()) // 3)
+    return max(1, min(limits))
 
 
 class Listener:
-    def __init__(self, handle: Callable[[Request], bytes | None]) -> None:
+    def __init__(
+        self, ports: Sequence[socket.socket], handle: Callable[[Request], bytes | None], capacity: int
+    ) -> None:
         """`handle` returns JSON or nothing for a 200, and raises any other answer."""
+        self._ports = {port.fileno(): port for port in ports}
         self._handle = handle
+        self._capacity = capacity
+        self._most_connections = capacity + PRESTOP_PLACES + max(8, capacity // 4)
+        self._kept: dict[int, tuple[socket.socket, float]] = {}  # with their deadlines, oldest first
+        self._refused: set[int] = set()  # those of them that have their answer, and may still be sending
         self._changed = threading.Condition()
-        self._open = 0
+        self._serving = 0
+        self._poll = select.epoll()
+        for port in ports:
+            port.setblocking(False)
+            self._poll.register(port, select.EPOLLIN)
 
-    def accept(self, port: socket.socket) -> None:
+    def run(self) -> None:
         """For ever."""
         while True:
             try:
-                Task(functools.partial(self._serve, port.accept()[0]))
-            except (OSError, MemoryError) as error:  # out of files or threads, until a request ends
+                self.step(time.monotonic)
+            except (OSError, MemoryError) as error:  # the pod has run out all the same, until a request ends
                 log.warning("cannot take a connection", cause=str(error))
                 time.sleep(0.1)
 
+    def step(self, clock: Callable[[], float]) -> None:
+        """Closes what is overdue, and then waits for something to happen and deals with it."""
+        while self._kept and next(iter(self._kept.values()))[1] <= clock():
+            self._close_oldest(408, f"no request arrived within {SILENCE} s")
+        events = dict(self._poll.poll(1 if self._kept else None))
+        for number in events.keys() & self._kept.keys():
+            self._hear(number, ended=bool(events[number] & select.EPOLLRDHUP))
+        for number in events.keys() & self._ports.keys():
+            self._accept(self._ports[number], clock() + SILENCE)
+
     def drain(self, seconds: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._open, seconds)
+            self._changed.wait_for(lambda: not self._serving, seconds)
+
+    def _accept(self, port: socket.socket, deadline: float) -> None:
+        if self._kept and len(self._kept) + self._serving >= self._most_connections:
+            self._close_oldest(503, f"the fetcher is overloaded: it has {self._most_connections} connections")
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            connection = port.accept()[0]
+            connection.setblocking(False)
+            # By edge, since we leave what has arrived unread until the head is whole.
+            self._poll.register(connection, select.EPOLLIN | select.EPOLLRDHUP | select.EPOLLET)
+            self._kept[connection.fileno()] = connection, deadline
+
+    def _hear(self, number: int, ended: bool) -> None:
+        connection = self._kept[number][0]
+        try:
+            sent = connection.recv(MAX_HEAD, 0 if number in self._refused else socket.MSG_PEEK)
+        except BlockingIOError:
+            return
+        except OSError:
+            sent = b""
+        if not sent:
+            self._release(number).close()
+        elif number in self._refused:
+            pass
+        elif ended or b"\n\r\n" in sent or b"\n\n" in sent:
+            self._admit(number, sent)
+        elif len(sent) == MAX_HEAD:
+            self._refuse(number, 400, "the request's headers are too large")
+
+    def _admit(self, number: int, sent: bytes) -> None:
+        cause = f"it is serving {self._serving} requests, which is its limit"
+        room = self._serving < self._capacity + (PRESTOP_PLACES if sent.startswith(_PRESTOP) else 0)
+        kept = self._kept[number]
+        connection = self._release(number)
+        if room:
+            self._count(1)
+            try:
+                Task(functools.partial(self._serve, connection))
+                return
+            except (OSError, MemoryError):
+                self._count(-1)
+                cause = "it can start no more threads"
+        if _PROBE.match(sent):
+            self._respond(connection, linger=False)
+        else:
+            self._poll.register(connection, select.EPOLLIN)
+            self._kept[number] = kept
+            self._refuse(number, 503, f"the fetcher is overloaded: {cause}")
+
+    def _refuse(self, number: int, status: int, cause: str) -> None:
+        """What still arrives is read and dropped, or the caller would see a reset and not our answer."""
+        connection, body = self._kept[number][0], f"{cause}\n".encode()
+        self._refused.add(number)
+        self._poll.modify(connection, select.EPOLLIN)
+        with contextlib.suppress(OSError):
+            connection.send(head(status, len(body), more="Retry-After: 1\r\n" * (status == 503)) + body)
+            connection.shutdown(socket.SHUT_WR)
+
+    def _close_oldest(self, status: int, cause: str) -> None:
+        if (number := next(iter(self._kept))) not in self._refused:
+            self._refuse(number, status, cause)
+        self._release(number).close()
+
+    def _release(self, number: int) -> socket.socket:
+        self._poll.unregister(number)
+        self._refused.discard(number)
+        return self._kept.pop(number)[0]
+
+    def _count(self, change: int) -> None:
+        with self._changed:
+            self._serving += change
+            self._changed.notify()
 
     def _serve(self, connection: socket.socket) -> None:
-        with self._changed:
-            self._open += 1
         try:
-            connection.settimeout(READ_TIMEOUT)
-            with connection, contextlib.suppress(OSError), contextlib.closing(Request(connection)) as request:
-                self._respond(request)
+            self._respond(connection, linger=True)
         finally:
-            with self._changed:
-                self._open -= 1
-                self._changed.notify()
+            self._count(-1)
 
-    def _respond(self, request: Request) -> None:
-        try:
-            request.read_head()
-            body = self._handle(request)
-        except Exception as error:
-            refusal = refusal_for(error)
-            text = f"{refusal}\n" if str(refusal) else ""
-            request.answer(refusal.status, text.encode(errors="replace"))
-            request.linger()
-        else:
-            request.answer(200, body or b"", "application/json" if body else TEXT)
-
-
-def refusal_for(error: Exception) -> Refusal:
-    """Says whose fault it was. Peers' faults arrive as refusals, so an OSError is this pod's own."""
-    match error:
-        case Refusal():
-            return error
-        case Malformed():
-            return Refusal(400, str(error))
-        case OSError():
-            return Refusal(507, f"the fetcher cannot work in this pod: {error.strerror}")
-        case MemoryError():
-            return Refusal(507, "the fetcher is out of memory")
-    log.exception("a request failed")
-    return Refusal(500, "the fetcher failed; see its log")
+    def _respond(self, connection: socket.socket, *, linger: bool) -> None:
+        connection.settimeout(READ_TIMEOUT)
+        with connection, contextlib.suppress(OSError), contextlib.closing(Request(connection)) as request:
+            try:
+                request.read_head()
+                body = self._handle(request)
+            except Exception as error:
+                refusal = refusal_for(error)
+                text = f"{refusal}\n" if str(refusal) else ""
+                request.answer(refusal.status, text.encode(errors="replace"))
+                if linger:
+                    request.linger()
+            else:
+                request.answer(200, body or b"", "application/json" if body else TEXT)

@@ -1,6 +1,5 @@
 """`warmpool fetcher`. It runs in every pod, so it does with threads and the standard library's HTTP."""
 
-import functools
 import gc
 import os
 import signal
@@ -18,7 +17,7 @@ def main(argv: Sequence[str]) -> int:
     config = settings.load(Settings, "fetcher", argv)
     # Before the other imports, so that the kubelet's first probe waits for us. The next is a second later.
     ports = sockets.open_port(config.host, config.port)
-    from controller.fetcher.listener import Listener
+    from controller.fetcher.listener import Listener, capacity
     from controller.fetcher.server import Server
     from controller.fetcher.threads import Task
     from shared import logs, tracing
@@ -30,11 +29,10 @@ def main(argv: Sequence[str]) -> int:
     os.umask(0o022)  # the runtime may be another user
 
     log, stop = logs.Log(__name__), threading.Event()
-    listener = Listener(Server(config, stop).handle)
+    listener = Listener(ports, Server(config, stop).handle, capacity(config.path("/sys/fs/cgroup")))
     gc.freeze()  # a collection during the one load would walk every imported module
     log.info("listening", address=sockets.host_port(config.host, config.port))
-    for port in ports:
-        Task(functools.partial(listener.accept, port))
+    Task(listener.run)
     signal.sigwait(STOP_SIGNALS)
     stop.set()
     listener.drain(DRAIN)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 import orjson
 
 from controller.fetcher.cluster import Cluster
-from controller.fetcher.listener import Request, refusal_for
 from controller.fetcher.loader import Loader
 from controller.fetcher.order import FenceOrder, Order, PruneOrder, StageOrder
+from controller.fetcher.request import Request, refusal_for
 from controller.fetcher.runtime import Runtime
 from controller.fetcher.settings import Settings
 from controller.fetcher.websockets import Reporter

@@ -124,7 +124,7 @@ class Rig:
         if not self._runner.sites:
             await web.TCPSite(self._runner, "127.0.0.1", self.peer_port).start()
 
-    async def start(self, *, peer=True, staging=False, **variables):
+    async def start(self, *, peer=True, staging=False, files=None, **variables):
         if staging and not (self.root / "userfunc").exists():  # a link stands for the mount of a subPath
             (self.state / "userfunc").mkdir(parents=True)
             (self.root / "userfunc").symlink_to(self.state / "userfunc")
@@ -141,6 +141,7 @@ class Rig:
         }
         with (self.root / "log").open("ab") as log:
             self.process = await asyncio.create_subprocess_exec(
+                *(("prlimit", f"--nofile={files}") if files else ()),
                 *(sys.executable, "-m", "warmpool", "fetcher"),
                 env={key: str(value) for key, value in env.items()},
                 stderr=log,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from controller.fetcher.listener import refusal_for
+from controller.fetcher.request import refusal_for
 from tests.unit.fetcher.rig import literal, order, tree, zipped
 
 
