@@ -13,10 +13,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from controller.fetcher import threads, volumes
+from controller.fetcher import mounts, threads, volumes
 from controller.fetcher.bundle import Bundle, Bundler, over_budget
 from controller.fetcher.cluster import Cluster
-from controller.fetcher.order import Archive, FenceOrder, Order, PruneOrder, StageOrder
+from controller.fetcher.order import Archive, FenceOrder, Mount, Order, PruneOrder, StageOrder
 from controller.fetcher.runtime import Runtime
 from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
@@ -59,6 +59,8 @@ class Loader:
 
     def load(self, scope: Scope, order: Order) -> None:
         self._check_pod(order.pod_uid)
+        if self._settings.multiple_functions and (order.state_token or any(m.chosen for m in order.mounts)):
+            raise Refusal(400, "functions that share an `infinite` pod can have no mountPath and no state")
         with self._admitted(order) as staging, self._turns.take(scope):
             with tracing.span("fetch"):
                 self._install(scope, order, staging)
@@ -144,7 +146,7 @@ class Loader:
 
     def _install(self, scope: Scope, order: Order, staging: Staging | None) -> None:
         bundle = fresh = Bundle(self._volumes.scratch())
-        configuration: volumes.Folders = {}
+        contents: dict[Mount, dict[str, bytes]] = {mount: {} for mount in order.mounts}
         replaced: list[Path] = []
 
         def fetch() -> None:
@@ -157,23 +159,26 @@ class Loader:
             self._bundler.fill(scope, fresh, archive, order.keep_archive)
 
         try:
-            threads.together(scope, fetch, *self._readers(scope, order, configuration))
+            threads.together(scope, fetch, *self._readers(scope, contents))
+            folders = mounts.lay_out(contents)
             with self._lock:
                 replaced = self._volumes.withdraw(order.filename)  # an earlier try, in an `infinite` pod
                 self._finished[order.filename] = time.monotonic()
-                self._volumes.place(order.filename, bundle.file, bundle.unpacked, configuration)
+                self._volumes.place(order.filename, bundle.file, bundle.unpacked, folders, order.state_token)
         finally:
             fresh.remove()
             volumes.remove(*replaced)
 
-    def _readers(self, scope: Scope, order: Order, into: volumes.Folders) -> list[Callable[[], None]]:
-        """Calls that, side by side, read the files of the function's Secrets and ConfigMaps."""
-        reads = [("/secrets", self._cluster.secret, item) for item in order.secrets]
-        reads += [("/configs", self._cluster.config_map, item) for item in order.config_maps]
-        waiting = iter(reads)
+    def _readers(self, scope: Scope, contents: dict[Mount, dict[str, bytes]]) -> list[Callable[[], None]]:
+        """Calls that, side by side, fill in the keys. An object at two paths is read once."""
+        objects: dict[str, list[Mount]] = {}
+        for mount in contents:
+            objects.setdefault(str(mount), []).append(mount)
+        waiting = iter(objects.values())
 
         def read() -> None:
-            for root, files, item in waiting:
-                into[self._settings.path(f"{root}/{item}")] = files(scope, item)
+            for places in waiting:
+                keys = self._cluster.secret if places[0].kind == "Secret" else self._cluster.config_map
+                contents.update(dict.fromkeys(places, keys(scope, places[0].reference)))
 
-        return [read] * min(len(reads), READS_AT_ONCE)
+        return [read] * min(len(objects), READS_AT_ONCE)

@@ -1,14 +1,18 @@
 """The bodies of the fetcher's requests as typed records, with every name safe to use in a path."""
 
 import base64
+import posixpath
 import re
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
+
+import orjson
 
 from shared import wire
 from shared.wire import Fields, Json, Malformed
 
 DEPLOYMENT = 1  # the only fetchType that a pool manager sends
+MAX_MOUNT_PATH = 1024
 
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _FILENAME = re.compile(r"[-\w][-.\w]{0,199}", re.ASCII)
@@ -32,6 +36,32 @@ class Reference:
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+class Mount(NamedTuple):
+    """A Secret or a ConfigMap, and the folder of the pod that gets its keys."""
+
+    kind: str
+    reference: Reference
+    folder: str
+    chosen: bool  # by a `mountPath`
+
+    @classmethod
+    def parse(cls, fields: Fields, kind: str, root: str, namespace: str) -> Self:
+        reference, path = Reference.parse(fields, namespace), fields.get("mountPath", "")
+        folder = posixpath.normpath(path) if path else str(reference)
+        parts = folder.encode().split(b"/")
+        if parts[0] in (b"", b".", b"..") or "\\" in path:
+            raise Malformed(
+                f"{fields.path}.mountPath must be a relative path to a folder in {root}, "
+                f"with no backslash: {path[:80]!r}"
+            )
+        if "\0" in folder or len(folder.encode()) > MAX_MOUNT_PATH or max(map(len, parts)) > 255:
+            raise Malformed(f"{fields.path}.mountPath is too long or no name for a folder: {path[:80]!r}")
+        return cls(kind, reference, f"{root}/{folder}", folder != str(reference))
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.reference}"
 
 
 @dataclass(frozen=True)
@@ -64,8 +94,8 @@ class Order:
     source: Archive | Reference  # the archive itself, or the Package that names it
     filename: str
     keep_archive: bool
-    secrets: tuple[Reference, ...]
-    config_maps: tuple[Reference, ...]
+    mounts: tuple[Mount, ...]
+    state_token: bytes = field(repr=False)  # the content of its file, if there is one
     version: int
     load: Json  # for the runtime, less `filepath`
     pod_uid: str | None  # None in Fission's own body
@@ -82,17 +112,18 @@ class Order:
         if fetch.get("fetchType", 0) != DEPLOYMENT:
             raise Malformed(f"FetchReq.fetchType must be {DEPLOYMENT}, a Package's deployment archive")
 
-        def references(key: str) -> tuple[Reference, ...]:
-            return tuple(dict.fromkeys(Reference.parse(item, namespace) for item in fetch.children(key)))
-
+        mounts = [Mount.parse(item, "Secret", "/secrets", namespace) for item in fetch.children("secretList")]
+        mounts += [
+            Mount.parse(item, "ConfigMap", "/configs", namespace) for item in fetch.children("configMapList")
+        ]
         return cls(
             source=Archive.parse(archive)
             if archive.raw
             else Reference.parse(fetch.child("package"), namespace),
             filename=filename,
             keep_archive=fetch.get("keeparchive", False),
-            secrets=references("secretList"),
-            config_maps=references("configMapList"),
+            mounts=tuple(dict.fromkeys(mounts)),
+            state_token=_state_token(ours.child("stateToken")),
             version=load.get("envVersion", 0),
             load={key: value for key, value in load.raw.items() if key.lower() != "filepath"},
             pod_uid=ours.get("podUID", "") if ours.raw else None,
@@ -145,6 +176,15 @@ class FenceOrder:
     def parse(cls, body: bytes) -> Self:
         fields = Fields(wire.decode(body))
         return cls(fields.get("podUID", ""), _amount(fields, "epoch"))
+
+
+def _state_token(fields: Fields) -> bytes:
+    if not fields.raw:
+        return b""
+    token = {key: fields.get(key, "") for key in ("namespace", "keyspace", "token")}
+    if not all(token.values()):
+        raise Malformed(f"{fields.path} needs a namespace, a keyspace and a token")
+    return orjson.dumps(token)
 
 
 def _amount(fields: Fields, key: str) -> int:

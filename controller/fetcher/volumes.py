@@ -8,18 +8,19 @@ import contextlib
 import os
 from pathlib import Path
 
+from controller.fetcher.mounts import Folders
 from controller.fetcher.settings import Settings
 from shared.errors import UserError
 
 READABLE = 0o755  # the runtime may be another user, and Fission's files are executable
-
-Folders = dict[Path, dict[str, bytes]]
+STATE_TOKEN = ".fission-state-token"
 
 
 class Volumes:
     """For one thread at a time, `scratch` apart."""
 
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         state, self.visible = settings.path("/var/run/warmpool"), settings.path("/userfunc")
         self._mark = state / "loaded"  # these three outlive a restart of the container
         self._filenames = state / "filenames"
@@ -51,12 +52,17 @@ class Volumes:
         partial.rename(self._epoch)
         self.epoch = epoch
 
-    def place(self, filename: str, file: Path, unpacked: Path | None, configuration: Folders) -> None:
+    def place(
+        self, filename: str, file: Path, unpacked: Path | None, folders: Folders, state_token: bytes
+    ) -> None:
         """From here on the pod counts as loaded."""
         self.loaded = True
         self._mark.touch()
         (self._filenames / filename).touch()
-        _write(configuration)
+        for path, files in folders.items():
+            self._fill(self._settings.path(path), files)
+        if state_token:
+            _write(self._code / STATE_TOKEN, state_token, 0o444)
         if unpacked:
             file.rename(self._code / f"{filename}.tmp")  # as Fission leaves it; the .NET 8 runtime reads it
         (unpacked or file).rename(self._code / filename)
@@ -69,6 +75,13 @@ class Volumes:
                 moved.append((self._code / name).rename(self.scratch()))
         (self._filenames / filename).unlink(missing_ok=True)
         return moved
+
+    def _fill(self, folder: Path, files: dict[str, bytes]) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for key, content in files.items():
+            _write(folder / key, content, READABLE)
+        if self._settings.multiple_functions:  # keys that the object had at an earlier load
+            remove(*(path for path in folder.iterdir() if path.name not in files))
 
 
 def remove(*paths: Path) -> None:
@@ -93,13 +106,9 @@ def _remove(name: str, parent: int | None) -> None:
             os.rmdir(name, dir_fd=parent)
 
 
-def _write(folders: Folders) -> None:
-    """Each file appears whole, since an `infinite` pod's other functions may be reading it."""
-    for folder, files in folders.items():
-        folder.mkdir(parents=True, exist_ok=True)
-        partial = folder / "..partial"  # Kubernetes allows no key to start with two dots
-        for key, content in files.items():
-            partial.write_bytes(content)
-            partial.chmod(READABLE)
-            partial.rename(folder / key)
-        remove(*(path for path in folder.iterdir() if path.name not in files))
+def _write(file: Path, content: bytes, mode: int) -> None:
+    """It appears whole, since an `infinite` pod's other functions may be reading it."""
+    partial = file.with_name(f"..{os.urandom(8).hex()}")
+    partial.write_bytes(content)
+    partial.chmod(mode)
+    partial.rename(file)

@@ -20,6 +20,8 @@ RULES = [
 ACCOUNT = "var/run/secrets/kubernetes.io/serviceaccount"
 CODE = literal(b"code")
 
+one_function = pytest.mark.parametrize("rig", ["false"], indirect=True, ids=["single"])
+
 
 @pytest.fixture
 async def proxy(space):
@@ -27,7 +29,7 @@ async def proxy(space):
 
 
 @pytest.fixture
-async def rig(space, proxy, tmp_path):
+async def rig(space, proxy, tmp_path, request):
     subject = {"kind": "ServiceAccount", "name": "default", "namespace": space.name}
     await space.create("Role", "fetcher", rules=RULES)
     await space.create(
@@ -53,7 +55,7 @@ async def rig(space, proxy, tmp_path):
             KUBERNETES_SERVICE_HOST="127.0.0.1",
             KUBERNETES_SERVICE_PORT=proxy.url.rpartition(":")[2],
             POD_NAMESPACE=space.name,
-            WARMPOOL_MULTIPLE_FUNCTIONS="true",
+            WARMPOOL_MULTIPLE_FUNCTIONS=getattr(request, "param", "true"),
         )
         yield rig
 
@@ -93,6 +95,39 @@ async def test_secrets_and_config_maps_become_files_and_follow_a_later_load(spac
     await space.patch("Secret", "login", {"data": {"user": binary, "key": None, ".empty": None}})
     assert await rig.specialize(body) == (200, "")
     assert files(secret) == {"user": b"\xff\x00"}
+
+
+@one_function
+async def test_a_mount_path_takes_the_place_of_the_usual_folder(space, rig, proxy):
+    await space.create("Secret", "a", stringData={"user": "a"})
+    await space.create("Secret", "b", stringData={"key": "b"})
+    await space.create("ConfigMap", "a", data={"user": "c"})
+    paths = [("a", "db/inner/"), ("a", "db"), ("a", "./x/../db"), ("b", "db"), ("b", "")]
+    secrets = [{"name": name, "mountPath": path} for name, path in paths]
+    body = order(CODE, secretList=secrets, configMapList=[{"name": "a", "mountPath": "db"}])
+    assert await rig.specialize(body) == (200, "")
+    written = [path for root in ("secrets", "configs") for path in (rig.root / root).rglob("*")]
+    assert {str(path.relative_to(rig.root)): path.read_text() for path in written if path.is_file()} == {
+        "secrets/db/inner/user": "a",
+        "secrets/db/user": "a",
+        "secrets/db/key": "b",
+        f"secrets/{space.name}/b/key": "b",
+        "configs/db/user": "c",
+    }
+    assert len(proxy.requests) == 3
+
+
+@one_function
+async def test_two_objects_that_would_write_one_file_fail_the_load_and_leave_the_pod_unused(space, rig):
+    for name in "ab":
+        await space.create("Secret", name, stringData={"user": name})
+    for path in ("db", "db/user", "db/user/deeper"):
+        secrets = [{"name": "a", "mountPath": "db"}, {"name": "b", "mountPath": path}]
+        status, text = await rig.specialize(order(CODE, secretList=secrets))
+        assert (status, text.endswith("would both write /secrets/db/user\n")) == (422, True), text
+        assert f"Secret {space.name}/a" in text and f"Secret {space.name}/b" in text
+    assert not (rig.root / "secrets").exists()
+    assert await rig.specialize(order(CODE)) == (200, "")
 
 
 async def test_a_missing_or_forbidden_secret_is_named_and_nothing_is_written(space, rig):

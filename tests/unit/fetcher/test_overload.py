@@ -20,9 +20,8 @@ async def test_a_burst_is_queued_up_to_the_pods_limits_and_the_rest_is_shed_by_n
     rig.gate.clear()
     loads = []
     for _ in range(60):  # in tens, so that none is closed for being the oldest of too many silent ones
-        loads += [
-            asyncio.create_task(rig.specialize(order(CODE, filename=f"f{len(loads) + n}"))) for n in range(10)
-        ]
+        for _ in range(10):
+            loads.append(asyncio.create_task(rig.specialize(order(CODE, filename=f"f{len(loads)}"))))
         await eventually(lambda: asyncio.sleep(0, sum(not load.done() for load in loads) <= room))
     for path in ("/healthz", "/readiness-healthz", "/prestop/0"):
         assert await rig.get(path) == 200

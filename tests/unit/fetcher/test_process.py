@@ -172,6 +172,40 @@ async def test_bad_bodies_are_refused_by_name(rig):
     assert not rig.loads
 
 
+async def test_a_mount_path_must_name_a_folder_under_its_root(rig):
+    await rig.start()
+    for path in ("/etc", "//a", "a\\b", ".", "a/..", "..", "a/../../b", "a\0", "a" * 256, "a/" * 600):
+        for key in ("secretList", "configMapList"):
+            status, text = await rig.specialize(order(HELLO, **{key: [{"name": "a", "mountPath": path}]}))
+            assert (status, f"FetchReq.{key}[0].mountPath" in text) == (400, True), path
+
+
+def stateful(**token):
+    body = order(HELLO)
+    body["Warmpool"]["stateToken"] = {"namespace": "default", "keyspace": "cart", "token": "hunter2", **token}
+    return body
+
+
+async def test_the_state_token_is_a_file_before_the_runtime_is_called_and_goes_nowhere_else(rig):
+    await rig.start(WARMPOOL_LOG_LEVEL="debug")
+    status, text = await rig.specialize(stateful(keyspace=""))
+    assert (status, "Warmpool.stateToken" in text, "hunter2" in text) == (400, True, False)
+    assert await rig.specialize(stateful()) == (200, "")
+    assert rig.seen == [[".fission-state-token", "deployarchive"]]
+    file = rig.root / "userfunc/.fission-state-token"
+    assert json.loads(file.read_text()) == stateful()["Warmpool"]["stateToken"]
+    assert file.stat().st_mode & 0o777 == 0o444
+    await rig.stop()
+    assert "hunter2" not in rig.log + repr(rig.loads)
+
+
+async def test_functions_that_share_a_pod_get_no_state_token_and_no_mount_path(rig):
+    await rig.start(WARMPOOL_MULTIPLE_FUNCTIONS="true")
+    for body in (stateful(), order(HELLO, secretList=[{"name": "a", "mountPath": "b"}])):
+        status, text = await rig.specialize(body)
+        assert (status, "`infinite`" in text) == (400, True)
+
+
 async def test_the_runtimes_failure_is_passed_on_without_posing_as_ours(rig):
     await rig.start(WARMPOOL_MULTIPLE_FUNCTIONS="true")
     for answered, passed_on in [
