@@ -175,6 +175,7 @@ async def test_a_pool_pod_hides_what_is_staged_from_the_function_that_it_gets(sp
         "podUID": pod["metadata"]["uid"],
         "archive": literal(zipped(("theirs", ""))),
         "budgetBytes": 10**6,
+        "epoch": 2**53,  # no lower than the leader's
     }
     reply = await fetcher.post("/stage", body)
     await fetcher.close()
