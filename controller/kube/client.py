@@ -6,6 +6,7 @@ decode with, and its raw responses neither time out nor raise, so that part is h
 
 import asyncio
 import contextlib
+import sys
 import time
 from collections.abc import AsyncIterator, Mapping
 
@@ -19,7 +20,8 @@ from shared.wire import Json
 
 TIMEOUT = 10.0
 PAGE_SIZE = 100  # about 20 ms of decoding for pods, so a list never holds up the event loop for long
-MAX_EVENT_BYTES = 32 << 20  # etcd stores 1.5 MiB at most, but JSON escapes can make that many times larger
+MAX_PAGE_BYTES = 4 << 20  # unless the page is a single object
+MAX_OBJECT_BYTES = 32 << 20  # etcd stores 1.5 MiB at most, but JSON escapes can make that many times larger
 
 Query = Mapping[str, str]
 
@@ -46,6 +48,11 @@ class Throttled(ApiError):
     def __init__(self, message: str, seconds: int) -> None:
         super().__init__(429, message)
         self.seconds = seconds
+
+
+class TooLarge(ApiError):
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(0, f"the API server's answer is larger than {max_bytes} bytes")
 
 
 def _failure(status: int, body: bytes, retry_after: str = "") -> ApiError:
@@ -115,13 +122,27 @@ class Client:
             await self.request("DELETE", path, options)
 
     async def pages(self, path: str, query: Query | None = None) -> AsyncIterator[Json]:
-        paging = {"limit": str(PAGE_SIZE)}
+        """The API server counts objects, not bytes. So a page that proves too large is dropped half read
+        and asked for in smaller parts, and each page's size sets the length of the next."""
+        query, limit = dict(query or {}), PAGE_SIZE
         while True:
-            page = await self.request("GET", path, query={**(query or {}), **paging}, timeout=3 * TIMEOUT)
+            query["limit"] = str(limit)
+            max_bytes = MAX_PAGE_BYTES if limit > 1 else MAX_OBJECT_BYTES
+            try:
+                body = await self._send("GET", path, query=query, timeout=3 * TIMEOUT, max_bytes=max_bytes)
+            except TooLarge:
+                if limit == 1:
+                    raise
+                limit = max(1, limit // 10)
+                continue
+            half_full = limit * MAX_PAGE_BYTES // (2 * len(body) + 1)
+            limit = max(1, min(half_full, 2 * limit, PAGE_SIZE))
+            page = _decode(body)
+            del body
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
-            paging["continue"] = token
+            query["continue"] = token
 
     async def items(self, path: str, query: Query | None = None) -> list[Json]:
         return [item async for page in self.pages(path, query) for item in page["items"] or ()]
@@ -136,12 +157,24 @@ class Client:
         content_type: str = "application/json",
         timeout: float = TIMEOUT,
     ) -> Json:
+        return _decode(await self._send(method, path, body, query, content_type, timeout))
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Query | None = None,
+        content_type: str = "application/json",
+        timeout: float = TIMEOUT,
+        max_bytes: int = sys.maxsize,
+    ) -> bytearray:
         """A 429's `Retry-After` is waited out, within the `timeout`."""
         deadline = time.monotonic() + timeout
         while True:
             try:
                 async with self.open(method, path, body, query, content_type, timeout) as response:
-                    return _decode(await response.read())
+                    return await _read(response.content, max_bytes)
             except Throttled as error:
                 if (timeout := deadline - time.monotonic() - error.seconds) <= 0:
                     raise
@@ -219,6 +252,15 @@ class Client:
             self._credentials = await credentials.load(*self._source)
 
 
+async def _read(stream: aiohttp.StreamReader, max_bytes: int) -> bytearray:
+    body = bytearray()
+    async for chunk in stream.iter_any():
+        body += chunk
+        if len(body) > max_bytes:
+            raise TooLarge(max_bytes)
+    return body
+
+
 def _decode(body: bytes | bytearray) -> Json:
     try:
         return decoding.decode(body)
@@ -236,5 +278,5 @@ async def _events(stream: aiohttp.StreamReader) -> AsyncIterator[Json]:
                 if event["type"] == "ERROR":
                     raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
                 yield event
-        elif len(pending) > MAX_EVENT_BYTES:
-            raise ApiError(0, f"a watch event is larger than {MAX_EVENT_BYTES} bytes")
+        elif len(pending) > MAX_OBJECT_BYTES:
+            raise ApiError(0, f"a watch event is larger than {MAX_OBJECT_BYTES} bytes")
