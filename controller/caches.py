@@ -1,21 +1,27 @@
 """Everything that a controller watches. A standby keeps these warm too, so it can lead at once."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from controller import records
-from controller.core.errors import Missing
+from controller.causes import Cause
+from controller.core.errors import Blocked, Missing
 from controller.core.resolve import Catalog, ResolvedFunction
 from controller.kube import resources
-from controller.kube.client import Client
+from controller.kube.client import ApiError, Client
 from controller.kube.informer import Informer
+from controller.kube.literals import Literals
 from controller.records import Function, Key
 from controller.settings import Settings
 from shared import labels
 from shared.wire import Json
 
 T = TypeVar("T")
+
+HEAD_START = 5.0  # seconds at most, of the Functions' list over the Packages'
 
 
 class Caches:
@@ -27,7 +33,8 @@ class Caches:
 
         self.environments = self._watch(resources.ENVIRONMENTS, own, records.Environment.parse)
         self.functions = self._watch(resources.FUNCTIONS, own, Function.parse)
-        self.packages = self._watch(resources.PACKAGES, own, records.Package.parse)
+        self.literals = Literals(lambda _: self._watch(resources.PACKAGES, own, records.Package.parse))
+        self.packages = self.literals.packages
         self.config_maps = self._watch(resources.CONFIG_MAPS, own, records.ContentDigest.parse)
         self.secrets = self._watch(
             resources.SECRETS, {*own, *pools}, records.ContentDigest.parse, fields="type!=helm.sh/release.v1"
@@ -95,9 +102,25 @@ class Caches:
         return informer
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for informer in self.all:
-                tasks.create_task(informer.run(), name=f"watch {informer.resource.plural}")
+        with self.functions.listening(self._note_use):
+            async with asyncio.TaskGroup() as tasks:
+                for informer in self.all:
+                    work = self._run_packages() if informer is self.packages else informer.run()
+                    tasks.create_task(work, name=f"watch {informer.resource.plural}")
+                tasks.create_task(self.literals.run(), name="literals")
+
+    def _note_use(self, old: Function | None, new: Function | None) -> None:
+        """Says which Packages are in use. Any kind that refers to Packages reports its changes here."""
+        for user, change in ((new, 1), (old, -1)):
+            if user and user.executor == labels.POOLMGR:
+                self.literals.count_user(user.package, change)
+
+    async def _run_packages(self) -> None:
+        """After the Functions, so that the list need not drop literals that turn out to be in use."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(HEAD_START):
+                await self.functions.synced()
+        await self.packages.run()
 
     async def synced(self) -> None:
         for informer in self._required:
@@ -115,7 +138,7 @@ class Caches:
         return self.function(key, uid)
 
     async def resolve(self, key: Key, uid: str) -> ResolvedFunction:
-        """As of the moment it returns. What the caches lack gets one direct read before it is Missing."""
+        """As of the moment it returns. What the caches lack is looked for before it is Missing."""
         asked: set[tuple[str, Key]] = set()
         while True:
             try:
@@ -127,7 +150,15 @@ class Caches:
                 if (missing.kind, missing.key) in asked or not informer.covers(missing.key.namespace):
                     raise
                 asked.add((missing.kind, missing.key))
-                await informer.read(missing.key)
+                await informer.look_for(missing.key, uid if informer is self.functions else "")
+
+    async def with_literal(self, resolved: ResolvedFunction) -> ResolvedFunction:
+        """For a load. It asks the API server only for a literal that there was no room to keep."""
+        try:
+            return replace(resolved, package=await self.literals.complete(resolved.package))
+        except ApiError as error:
+            message = f"cannot read Package {resolved.package.key}: {error}"
+            raise Blocked(503, Cause.API_SERVER, message) from None
 
 
 def _name(raw: Json) -> str:

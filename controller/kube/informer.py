@@ -4,12 +4,15 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from controller.kube.client import ApiError, Client
+from controller.kube.misses import Misses
 from controller.kube.resources import Resource
+from controller.kube.turns import Turns
 from shared import logs
 from shared.wire import Json
 
@@ -22,13 +25,18 @@ Listener = Callable[[T | None, T | None], None]  # old, new
 MIN_BACKOFF, MAX_BACKOFF = 0.2, 3.0
 PATIENCE = 8  # failed lists of one namespace, after which the others no longer wait for it
 MAX_READS = 16  # at once, so that calls for unknown functions cannot flood the API server
+MAX_OPENING = 4  # lists and new watches at once. Thousands of TLS handshakes together would all time out.
+WATCH_LAG = 0.1  # seconds in which a sound watch reports a write
 
 
 @dataclass
 class _Stream:
     """The watch of one namespace."""
 
+    namespace: str
+    task: asyncio.Task[None] | None = None
     version: int = 0  # the cache is whole up to here
+    versions: dict[Key, int] = field(default_factory=dict)  # of its items
     listed: bool = False
     healthy: bool = False
     ahead: set[Key] = field(default_factory=set)  # put there by our own reads and writes during a list
@@ -68,28 +76,58 @@ class Informer(Generic[T]):
         self._parse = parse
         self._query = {"labelSelector": labels, "fieldSelector": fields}
         self._watch_seconds = watch_seconds
-        self._streams = {namespace: _Stream() for namespace in namespaces}
-        self._versions: dict[Key, int] = {}
+        self._streams: dict[str, _Stream] = {}
+        self._tasks: asyncio.TaskGroup | None = None  # while it runs
         self._listeners: list[Listener[T]] = []
         self._listed = asyncio.Event()
         self._reads = asyncio.Semaphore(MAX_READS)
+        self._opening = Turns(MAX_OPENING)
+        self._misses = Misses()
+        for namespace in sorted(namespaces):  # "" comes first, and covers the rest
+            self.add_namespace(namespace)
 
     @property
     def healthy(self) -> bool:
         return all(stream.healthy for stream in self._streams.values())
 
     def healthy_in(self, namespace: str) -> bool:
-        stream = self._stream((namespace, ""))
+        stream = self._stream(namespace)
         return stream is not None and stream.healthy
 
     def covers(self, namespace: str) -> bool:
-        return namespace in self._streams or "" in self._streams
+        return self._stream(namespace) is not None
+
+    def add_namespace(self, namespace: str) -> None:
+        """Does nothing if it is covered already. `listed` waits for its items."""
+        if self.covers(namespace):
+            return
+        if not namespace and self._streams:
+            raise ValueError("an informer of some namespaces cannot become one of all")
+        stream = self._streams[namespace] = _Stream(namespace)
+        self._start(stream)
+
+    def remove_namespace(self, namespace: str) -> None:
+        """Ends its watch. To the listeners, each of its items is deleted."""
+        if stream := self._streams.pop(namespace, None):
+            if stream.task:
+                stream.task.cancel()
+            stream.listed = False
+            stream.settled.set()
+            for key in list(stream.versions):
+                self._drop(stream, key)
+
+    async def listed(self, namespace: str) -> bool:
+        """Waits for its first list. False if it is not covered, or cannot be read for now."""
+        if stream := self._stream(namespace):
+            await stream.settled.wait()
+        return stream is not None and stream.listed
 
     async def synced(self) -> None:
         """Waits for every namespace, except those that cannot be read: they must not stall the others."""
-        await self._listed.wait()
-        for stream in self._streams.values():
-            await stream.settled.wait()
+        if self._streams:
+            await self._listed.wait()
+        for namespace in list(self._streams):
+            await self.listed(namespace)
 
     @contextlib.contextmanager
     def listening(self, listener: Listener[T]) -> Iterator[None]:
@@ -102,47 +140,80 @@ class Informer(Generic[T]):
 
     async def read(self, key: Key) -> T | None:
         """Asks the API server itself, and lets the cache profit."""
-        stream = self._stream(key)
         async with self._reads:
-            before = stream and stream.version
-            raw = await self._api.find(self.resource.path(*key))
-        if raw is None:
-            return None
-        if stream and stream.version == before and key not in self.items:
-            if stream.listing:
-                stream.ahead.add(key)
-            self._take(raw)  # however old it is, no event can have overtaken this answer
-        return self.put(raw)
+            raw = await self._find(key)
+        return None if raw is None else self.put(raw)
+
+    async def look_for(self, key: Key, uid: str = "") -> None:
+        """For an object that the cache lacks: reads it, unless a recent read did not find it either.
+
+        It may have been made since, just before this call. So the watch then gets a moment to report it.
+        """
+
+        def missed() -> bool:
+            return self._misses.holds(key, uid, time.monotonic(), watched=self.healthy_in(key[0]))
+
+        if not missed():
+            async with self._reads:
+                if not missed():  # by the reads that this one queued behind
+                    if (raw := await self._find(key)) is not None:
+                        self.put(raw)
+                    if raw is None or uid not in ("", raw["metadata"].get("uid")):
+                        self._misses.add(key, uid, time.monotonic())
+                    return
+        await asyncio.sleep(WATCH_LAG)
 
     def put(self, raw: Json) -> T:
         """Takes in the answer to a read or write, unless the watch has already passed that point."""
         key, record = _key(raw), self._parse(raw)
-        stream = self._stream(key)
-        if stream and _version(raw) > max(stream.version, self._versions.get(key, 0)):
+        stream = self._stream(key[0])
+        if stream and _version(raw) > max(stream.version, stream.versions.get(key, 0)):
             if stream.listing:
                 stream.ahead.add(key)
-            self._set(key, _version(raw), record)
+            self._set(stream, key, _version(raw), record)
         return record
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for namespace, stream in self._streams.items():
-                tasks.create_task(self._follow(namespace, stream))
+        async with asyncio.TaskGroup() as self._tasks:
+            try:
+                for stream in self._streams.values():
+                    self._start(stream)
+                await asyncio.Future()
+            finally:
+                self._tasks = None
 
-    def _stream(self, key: Key) -> _Stream | None:
-        return self._streams.get(key[0]) or self._streams.get("")
+    def _start(self, stream: _Stream) -> None:
+        if self._tasks:
+            stream.task = self._tasks.create_task(self._follow(stream))
 
-    async def _follow(self, namespace: str, stream: _Stream) -> None:
+    def _stream(self, namespace: str) -> _Stream | None:
+        return self._streams.get(namespace) or self._streams.get("")
+
+    async def _find(self, key: Key) -> Json | None:
+        stream = self._stream(key[0])
+        before = stream and stream.version
+        raw = await self._api.find(self.resource.path(*key))
+        if raw is not None and stream and stream.version == before and key not in self.items:
+            if stream.listing:
+                stream.ahead.add(key)
+            self._take(stream, raw)  # however old it is, no event can have overtaken this answer
+        return raw
+
+    async def _follow(self, stream: _Stream) -> None:
         backoff, failures = MIN_BACKOFF, 0
         while True:
             began = time.monotonic()
             try:
-                if not stream.listed:
-                    await self._list(namespace, stream)
-                await self._watch(namespace, stream)
+                async with contextlib.AsyncExitStack() as stack:
+                    async with self._opening.turn():
+                        if not stream.listed:
+                            await self._list(stream)
+                        events = await stack.enter_async_context(self._watch(stream))
+                    await self._apply(stream, events)
             except ApiError as error:
                 if self._optional and error.status == 404:
                     stream.healthy, stream.listed = True, False
+                    stream.settled.set()
                     await asyncio.sleep(self._watch_seconds)
                     continue
                 stream.healthy = False
@@ -152,29 +223,31 @@ class Informer(Generic[T]):
                 failures += self._listed.is_set()  # while another namespace could be listed
                 if error.status == 403 or failures >= PATIENCE:
                     stream.settled.set()
-                log.warning("watch failed", resource=self.resource.plural, namespace=namespace, error=error)
+                log.warning(
+                    "watch failed", resource=self.resource.plural, namespace=stream.namespace, error=error
+                )
             if time.monotonic() - began > 1:
                 backoff = MIN_BACKOFF
             if not stream.healthy or time.monotonic() - began < 1:
                 await asyncio.sleep(backoff * random.uniform(0.5, 1))
                 backoff = min(2 * backoff, MAX_BACKOFF)
 
-    async def _list(self, namespace: str, stream: _Stream) -> None:
+    async def _list(self, stream: _Stream) -> None:
         """Replaces the namespace's part of the cache, which is how deletions during a gap are noticed."""
         seen: set[Key] = set()
         stream.listing = True
         try:
-            async for page in self._api.pages(self.resource.path(namespace), self._query):
+            async for page in self._api.pages(self.resource.path(stream.namespace), self._query):
                 version = _version(page)
                 for raw in page["items"] or ():
                     seen.add(key := _key(raw))
-                    known = self._versions.get(key, 0)
+                    known = stream.versions.get(key, 0)
                     # Unequal, not newer: an etcd restored from backup takes versions backwards.
                     if _version(raw) != known and not (key in stream.ahead and known > version):
-                        self._take(raw)
-            for key in [key for key in self.items if namespace in ("", key[0]) and key not in seen]:
-                if not (key in stream.ahead and self._versions[key] > version):
-                    self._set(key, 0, None)
+                        self._take(stream, raw)
+            for key in [key for key in stream.versions if key not in seen]:
+                if not (key in stream.ahead and stream.versions.get(key, 0) > version):
+                    self._drop(stream, key)
         finally:
             stream.listing = False
             stream.ahead.clear()
@@ -182,41 +255,48 @@ class Informer(Generic[T]):
         stream.settled.set()
         self._listed.set()
 
-    async def _watch(self, namespace: str, stream: _Stream) -> None:
+    def _watch(self, stream: _Stream) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
         query = {**self._query, "resourceVersion": str(stream.version)}
         seconds = max(1, round(self._watch_seconds * random.uniform(0.75, 1)))
-        async with self._api.watch(self.resource.path(namespace), query, seconds) as events:
-            stream.healthy = True
-            count = 0
-            async for event in events:
-                raw = event["object"]
-                stream.version = _version(raw)
-                if event["type"] == "BOOKMARK":
-                    continue
-                known = self._versions.get(_key(raw), 0)
-                if event["type"] == "DELETED" and stream.version >= known:
-                    self._set(_key(raw), 0, None)
-                elif stream.version > known:
-                    self._take(raw)
-                if (count := count + 1) % 50 == 0:
-                    await asyncio.sleep(0)  # a backlog must not starve callers
+        return self._api.watch(self.resource.path(stream.namespace), query, seconds)
 
-    def _take(self, raw: Json) -> None:
+    async def _apply(self, stream: _Stream, events: AsyncIterator[Json]) -> None:
+        stream.healthy = True
+        count = 0
+        async for event in events:
+            raw = event["object"]
+            stream.version = _version(raw)
+            if event["type"] == "BOOKMARK":
+                continue
+            known = stream.versions.get(_key(raw), 0)
+            if event["type"] == "DELETED" and stream.version >= known:
+                self._drop(stream, _key(raw))
+            elif stream.version > known:
+                self._take(stream, raw)
+            if (count := count + 1) % 50 == 0:
+                await asyncio.sleep(0)  # a backlog must not starve callers
+
+    def _take(self, stream: _Stream, raw: Json) -> None:
         try:
             record = self._parse(raw)
         except Exception:  # whatever one object holds, it must not end the watch
             log.exception("unreadable object", resource=self.resource.plural, name="/".join(_key(raw)))
             return
-        self._set(_key(raw), _version(raw), record)
+        self._set(stream, _key(raw), _version(raw), record)
 
-    def _set(self, key: Key, version: int, new: T | None) -> None:
-        old = self.items.get(key)
-        if new is None:
-            self.items.pop(key, None)
-            self._versions.pop(key, None)
-        else:
-            self._versions[key] = version
-            self.items[key] = old if old is not None and old == new else new
-        if old != new:
-            for listener in self._listeners:
-                listener(old, new)
+    def _set(self, stream: _Stream, key: Key, version: int, new: T) -> None:
+        if self._streams.get(stream.namespace) is not stream:
+            return  # its namespace was removed while this was on its way
+        stream.versions[key] = version
+        self._misses.discard(key)
+        if (old := self.items.get(key)) != new:
+            self.items[key] = new
+            self._report(old, new)
+
+    def _drop(self, stream: _Stream, key: Key) -> None:
+        if stream.versions.pop(key, None) is not None:
+            self._report(self.items.pop(key), None)
+
+    def _report(self, old: T | None, new: T | None) -> None:
+        for listener in self._listeners:
+            listener(old, new)

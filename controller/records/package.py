@@ -1,7 +1,7 @@
 """Fission's Package."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from controller.records.fission import digest, identity
@@ -15,11 +15,23 @@ class Package:
     error: str = ""
     version: int = 0
     archive: Json = field(default_factory=dict, repr=False)  # `spec.deployment`; empty until there is one
+    literal_size: int = 0  # of the archive's `literal`, even if that has been taken out
     digest: str = ""
     immutable: bool = False  # it is downloaded, and the same contents come each time
     oci: bool = False
     has_source: bool = False
     build: str = ""
+
+    @property
+    def literal(self) -> str:
+        return str(self.archive.get("literal", ""))
+
+    @property
+    def lacks_literal(self) -> bool:
+        return bool(self.literal_size) and not self.literal
+
+    def with_literal(self, literal: str) -> Self:
+        return replace(self, archive={**self.archive, "literal": literal})
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -32,6 +44,7 @@ class Package:
                 key,
                 version=version,
                 archive=_known(archive) if any(content) else {},
+                literal_size=len(archive.get("literal", "")),
                 digest=digest([content, archive.child("checksum").get("sum", "")]),
                 immutable=_immutable(archive),
                 oci=bool(archive.child("oci").raw),

@@ -28,6 +28,7 @@ from hack.bench import (
     usage,
     versus,
     warm,
+    watches,
 )
 from hack.bench.common import as_routed
 from hack.bench.report import Report
@@ -81,6 +82,7 @@ ROWS: dict[str, tuple[str, Row]] = {
     "warm": ("Signed gets and untaps per second", _local(warm.run)),
     "admission": ("Admissions per second, and the webhook's memory", _local(admission.run)),
     "scale": ("10,000 specialized pods", _local(scale.run)),
+    "watches": ("Many namespaces, large Packages and unrelated ConfigMaps", _local(watches.run)),
     "fission": (
         "Against Fission on a real node; needs root, FISSION_BIN_DIR and FISSION_CRDS",
         _on_node("fission", versus.run),

@@ -7,6 +7,7 @@ import pytest
 
 from controller.kube.client import ApiError
 from controller.kube.informer import Informer
+from controller.kube.misses import MAX_MISSES
 from controller.kube.resources import CONFIG_MAPS
 from tests.unit.fake_api import UNREACHABLE, Connection, Server
 from tests.unit.virtual_time import on_virtual_time, settle, start, until
@@ -272,3 +273,172 @@ async def test_it_is_not_synced_while_nothing_can_be_listed(error):
     assert not waiting.done()
     await cache.reconnect()
     assert waiting.done()
+
+
+# Many namespaces
+
+
+@on_virtual_time
+async def test_only_4_lists_begin_at_once():
+    cache = Cache(Server(), [f"team-{number}" for number in range(40)])
+    cache.api.latency = 0.5
+    await asyncio.sleep(0.4)
+    assert len(cache.api.times("LIST")) == 4
+    await cache.informer.synced()
+
+
+@on_virtual_time
+async def test_lists_that_hang_hold_up_no_read_and_the_other_lists_only_for_a_second():
+    server = Server()
+    server.write("a", "z", value=1)
+    cache = Cache(server, "abcdz")
+    cache.api.latency = 30
+    await asyncio.sleep(0.01)
+    cache.api.latency = 0.001
+    assert await until(start(cache.informer.read(("a", "absent"))).done) < 0.1
+    assert await until(lambda: cache.values) < 1.1
+
+
+# Namespaces that come and go
+
+
+@on_virtual_time
+async def test_an_added_namespace_is_listed_and_then_watched():
+    server, cache = await synced(a=1)
+    server.write("b", "new", value=2)
+    cache.informer.add_namespace("new")
+    cache.informer.add_namespace("new")
+    assert await cache.informer.listed("new") and cache.values == {"a": 1, "b": 2}
+    server.write("b", "new", value=3)
+    await asyncio.sleep(1)
+    assert cache.changes == [(None, 2), (2, 3)] and len(cache.api.times("LIST")) == 2
+
+
+@on_virtual_time
+async def test_it_can_begin_with_no_namespace():
+    server = Server()
+    server.write("a", value=1)
+    cache = Cache(server, [])
+    await cache.informer.synced()
+    await asyncio.sleep(1)
+    cache.informer.add_namespace("ns")
+    assert await cache.informer.listed("ns") and cache.values == {"a": 1}
+
+
+@on_virtual_time
+async def test_a_removed_namespace_loses_its_items_and_its_watch():
+    server = Server()
+    server.write("a", "one", value=1)
+    server.write("b", "two", value=2)
+    cache = Cache(server, ["one", "two"])
+    await asyncio.sleep(1)
+    cache.informer.remove_namespace("one")
+    assert cache.changes[2:] == [(1, None)] and not cache.informer.covers("one")
+    cache.api.requests.clear()
+    server.write("a", "one", value=3)
+    await asyncio.sleep(70)
+    assert cache.values == {"b": 2} and len(cache.api.requests) == 1
+
+
+@on_virtual_time
+async def test_a_slow_read_brings_nothing_back_to_a_removed_namespace():
+    server, cache = await synced()
+    cache.api.stalled, cache.api.latency = True, 1
+    server.write("a", value=1)
+    read = start(cache.informer.read(("ns", "a")))
+    await settle()
+    cache.informer.remove_namespace("ns")
+    assert await read == 1 and cache.values == {}
+
+
+@on_virtual_time
+async def test_nobody_waits_for_a_namespace_that_is_refused_or_removed():
+    _, cache = await synced()
+    cache.api.latency, cache.api.errors_in["refused"] = 1000, ApiError(403, "forbidden")
+    for namespace in ("refused", "removed"):
+        cache.informer.add_namespace(namespace)
+    waits = [start(cache.informer.listed(namespace)) for namespace in ("refused", "removed", "unknown")]
+    await settle()
+    cache.informer.remove_namespace("removed")
+    assert await asyncio.gather(*waits) == [False] * 3
+
+
+@on_virtual_time
+async def test_a_watch_of_all_namespaces_neither_gains_nor_loses_one():
+    server = Server()
+    server.write("a", value=1)
+    cache = Cache(server, ["ns", ""])
+    assert await cache.informer.listed("ns")
+    cache.informer.remove_namespace("ns")
+    assert cache.values == {"a": 1} and len(cache.api.times("LIST")) == 1
+
+
+# Misses
+
+
+@on_virtual_time
+async def test_a_crowd_that_looks_for_a_missing_object_costs_one_round_of_reads():
+    _, cache = await synced()
+    for _ in range(5):
+        await asyncio.gather(*(cache.informer.look_for(("ns", "a")) for _ in range(100)))
+    assert len(cache.api.times("GET")) == 16
+
+
+@on_virtual_time
+async def test_an_object_that_is_made_just_after_a_miss_is_found():
+    server, cache = await synced()
+    await cache.informer.look_for(("ns", "a"))
+    server.write("a", value=1)
+    await cache.informer.look_for(("ns", "a"))
+    assert cache.values == {"a": 1} and len(cache.api.times("GET")) == 1
+
+
+@on_virtual_time
+async def test_the_watch_ends_a_miss():
+    server, cache = await synced()
+    await cache.informer.look_for(("ns", "a"))
+    server.write("a", value=1)
+    server.delete("a")
+    await asyncio.sleep(1)
+    cache.api.stalled = True
+    server.write("a", value=2)
+    await cache.informer.look_for(("ns", "a"))
+    assert cache.values == {"a": 2}
+
+
+@pytest.mark.parametrize(("failed", "seconds"), [(False, 10), (True, 1)])
+@on_virtual_time
+async def test_a_miss_does_not_outlast_a_stalled_or_failed_watch(failed, seconds):
+    server, cache = await synced()
+    cache.api.stalled = True
+    if failed:
+        await cache.cut()
+        await asyncio.sleep(10)
+        cache.api.find = Connection(server).find
+    await cache.informer.look_for(("ns", "a"))
+    server.write("a", value=1)
+    await asyncio.sleep(seconds - 0.05)
+    await cache.informer.look_for(("ns", "a"))
+    assert cache.values == {}
+    await cache.informer.look_for(("ns", "a"))
+    assert cache.values == {"a": 1}
+
+
+@on_virtual_time
+async def test_a_miss_of_one_uid_says_nothing_of_another():
+    server, cache = await synced()
+    cache.api.stalled = True
+    server.write("a", value=1, metadata={"uid": "second"})
+    for _ in range(3):
+        await cache.informer.look_for(("ns", "a"), "first")
+    server.write("a", value=2, metadata={"uid": "third"})
+    await cache.informer.look_for(("ns", "a"), "third")
+    assert cache.values == {"a": 2} and len(cache.api.times("GET")) == 2
+
+
+@on_virtual_time
+async def test_the_oldest_miss_makes_room():
+    _, cache = await synced()
+    for number in (*range(MAX_MISSES + 1), 1, 0):
+        await cache.informer.look_for(("ns", str(number)))
+    assert len(cache.api.times("GET")) == MAX_MISSES + 2

@@ -4,6 +4,7 @@ import asyncio
 
 import yaml
 
+from controller.kube.informer import MAX_READS
 from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually
 from shared import labels
@@ -127,3 +128,39 @@ async def test_an_idle_controller_only_watches_and_renews_its_lease(space, contr
     requests.clear()
     await consistently(lambda: all(request.watch or request.resource == "leases" for request in requests), 4)
     assert requests
+
+
+def reads(controller, resource):
+    return [r for r in controller.proxy.requests if r.resource == resource and r.method == "GET" and r.name]
+
+
+async def test_a_missing_secret_is_not_read_for_each_call_and_is_found_once_it_is_made(space, controller):
+    function = await space.function(secrets=["late"])
+    assert (await refusal(controller.get(function))).status == 404
+    controller.proxy.requests.clear()
+    refusals = await asyncio.gather(*(refusal(controller.get(function)) for _ in range(100)))
+    assert {item.status for item in refusals} == {404}
+    assert len(reads(controller, "secrets")) <= MAX_READS  # if the miss has just expired
+    await space.create("Secret", "late", stringData={"a": "b"})
+    assert await controller.get(function)
+
+
+async def test_a_list_of_large_objects_comes_in_short_pages_and_is_whole(space):
+    for number in range(12):
+        await space.create("ConfigMap", f"large-{number:02}", data={"text": "x" * 900_000})
+    controller = await space.controller(proxy=True)
+    await space.environment()
+    assert await controller.get(await space.function(configmaps=["large-00", "large-11"]))
+    pages = [r for r in controller.proxy.requests if r.resource == "configmaps" and "continue" in r.query]
+    assert pages and all(int(page.query["limit"]) <= 4 for page in pages)
+    assert not reads(controller, "configmaps")
+
+
+async def test_a_cold_start_reads_no_package_however_many_unused_ones_there_are(space):
+    await space.environment(real=True)
+    function = await space.function("a-used")
+    for number in range(12):
+        await space.package(f"unused-{number}", code=bytes(750_000))
+    controller = await space.controller(proxy=True)
+    assert "Hello" in (await controller.call(function)).text
+    assert not reads(controller, "packages")
