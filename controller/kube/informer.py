@@ -145,7 +145,7 @@ class Informer(Generic[T]):
         return None if raw is None else self.put(raw)
 
     async def look_for(self, key: Key, uid: str = "") -> None:
-        """For an object that the cache lacks: reads it, unless a recent read did not find it either.
+        """For an object that the cache lacks: reads it, unless recent reads did not find it either.
 
         It may have been made since, just before this call. So the watch then gets a moment to report it.
         """
@@ -159,7 +159,7 @@ class Informer(Generic[T]):
                     if (raw := await self._find(key)) is not None:
                         self.put(raw)
                     if raw is None or uid not in ("", raw["metadata"].get("uid")):
-                        self._misses.add(key, uid, time.monotonic())
+                        self._misses.add(key, uid, time.monotonic(), watched=self.healthy_in(key[0]))
                     return
         await asyncio.sleep(WATCH_LAG)
 

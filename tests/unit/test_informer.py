@@ -6,8 +6,8 @@ import itertools
 import pytest
 
 from controller.kube.client import ApiError
-from controller.kube.informer import Informer
-from controller.kube.misses import MAX_MISSES
+from controller.kube.informer import MAX_READS, Informer
+from controller.kube.misses import MAX_MISSES, TRIES
 from controller.kube.resources import CONFIG_MAPS
 from tests.unit.fake_api import UNREACHABLE, Connection, Server
 from tests.unit.virtual_time import on_virtual_time, settle, start, until
@@ -376,27 +376,43 @@ async def test_a_watch_of_all_namespaces_neither_gains_nor_loses_one():
 # Misses
 
 
+async def miss(cache, name="a", uid=""):
+    """Looks for it until that is remembered."""
+    for _ in range(TRIES):
+        await cache.informer.look_for(("ns", name), uid)
+
+
+@on_virtual_time
+async def test_an_object_that_is_made_after_one_miss_is_found_without_the_watch():
+    server, cache = await synced()
+    cache.api.stalled = True
+    await cache.informer.look_for(("ns", "a"))
+    server.write("a", value=1)
+    await cache.informer.look_for(("ns", "a"))
+    assert cache.values == {"a": 1}
+
+
 @on_virtual_time
 async def test_a_crowd_that_looks_for_a_missing_object_costs_one_round_of_reads():
     _, cache = await synced()
     for _ in range(5):
         await asyncio.gather(*(cache.informer.look_for(("ns", "a")) for _ in range(100)))
-    assert len(cache.api.times("GET")) == 16
+    assert TRIES <= len(cache.api.times("GET")) < MAX_READS + TRIES
 
 
 @on_virtual_time
-async def test_an_object_that_is_made_just_after_a_miss_is_found():
+async def test_an_object_that_is_made_just_after_a_remembered_miss_is_found():
     server, cache = await synced()
-    await cache.informer.look_for(("ns", "a"))
+    await miss(cache)
     server.write("a", value=1)
     await cache.informer.look_for(("ns", "a"))
-    assert cache.values == {"a": 1} and len(cache.api.times("GET")) == 1
+    assert cache.values == {"a": 1} and len(cache.api.times("GET")) == TRIES
 
 
 @on_virtual_time
 async def test_the_watch_ends_a_miss():
     server, cache = await synced()
-    await cache.informer.look_for(("ns", "a"))
+    await miss(cache)
     server.write("a", value=1)
     server.delete("a")
     await asyncio.sleep(1)
@@ -415,7 +431,7 @@ async def test_a_miss_does_not_outlast_a_stalled_or_failed_watch(failed, seconds
         await cache.cut()
         await asyncio.sleep(10)
         cache.api.find = Connection(server).find
-    await cache.informer.look_for(("ns", "a"))
+    await miss(cache)
     server.write("a", value=1)
     await asyncio.sleep(seconds - 0.05)
     await cache.informer.look_for(("ns", "a"))
@@ -429,16 +445,17 @@ async def test_a_miss_of_one_uid_says_nothing_of_another():
     server, cache = await synced()
     cache.api.stalled = True
     server.write("a", value=1, metadata={"uid": "second"})
-    for _ in range(3):
-        await cache.informer.look_for(("ns", "a"), "first")
+    for _ in range(2):
+        await miss(cache, uid="first")
     server.write("a", value=2, metadata={"uid": "third"})
     await cache.informer.look_for(("ns", "a"), "third")
-    assert cache.values == {"a": 2} and len(cache.api.times("GET")) == 2
+    assert cache.values == {"a": 2} and len(cache.api.times("GET")) == TRIES + 1
 
 
 @on_virtual_time
 async def test_the_oldest_miss_makes_room():
     _, cache = await synced()
+    cache.api.latency = 0
     for number in (*range(MAX_MISSES + 1), 1, 0):
-        await cache.informer.look_for(("ns", str(number)))
-    assert len(cache.api.times("GET")) == MAX_MISSES + 2
+        await miss(cache, str(number))
+    assert len(cache.api.times("GET")) == (MAX_MISSES + 2) * TRIES

@@ -5,6 +5,7 @@ import asyncio
 import yaml
 
 from controller.kube.informer import MAX_READS
+from controller.kube.misses import TRIES
 from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually
 from shared import labels
@@ -136,11 +137,9 @@ def reads(controller, resource):
 
 async def test_a_missing_secret_is_not_read_for_each_call_and_is_found_once_it_is_made(space, controller):
     function = await space.function(secrets=["late"])
-    assert (await refusal(controller.get(function))).status == 404
-    controller.proxy.requests.clear()
     refusals = await asyncio.gather(*(refusal(controller.get(function)) for _ in range(100)))
     assert {item.status for item in refusals} == {404}
-    assert len(reads(controller, "secrets")) <= MAX_READS  # if the miss has just expired
+    assert len(reads(controller, "secrets")) < MAX_READS + TRIES
     await space.create("Secret", "late", stringData={"a": "b"})
     assert await controller.get(function)
 
