@@ -1,72 +1,44 @@
-"""Reads a kubeconfig, or a pod's own account, with kubernetes-asyncio but without its generated API."""
+"""Reads a kubeconfig, or a pod's own account, with kubernetes-asyncio.
 
-import contextlib
-import importlib
-import importlib.util
+Importing that library loads all its generated models, which takes about half a second. So each function
+imports it on first use, and a command that reads no kubeconfig starts without it.
+"""
+
 import logging
 import os
 import re
-import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import yaml
 
 from shared.errors import UserError
 
-_LIBRARY = "kubernetes_asyncio"
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.client.rest import RESTClientObject
+
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
-
-@contextlib.contextmanager
-def _bare_packages() -> Iterator[None]:
-    """Imports inside skip the two `__init__` files that load every model and API class, none of which we use.
-
-    Those take 40 MB. `sys.modules` is left as it was, so a later import gets the whole library.
-    """
-    if _LIBRARY in sys.modules:
-        yield
-        return
-    try:
-        for name in (_LIBRARY, f"{_LIBRARY}.client"):
-            spec = importlib.util.find_spec(name)
-            assert spec, f"{name} is not installed"
-            package = sys.modules[name] = importlib.util.module_from_spec(spec)
-        # The two names that its `config` package imports from there. Only functions that we never call use
-        # ApiClient.
-        configuration = importlib.import_module(f"{_LIBRARY}.client.configuration")
-        vars(package).update(Configuration=configuration.Configuration, ApiClient=None)
-        yield
-    finally:
-        for name in [name for name in sys.modules if name.partition(".")[0] == _LIBRARY]:
-            del sys.modules[name]
-
-
-with _bare_packages():
-    from kubernetes_asyncio.client.configuration import Configuration
-    from kubernetes_asyncio.client.rest import RESTClientObject
-    from kubernetes_asyncio.config import ConfigException, load_incluster_config
-    from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
-
-logging.getLogger(_LIBRARY).addHandler(logging.NullHandler())  # it logs what it raises too
-
-Transport = RESTClientObject
+logging.getLogger("kubernetes_asyncio").addHandler(logging.NullHandler())  # it logs what it raises too
 
 
 @dataclass(frozen=True)
 class Credentials:
-    configuration: Configuration
+    configuration: "Configuration"
     namespace: str  # of the context
 
     async def headers(self) -> dict[str, str]:
         found = (await self.configuration.auth_settings()).values()
         return {item["key"]: item["value"] for item in found if item["value"]}
 
-    def transport(self) -> Transport:
+    def transport(self) -> "RESTClientObject":
+        from kubernetes_asyncio.client.rest import RESTClientObject
+
         try:
             # No limit on connections: each caller bounds its own, and no write may queue behind a watch.
-            return Transport(self.configuration, maxsize=0)
+            return RESTClientObject(self.configuration, maxsize=0)
         except OSError as error:
             raise UserError(f"cannot use the kubeconfig's certificates: {error}") from error
 
@@ -78,6 +50,9 @@ def default_kubeconfig() -> str:
 
 
 async def load(kubeconfig: str, context: str) -> Credentials:
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config import ConfigException, load_incluster_config
+
     configuration = Configuration()
     in_pod = not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ
     kubeconfig = "" if in_pod else kubeconfig or default_kubeconfig()
@@ -98,8 +73,10 @@ async def load(kubeconfig: str, context: str) -> Credentials:
     return Credentials(configuration, namespace or "default")
 
 
-async def _read(paths: str, context: str, configuration: Configuration) -> str:
+async def _read(paths: str, context: str, configuration: "Configuration") -> str:
     """Fills in `configuration`, and gives the context's namespace."""
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
     files = KubeConfigMerger(paths)
     if files.config is None:
         raise ValueError("there is no such file")

@@ -53,16 +53,18 @@ async def test_errors_give_the_cause_and_no_credential(tmp_path):
         assert "hunter2" not in str(raised.value)
 
 
-def test_the_whole_library_can_still_be_imported_afterwards():
-    code = "import controller.kube.credentials, kubernetes_asyncio as k; k.client.ApiClient.close; k.watch"
-    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+def imported_by(home, *arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "warmpool", *arguments]
+    done = subprocess.run(command, cwd=ROOT, env={"HOME": str(home)}, capture_output=True, text=True)
+    return {line.split()[-1] for line in done.stderr.splitlines() if line.startswith("import time:")}
 
 
-@pytest.mark.parametrize("arguments", ["controller --help", "status --help", "status --kubeconfig={file}"])
-def test_no_command_imports_the_generated_models(tmp_path, arguments):
-    cluster = {"name": "a", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}
-    words = arguments.format(file=write(tmp_path, "a", clusters=[cluster])).split()
-    command = [sys.executable, "-X", "importtime", "-m", "warmpool", *words]
-    done = subprocess.run(command, cwd=ROOT, env={"HOME": str(tmp_path)}, capture_output=True, text=True)
-    assert "controller.kube.credentials" in done.stderr
-    assert "kubernetes_asyncio.client.models" not in done.stderr
+@pytest.mark.parametrize("arguments", ["controller --help", "status --help", "status --url={url}"])
+def test_a_command_that_reads_no_kubeconfig_does_not_import_the_library(tmp_path, arguments):
+    imported = imported_by(tmp_path, *arguments.format(url=f"http://127.0.0.1:{free_port()}").split())
+    assert "controller.kube.credentials" in imported
+    assert "kubernetes_asyncio" not in imported
+
+
+def test_a_command_that_reads_a_kubeconfig_imports_the_library(tmp_path):
+    assert "kubernetes_asyncio" in imported_by(tmp_path, "status", f"--kubeconfig={tmp_path / 'absent'}")
