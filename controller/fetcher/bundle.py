@@ -1,15 +1,10 @@
-"""Turns an archive into code that is one rename away from its place."""
+"""Code on its way into the pod, and the disk space that it takes."""
 
 import threading
 import time
 from pathlib import Path
 
-from controller.fetcher import volumes, zips
-from controller.fetcher.download import Downloader
-from controller.fetcher.order import Archive
-from controller.fetcher.scope import Scope
-from controller.fetcher.settings import Settings
-from controller.fetcher.unzip import Unzipper
+from controller.fetcher import volumes
 from shared.errors import Refusal
 
 
@@ -18,7 +13,8 @@ class Bundle:
 
     def __init__(self, file: Path, budget: int | None = None) -> None:
         self.file = file
-        self.unpacked: Path | None = None
+        self.folder = file.with_name(f"{file.name}.unpacked")
+        self.unpacked: Path | None = None  # that folder, once unpacking has begun
         self.size = 0  # on disk
         self.grew_at = time.monotonic()
         self.urgent = threading.Event()  # a caller waits for it, so the budget no longer counts
@@ -37,24 +33,3 @@ class Bundle:
 
 def over_budget(budget: int) -> Refusal:
     return Refusal(413, f"the archive does not fit the staging budget of {budget} bytes")
-
-
-class Bundler:
-    def __init__(self, settings: Settings) -> None:
-        self._limit = settings.max_archive_bytes
-        self._downloader = Downloader(settings)
-        self._unzipper = Unzipper(settings)
-
-    def fill(self, scope: Scope, bundle: Bundle, archive: Archive, keep_archive: bool) -> None:
-        """What a failure leaves is for the bundle's owner to remove."""
-        if len(archive.literal) > self._limit:
-            raise Refusal(413, f"the literal is larger than the limit of {self._limit} bytes")
-        if archive.literal:
-            bundle.claim(len(archive.literal))
-            bundle.file.write_bytes(archive.literal)
-        else:
-            self._downloader.save(scope, archive, bundle.file, bundle.claim)
-        bundle.file.chmod(volumes.READABLE)
-        if not keep_archive and zips.is_zip(bundle.file):
-            bundle.unpacked = bundle.file.with_name(f"{bundle.file.name}.unpacked")
-            self._unzipper.unzip(scope, bundle.file, bundle.unpacked, bundle.claim, bundle.urgent)

@@ -33,7 +33,8 @@ class Unreachable(Passing):
 
 
 class Reply:
-    def __init__(self, response: http.client.HTTPResponse) -> None:
+    def __init__(self, response: http.client.HTTPResponse, url: SplitResult) -> None:
+        self.url = url
         self.status, self.headers, self.length = response.status, response.headers, response.length
         self._response = response
         # We do not ask for it, but an object store sends an object as it was stored.
@@ -89,7 +90,7 @@ def request(
                 connection.request(method, path, body, sent)
                 response = connection.getresponse()
             with response:
-                yield Reply(response)
+                yield Reply(response, url)
 
 
 def address(url: SplitResult) -> tuple[str, int]:
@@ -98,6 +99,10 @@ def address(url: SplitResult) -> tuple[str, int]:
 
 def origin(url: SplitResult) -> str:
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+
+
+def same_origin(one: SplitResult, other: SplitResult) -> bool:
+    return (one.scheme, address(one)) == (other.scheme, address(other))
 
 
 def target(url: SplitResult) -> str:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import orjson
 
 from controller.fetcher import client, retry
-from controller.fetcher.order import Archive, Reference
+from controller.fetcher.order import Archive, Image, Reference, is_name, parse_archive
 from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
 from shared import sockets, wire
@@ -26,14 +26,14 @@ class Cluster:
         self._settings = settings
         self._account = settings.path(ACCOUNT)
 
-    def archive(self, scope: Scope, package: Reference) -> Archive:
+    def archive(self, scope: Scope, package: Reference) -> Archive | Image:
         fields = self._read(scope, "apis/fission.io/v1", "Package", package)
         build = fields.child("status").get("buildstatus", "")
         if build in ("pending", "running"):
             raise Refusal(502, f"Package {package} is still being built")
         if build not in ("", "none", "succeeded"):
             raise Refusal(422, f"the build of Package {package} has status {build}")
-        return Archive.parse(fields.child("spec").child("deployment"))
+        return parse_archive(fields.child("spec").child("deployment"))
 
     def secret(self, scope: Scope, reference: Reference) -> dict[str, bytes]:
         if reference.name in PRIVATE_SECRETS:
@@ -44,6 +44,11 @@ class Cluster:
         fields = self._read(scope, "api/v1", "ConfigMap", reference)
         text = {key: value.encode() for key, value in fields.child("data").raw.items()}
         return text | _decoded(fields.child("binaryData"))
+
+    def pull_secrets(self, scope: Scope, account: Reference) -> list[Reference]:
+        listed = self._read(scope, "api/v1", "ServiceAccount", account).children("imagePullSecrets")
+        names = (item.get("name", "") for item in listed)
+        return [Reference(account.namespace, name) for name in names if is_name(name)]
 
     def create_event(self, scope: Scope, event: Json, pauses: Sequence[float]) -> None:
         path = f"api/v1/namespaces/{self._settings.pod_namespace}/events"

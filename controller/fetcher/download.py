@@ -29,7 +29,7 @@ class Downloader:
 
     def save(self, scope: Scope, archive: Archive, target: Path, claim: Callable[[int], None]) -> None:
         """`claim` is told each size that the file is about to reach, and may refuse it."""
-        if not (url := _parse(archive.url)):
+        if not (url := parse(archive.url)):
             raise Refusal(400, "the archive's url is not an http or https URL")
         shown, limit = _shown(url), self._settings.max_archive_bytes
 
@@ -38,22 +38,17 @@ class Downloader:
                 raise Refusal(413, f"{shown} is larger than the limit of {limit} bytes")
             claim(size)
 
+        def headers(hop: SplitResult, at_home: bool) -> dict[str, str]:
+            ours = client.credentials(url, "Authorization") | self._signed(hop) if at_home else {}
+            return ours | client.credentials(hop, "Authorization")
+
         def attempt() -> str:
-            digest, size = hashlib.sha256(), 0
-            with self._follow(scope, url) as reply:
+            with self.follow(scope, url, headers) as reply:
                 retry.check(reply)
                 if reply.status != 200:
                     status = 404 if reply.status == 404 else 422
                     raise Refusal(status, f"cannot download {shown}: status {reply.status}")
-                make_room(reply.length or 0)
-                with target.open("wb") as file:
-                    while chunk := reply.read(CHUNK):  # the kernel receives the next while we hash this one
-                        scope.check()
-                        make_room(size := size + len(chunk))
-                        if archive.sha256:
-                            digest.update(chunk)
-                        file.write(chunk)
-            return digest.hexdigest()
+                return write(scope, reply, target, make_room, hashed=bool(archive.sha256))
 
         found = retry.patiently(scope, f"download {shown}", attempt)
         if archive.sha256 and found != archive.sha256:
@@ -62,19 +57,20 @@ class Downloader:
             )
 
     @contextlib.contextmanager
-    def _follow(self, scope: Scope, first: SplitResult) -> Iterator[client.Reply]:
-        """The reply after any redirects. Credentials and signatures stop where the first origin is left."""
+    def follow(
+        self, scope: Scope, first: SplitResult, headers: Callable[[SplitResult, bool], dict[str, str]]
+    ) -> Iterator[client.Reply]:
+        """The reply after any redirects. `headers` gets each URL, and whether all had the first's origin."""
         url, at_home = first, True
         for _ in range(MAX_REDIRECTS + 1):
-            at_home &= (url.scheme, client.address(url)) == (first.scheme, client.address(first))
-            headers = client.credentials(first, "Authorization") | self._signed(url) if at_home else {}
-            headers |= client.credentials(url, "Authorization")
+            at_home &= client.same_origin(url, first)
+            sent = headers(url, at_home)
             tls = _public_tls() if url.scheme == "https" else None
-            with client.request(scope, "GET", url, headers, tls=tls, proxy=self._proxy(url)) as reply:
+            with client.request(scope, "GET", url, sent, tls=tls, proxy=self._proxy(url)) as reply:
                 if reply.status not in REDIRECTS or not (location := reply.headers.get("Location")):
                     yield reply
                     return
-            if not (following := _parse(location.encode("latin-1"), client.origin(url) + client.target(url))):
+            if not (following := parse(location.encode("latin-1"), client.origin(url) + client.target(url))):
                 break
             url = following
         raise Refusal(422, f"cannot download {_shown(first)}: its redirects lead nowhere")
@@ -90,7 +86,23 @@ class Downloader:
         return headers
 
 
-def _parse(text: str | bytes, base: str = "") -> SplitResult | None:
+def write(
+    scope: Scope, reply: client.Reply, target: Path, make_room: Callable[[int], None], *, hashed: bool
+) -> str:
+    """Saves the body, and gives its SHA-256 sum if it is `hashed`."""
+    digest, size = hashlib.sha256(), 0
+    make_room(reply.length or 0)
+    with target.open("wb") as file:
+        while chunk := reply.read(CHUNK):  # the kernel receives the next while we hash this one
+            scope.check()
+            make_room(size := size + len(chunk))
+            if hashed:
+                digest.update(chunk)
+            file.write(chunk)
+    return digest.hexdigest() if hashed else ""
+
+
+def parse(text: str | bytes, base: str = "") -> SplitResult | None:
     """Keeps the escapes as they are written, since a presigned URL's signature covers them."""
     with contextlib.suppress(ValueError):
         url = urlsplit(urljoin(base, quote(text.strip(), safe="%/:?#[]@!$&'()*+,;=")))
@@ -121,7 +133,7 @@ def _proxies() -> Callable[[SplitResult], SplitResult | None]:
             "{}:{}".format(*client.address(url))
         ):
             return None
-        proxy = _parse(text if "://" in text else f"http://{text}")
+        proxy = parse(text if "://" in text else f"http://{text}")
         return proxy if proxy and proxy.scheme == "http" else None
 
     return choose

@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from controller.fetcher import mounts, threads, volumes
-from controller.fetcher.bundle import Bundle, Bundler, over_budget
+from controller.fetcher.bundle import Bundle, over_budget
+from controller.fetcher.bundler import Bundler
 from controller.fetcher.cluster import Cluster
-from controller.fetcher.order import Archive, FenceOrder, Mount, Order, PruneOrder, StageOrder
+from controller.fetcher.order import FenceOrder, Mount, Order, PruneOrder, Reference, StageOrder
 from controller.fetcher.runtime import Runtime
 from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
@@ -36,7 +37,7 @@ class Loader:
         self._settings = settings
         self._cluster = cluster
         self._runtime = runtime
-        self._bundler = Bundler(settings)
+        self._bundler = Bundler(settings, cluster)
         self._turns = threads.Turns(LOADS_AT_ONCE)
         self._lock = threading.Lock()  # over all that follows
         self._volumes = volumes.Volumes(settings)
@@ -155,7 +156,7 @@ class Loader:
                 bundle = staging.bundle
                 return
             source = order.source
-            archive = source if isinstance(source, Archive) else self._cluster.archive(scope, source)
+            archive = self._cluster.archive(scope, source) if isinstance(source, Reference) else source
             self._bundler.fill(scope, fresh, archive, order.keep_archive)
 
         try:

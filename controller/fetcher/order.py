@@ -18,8 +18,11 @@ _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _FILENAME = re.compile(r"[-\w][-.\w]{0,199}", re.ASCII)
 
 
-@dataclass(frozen=True)
-class Reference:
+def is_name(text: str) -> bool:
+    return bool(_NAME.fullmatch(text))
+
+
+class Reference(NamedTuple):
     namespace: str
     name: str
 
@@ -30,7 +33,7 @@ class Reference:
             "name": fields.get("name", ""),
         }
         for key, value in parts.items():
-            if not _NAME.fullmatch(value):
+            if not is_name(value):
                 raise Malformed(f"{fields.path}.{key} is not a Kubernetes name: {value[:80]!r}")
         return cls(**parts)
 
@@ -72,9 +75,6 @@ class Archive:
 
     @classmethod
     def parse(cls, fields: Fields) -> Self:
-        """From a Package's `spec.deployment`. As in Fission, its `type` is not consulted."""
-        if fields.child("oci").raw:
-            raise Malformed(f"{fields.path}.oci: the built-in fetcher does not pull OCI packages")
         try:
             literal = base64.b64decode("".join(fields.get("literal", "").split()), validate=True)
         except Malformed:
@@ -89,9 +89,34 @@ class Archive:
         return cls(literal, url, checksum.get("sum", "").strip().lower())
 
 
+class Image(NamedTuple):
+    name: str
+    digest: str
+    sub_path: str  # clean; empty for the whole image
+    pull_secrets: tuple[str, ...]  # in the pod's namespace
+
+    @classmethod
+    def parse(cls, fields: Fields) -> Self:
+        name, digest = fields.get("image", ""), fields.get("digest", "")
+        if digest and not re.fullmatch("sha256:[0-9a-f]{64}", digest):
+            raise Malformed(f"{fields.path}.digest must be sha256: and 64 hexadecimal digits")
+        if digest and "@" in name:
+            raise Malformed(f"{fields.path}.digest must be empty when the image has a digest of its own")
+        parts = [part for part in fields.get("subPath", "").split("/") if part not in ("", ".")]
+        if ".." in parts or any("\0" in part for part in parts):
+            raise Malformed(f"{fields.path}.subPath must be a folder within the image")
+        secrets = (Reference.parse(item, "default").name for item in fields.children("imagePullSecrets"))
+        return cls(name, digest, "/".join(parts), tuple(dict.fromkeys(secrets)))
+
+
+def parse_archive(fields: Fields) -> Archive | Image:
+    """From a Package's `spec.deployment`. As in Fission, its `type` is not consulted."""
+    return Image.parse(fields.child("oci")) if fields.child("oci").raw else Archive.parse(fields)
+
+
 @dataclass(frozen=True)
 class Order:
-    source: Archive | Reference  # the archive itself, or the Package that names it
+    source: Archive | Image | Reference  # the archive itself, or the Package that names it
     filename: str
     keep_archive: bool
     mounts: tuple[Mount, ...]
@@ -117,7 +142,7 @@ class Order:
             Mount.parse(item, "ConfigMap", "/configs", namespace) for item in fetch.children("configMapList")
         ]
         return cls(
-            source=Archive.parse(archive)
+            source=parse_archive(archive)
             if archive.raw
             else Reference.parse(fetch.child("package"), namespace),
             filename=filename,
@@ -132,10 +157,9 @@ class Order:
         )
 
 
-@dataclass(frozen=True)
-class StageOrder:
+class StageOrder(NamedTuple):
     pod_uid: str
-    archive: Archive
+    archive: Archive | Image
     keep_archive: bool
     budget: int  # bytes
     epoch: int
@@ -145,15 +169,14 @@ class StageOrder:
         fields = Fields(wire.decode(body))
         return cls(
             pod_uid=fields.get("podUID", ""),
-            archive=Archive.parse(fields.child("archive")),
+            archive=parse_archive(fields.child("archive")),
             keep_archive=fields.get("keepArchive", False),
             budget=_amount(fields, "budgetBytes"),
             epoch=_amount(fields, "epoch"),
         )
 
 
-@dataclass(frozen=True)
-class PruneOrder:
+class PruneOrder(NamedTuple):
     pod_uid: str
     keep: frozenset[str]
     epoch: int = 0
@@ -167,8 +190,7 @@ class PruneOrder:
         return cls(fields.get("podUID", ""), frozenset(keep), _amount(fields, "epoch"))
 
 
-@dataclass(frozen=True)
-class FenceOrder:
+class FenceOrder(NamedTuple):
     pod_uid: str
     epoch: int
 

@@ -17,6 +17,10 @@ def _key(text: str) -> bytes:
     return bytes.fromhex(text)
 
 
+def _hosts(text: str) -> tuple[str, ...]:
+    return tuple(text.lower().replace(",", " ").split())
+
+
 @dataclass(frozen=True)
 class Settings(ServerSettings):
     """Loads a function into this pod."""
@@ -46,9 +50,13 @@ class Settings(ServerSettings):
     )
     storage_namespace: str = setting(namespace_name, "", "Namespace for which that key was derived, if any")
 
+    insecure_registries: tuple[str, ...] = setting(
+        _hosts, "", "Registries that may be reached by plain HTTP", "FETCHER_ALLOW_INSECURE_REGISTRIES"
+    )
+
     max_archive_bytes: int = setting(_size, str(2**30), "Largest archive")
-    max_unpacked_bytes: int = setting(_size, str(2**31), "Most that a zip may unpack to")
-    max_archive_entries: int = setting(integer(1), "200000", "Most entries in a zip")
+    max_unpacked_bytes: int = setting(_size, str(2**31), "Most that a zip or image may unpack to")
+    max_archive_entries: int = setting(integer(1), "200000", "Most entries in a zip or image")
     runtime_timeout: float = setting(duration, "10s", "Longest wait for the runtime's port")
     load_timeout: float = setting(duration, "30m", "Longest load, if the caller waits that long")
 

@@ -4,8 +4,9 @@ import contextlib
 import threading
 import time
 
-from controller.fetcher.bundle import Bundle, Bundler
-from controller.fetcher.order import Archive, Reference, StageOrder
+from controller.fetcher.bundle import Bundle
+from controller.fetcher.bundler import Bundler
+from controller.fetcher.order import Archive, Image, Reference, StageOrder
 from controller.fetcher.scope import Scope
 from controller.fetcher.threads import Task
 from shared.errors import Refusal
@@ -23,7 +24,7 @@ class Staging:
         self._cancelled = False
         self._task = Task(lambda: self._run(bundler, replaced))
 
-    def holds(self, archive: Archive | Reference, keep_archive: bool) -> bool:
+    def holds(self, archive: Archive | Image | Reference, keep_archive: bool) -> bool:
         """Whether it has, or is about to have, just that."""
         same = (archive, keep_archive) == (self._order.archive, self._order.keep_archive)
         return same and not (self._scope.error or self._stalled)

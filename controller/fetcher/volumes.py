@@ -63,7 +63,7 @@ class Volumes:
             self._fill(self._settings.path(path), files)
         if state_token:
             _write(self._code / STATE_TOKEN, state_token, 0o444)
-        if unpacked:
+        if unpacked and file.exists():  # an image leaves no file
             file.rename(self._code / f"{filename}.tmp")  # as Fission leaves it; the .NET 8 runtime reads it
         (unpacked or file).rename(self._code / filename)
 
@@ -87,10 +87,10 @@ class Volumes:
 def remove(*paths: Path) -> None:
     """As much as we may: a runtime of another user can leave folders of its own in the code."""
     for path in paths:
-        _remove(str(path), None)
+        remove_at(str(path), None)
 
 
-def _remove(name: str, parent: int | None) -> None:
+def remove_at(name: str, parent: int | None) -> None:
     """Follows no link. Unlike `shutil.rmtree`, it never holds a folder's whole listing in memory."""
     with contextlib.suppress(OSError, RecursionError):
         try:
@@ -100,7 +100,7 @@ def _remove(name: str, parent: int | None) -> None:
             try:
                 with os.scandir(folder) as children:
                     for child in children:
-                        _remove(child.name, folder)
+                        remove_at(child.name, folder)
             finally:
                 os.close(folder)
             os.rmdir(name, dir_fd=parent)

@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from hack import registry as real
+from hack.registry import Registry, layer
 from hack.router import Router
 from hack.waiting import eventually
 from shared import labels
@@ -14,6 +16,12 @@ from tests.unit.fetcher.rig import UID, Held, Rig, literal, order, tree, zipped
 
 RULES = [
     {"apiGroups": [""], "resources": ["secrets", "configmaps"], "verbs": ["get"]},
+    {
+        "apiGroups": [""],
+        "resources": ["serviceaccounts"],
+        "resourceNames": ["fission-fetcher"],
+        "verbs": ["get"],
+    },
     {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
     {"apiGroups": ["fission.io"], "resources": ["packages"], "verbs": ["get"]},
 ]
@@ -183,6 +191,51 @@ async def test_a_pool_pod_hides_what_is_staged_from_the_function_that_it_gets(sp
     assert "Hello" in (await controller.call(await space.function())).text
     seen = tree(space.node.pod(pod["metadata"]["name"]).sandbox.root / "userfunc")
     assert "deployarchive" in seen and not [name for name in seen if "theirs" in name or ".fetcher" in name]
+
+
+@pytest.fixture
+async def registry(tmp_path):
+    if not real.installed():
+        pytest.skip("docker-registry is not installed")
+    async with Registry.running(tmp_path / "registry", password=True) as registry:
+        await registry.push("app:v1", layer({"main.py": b""}))
+        yield registry
+
+
+def image(registry, *secrets):
+    return {"oci": {"image": f"{registry.host}/app:v1", "imagePullSecrets": [{"name": s} for s in secrets]}}
+
+
+async def test_pull_secrets_are_tried_in_turn_and_a_denial_names_each(space, rig, proxy, registry):
+    await space.create("Secret", "right", **registry.pull_secret())
+    await space.create("Secret", "wrong", **registry.pull_secret("hunter2"))
+    await space.create("Secret", "odd", stringData={"password": "hunter2"})
+    proxy.inject(resource="serviceaccounts", status=403)
+    status, text = await rig.specialize(order(image(registry, "absent", "odd", "wrong")))
+    assert status == 403
+    for cause in (
+        "absent does not exist",
+        "odd holds no valid",
+        "wrong was refused",
+        "not read ServiceAccount",
+    ):
+        assert cause in text
+    assert await rig.specialize(order(image(registry, "absent", "odd", "wrong", "right"))) == (200, "")
+    assert tree(rig.code) == ["main.py"]
+    assert "hunter2" not in rig.log and real.PASSWORD not in rig.log
+
+
+async def test_an_image_of_a_package_is_pulled_with_the_secrets_of_fissions_account(space, rig, registry):
+    await space.package("pkg")
+    deployment = {"type": "oci", "literal": None, **image(registry)}
+    await space.patch("Package", "pkg", {"spec": {"deployment": deployment}})
+    await space.create("Secret", "right", **registry.pull_secret())
+    body = order(None, package={"name": "pkg", "namespace": space.name})
+    status, text = await rig.specialize(body)
+    assert (status, "fission-fetcher does not exist" in text) == (403, True), text
+    await space.create("ServiceAccount", "fission-fetcher", imagePullSecrets=[{"name": "right"}])
+    assert await rig.specialize(body) == (200, "")
+    assert tree(rig.code) == ["main.py"]
 
 
 async def test_the_token_is_read_afresh(space, rig):

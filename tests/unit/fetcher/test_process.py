@@ -162,7 +162,10 @@ async def test_bad_bodies_are_refused_by_name(rig):
         (order(HELLO, timeout=-1), 400, "Warmpool.timeoutSeconds"),
         (order({"literal": "é!"}), 400, "literal is not base64"),
         (order({"type": "url"}), 400, "neither a literal nor a url"),
-        (order({"oci": {"image": "x"}}), 400, "OCI"),
+        (order({"oci": {"image": "localhost/a b"}}), 400, "oci.image"),
+        (order({"oci": {"image": "localhost/a", "digest": "md5:0"}}), 400, "oci.digest"),
+        (order({"oci": {"image": "localhost/a", "subPath": "a/../.."}}), 400, "oci.subPath"),
+        (order({"oci": {"image": "localhost/a", "imagePullSecrets": [{}]}}), 400, "imagePullSecrets[0].name"),
         (order({"url": rig.peer, "checksum": {"type": "md5", "sum": "0"}}), 400, "checksum.type"),
         (order(None), 502, "KUBERNETES_SERVICE_HOST"),
     ]:

@@ -15,7 +15,8 @@ async def test_it_starts_without_the_large_libraries_and_a_load_imports_nothing(
     await rig.start(PYTHONPROFILEIMPORTTIME="1")
     at_start = rig.log
     assert "http.client" in at_start
-    assert not [name for name in ("aiohttp", "asyncio", "opentelemetry", "yaml") if name in at_start]
+    large = ("aiohttp", "asyncio", "opentelemetry", "yaml", "fetcher.oci", "tarfile", "backports")
+    assert not [name for name in large if name in at_start]
     rig.replies = [zipped(*((str(number), "x") for number in range(300)))]
     assert await rig.specialize(order({"url": rig.peer})) == (200, "")
     assert "import time" not in rig.log.removeprefix(at_start)
