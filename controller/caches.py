@@ -12,6 +12,7 @@ from controller.core.errors import Blocked, Missing
 from controller.core.resolve import Catalog, ResolvedFunction
 from controller.kube import resources
 from controller.kube.client import ApiError, Client
+from controller.kube.functions import Functions
 from controller.kube.informer import Informer
 from controller.kube.literals import Literals
 from controller.records import Function, Key
@@ -25,14 +26,17 @@ HEAD_START = 5.0  # seconds at most, of the Functions' list over the Packages'
 
 
 class Caches:
-    def __init__(self, api: Client, settings: Settings) -> None:
+    def __init__(
+        self, api: Client, settings: Settings, signing_key_id: Callable[[], str] = lambda: ""
+    ) -> None:
         self.api = api
         self.settings = settings
         self.all: list[Informer[Any]] = []
+        self._served = frozenset(settings.listed_namespaces)
         own, pools = settings.watched, settings.pool_namespaces
 
         self.environments = self._watch(resources.ENVIRONMENTS, own, records.Environment.parse)
-        self.functions = self._watch(resources.FUNCTIONS, own, Function.parse)
+        stored_functions = self._watch(resources.FUNCTIONS, own, Function.parse)
         self.literals = Literals(lambda _: self._watch(resources.PACKAGES, own, records.Package.parse))
         self.packages = self.literals.packages
         self.config_maps = self._watch(resources.CONFIG_MAPS, own, records.ContentDigest.parse)
@@ -56,7 +60,13 @@ class Caches:
             records.LeaderLease.parse,
             fields=f"metadata.name={settings.lease_name}",
         )
+        self.tenants = self._watch(resources.TENANTS, [""] if settings.follows_tenants else [], _tenant)
         self._required = list(self.all)
+        self.functions = Functions(
+            stored_functions,
+            self._watch(resources.FUNCTION_VERSIONS, own, records.FunctionVersion.parse, optional=True),
+            self._watch(resources.FUNCTION_ALIASES, own, records.Alias.parse, optional=True),
+        )
         self.cordoned = self._watch(
             resources.NODES, [""] if settings.watch_nodes else [], _name, fields="spec.unschedulable=true"
         )
@@ -68,9 +78,15 @@ class Caches:
         )
 
         self.catalog = Catalog(
-            settings, self.environments.items, self.packages.items, self.secrets.items, self.config_maps.items
+            settings,
+            self.environments.items,
+            self.packages.items,
+            self.secrets.items,
+            self.config_maps.items,
+            self.serves,
+            signing_key_id,
         )
-        self._by_kind: dict[str, Informer[Any]] = {
+        self._by_kind: dict[str, Informer[Any] | Functions] = {
             "Function": self.functions,
             "Environment": self.environments,
             "Package": self.packages,
@@ -102,7 +118,11 @@ class Caches:
         return informer
 
     async def run(self) -> None:
-        with self.functions.listening(self._note_use):
+        with (
+            self.functions.following(),
+            self.functions.listening(self._note_use),
+            self.tenants.listening(self._on_tenant),
+        ):
             async with asyncio.TaskGroup() as tasks:
                 for informer in self.all:
                     work = self._run_packages() if informer is self.packages else informer.run()
@@ -119,12 +139,35 @@ class Caches:
         """After the Functions, so that the list need not drop literals that turn out to be in use."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(HEAD_START):
-                await self.functions.synced()
+                await self.functions.stored.synced()
         await self.packages.run()
 
     async def synced(self) -> None:
         for informer in self._required:
             await informer.synced()
+
+    def serves(self, namespace: str) -> bool:
+        """Of a namespace that is watched. Under tenancy all are, so that leftovers can be removed."""
+        return not self.settings.follows_tenants or namespace in self._served
+
+    @property
+    def served_namespaces(self) -> list[str]:
+        """Empty for all of them."""
+        return (
+            sorted(self._served)
+            if self.settings.follows_tenants
+            else list(filter(None, self.settings.watched))
+        )
+
+    def _on_tenant(self, old: str | None, new: str | None) -> None:
+        self._served = frozenset((*self.settings.listed_namespaces, *self.tenants.items.values()))
+
+    async def confirmed_environment(self, key: Key) -> records.Environment | None:
+        """None only on the API server's own word, or if the namespace is not ours."""
+        if not self.serves(key.namespace):
+            return None
+        confirmed = None if key in self.environments.items else await self.environments.read(key)
+        return self.environments.items.get(key, confirmed)
 
     def function(self, key: Key, uid: str) -> Function | None:
         """An empty `uid` stands for whichever Function has that name."""
@@ -163,3 +206,7 @@ class Caches:
 
 def _name(raw: Json) -> str:
     return str(raw["metadata"]["name"])
+
+
+def _tenant(raw: Json) -> str:
+    return str(raw["spec"]["namespace"])

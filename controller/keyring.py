@@ -4,7 +4,7 @@ import asyncio
 import base64
 import contextlib
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from controller.kube.client import Client, Conflict
@@ -40,13 +40,30 @@ class Keyring:
         self.key_id = ""  # names the current master, and reveals nothing of it
         self.executor_keys: list[bytes] = []  # the current one first; empty without signing
         self.ready = asyncio.Event()
-        self.on_change: Callable[[], None] = lambda: None
+        self._listeners: list[Callable[[], None]] = []
         self._api = api
         self._settings = settings
         self._masters = _Masters(b"", b"")
         self._by_id: dict[str, bytes] = {}
         if settings.auth_secret or not settings.auth_secret_name:
             self._take(_Masters(settings.auth_secret.encode(), settings.auth_secret_old.encode()))
+
+    @contextlib.contextmanager
+    def listening(self, listener: Callable[[], None]) -> Iterator[None]:
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
+
+    def state_token(self, namespace: str, keyspace: str) -> str:
+        """For Fission's state service, which takes the placeholder when signing is off."""
+        master = self._masters.current
+        return (
+            signing.derive(master, "stateapi", f"{namespace}:{keyspace}").hex()
+            if master
+            else "dev-unauthenticated"
+        )
 
     def opens(self, key_id: str) -> bool:
         return not key_id or key_id in self._by_id
@@ -113,5 +130,6 @@ class Keyring:
                 self._by_id.pop(self.key_id, None)
                 self._by_id[self.key_id] = master
             self._by_id = dict(list(self._by_id.items())[-REMEMBERED:])
-            self.on_change()
+            for listener in self._listeners:
+                listener()
         self.ready.set()

@@ -62,6 +62,12 @@ class Settings(AdmissionSettings):
         "FISSION_RESOURCE_NAMESPACES",
     )
     all_namespaces: bool = setting(boolean, "false", "Watch every namespace")
+    tenancy: str = setting(
+        one_of("static", "dynamic", "cluster"),
+        "static",
+        "Fission's tenancy mode. Unless `static`, the namespace of each FissionTenant is served too",
+        "FISSION_TENANCY_MODE",
+    )
     function_namespace: str = setting(
         namespace_name, "", "Where the pools of namespace `default` run", "FISSION_FUNCTION_NAMESPACE"
     )
@@ -101,6 +107,12 @@ class Settings(AdmissionSettings):
     fetcher_cpu_limit: str = setting(_quantity, "", "CPU limit of the sidecar", "FETCHER_MAXCPU")
     fetcher_memory_limit: str = setting(_quantity, "", "Memory limit of the sidecar", "FETCHER_MAXMEM")
     fetcher_seccomp: bool = setting(boolean, "true", "Give the sidecar the RuntimeDefault seccomp profile")
+    insecure_registries: tuple[str, ...] = setting(
+        list_of(matching(r"[-\w.:\[\]]+", "a host, with or without a port")),
+        "",
+        "Registries from which OCI packages may be pulled over plain HTTP, comma-separated",
+        "FETCHER_ALLOW_INSECURE_REGISTRIES",
+    )
     fetcher_service_account: str = setting(
         object_name,
         "",
@@ -187,6 +199,7 @@ class Settings(AdmissionSettings):
 
     # Beside Fission
     forward_url: str = setting(_url, "", "Fission's own executor, for the functions that we do not serve")
+    state_url: str = setting(_url, "", "Fission's state service, for stateful functions", "STATESVC_URL")
     serve: str = setting(
         one_of("all", "selected"),
         "all",
@@ -231,8 +244,14 @@ class Settings(AdmissionSettings):
     @property
     def watched(self) -> tuple[str, ...]:
         """Namespaces of Functions and Environments. The empty name stands for all of them."""
-        if self.all_namespaces:
-            return ("",)
+        return ("",) if self.all_namespaces or self.follows_tenants else self.listed_namespaces
+
+    @property
+    def follows_tenants(self) -> bool:
+        return self.tenancy != "static" and not self.all_namespaces
+
+    @property
+    def listed_namespaces(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, (self.default_namespace, *self.namespaces)))) or ("default",)
 
     @property

@@ -15,8 +15,8 @@ import yaml
 from shared.wire import Json
 
 _VERSIONS = {
-    "v1": "ConfigMap Endpoints Event LimitRange Namespace Node Pod ResourceQuota Secret Service "
-    "ServiceAccount",
+    "v1": "ConfigMap Endpoints Event LimitRange Namespace Node PersistentVolume Pod ResourceQuota Secret "
+    "Service ServiceAccount",
     "admissionregistration.k8s.io/v1": "MutatingWebhookConfiguration ValidatingWebhookConfiguration "
     "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
     "apiextensions.k8s.io/v1": "CustomResourceDefinition",
@@ -24,7 +24,7 @@ _VERSIONS = {
     "batch/v1": "Job",
     "coordination.k8s.io/v1": "Lease",
     "discovery.k8s.io/v1": "EndpointSlice",
-    "fission.io/v1": "Environment Function Package HTTPTrigger",
+    "fission.io/v1": "Environment Function Package HTTPTrigger FunctionVersion FunctionAlias FissionTenant",
     "networking.k8s.io/v1": "NetworkPolicy",
     "node.k8s.io/v1": "RuntimeClass",
     "policy/v1": "PodDisruptionBudget",

@@ -70,6 +70,10 @@ class Release:
     def minor(self) -> int:
         return int(self.tag.split(".")[1])
 
+    def has_kind(self, plural: str) -> bool:
+        """Its main branch still bears the last release's tag, so this is how to tell it apart."""
+        return (self.crds / f"fission.io_{plural}.yaml").is_file()
+
     def image(self, program: str) -> str:
         return f"fission/{program}:{self.tag}"
 

@@ -60,16 +60,30 @@ def time_trigger(function: Json, cron: str) -> Json:
     )
 
 
-def time_trigger_crd() -> Json:
-    """With any fields. Our chart has none, since without Fission's timer nothing would fire."""
+def version(function: Json, sequence: int, **changes: Any) -> Json:
+    """Of the Function as it is now. `changes` go to the snapshot of its spec."""
+    metadata = function["metadata"]
+    spec = {
+        "functionName": metadata["name"],
+        "functionUID": metadata["uid"],
+        "functionGeneration": metadata["generation"],
+        "sequence": sequence,
+        "snapshot": function["spec"] | changes,
+    }
+    return _fission("FunctionVersion", f"{metadata['name']}-v{sequence}", metadata["namespace"], spec)
+
+
+def crd(kind: str, scope: str = "Namespaced") -> Json:
+    """One of Fission's kinds that our chart leaves out, with any fields."""
+    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {
         "group": "fission.io",
-        "scope": "Namespaced",
-        "names": {"kind": "TimeTrigger", "plural": "timetriggers"},
+        "scope": scope,
+        "names": {"kind": kind, "plural": plural},
         "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
     }
-    return {"kind": "CustomResourceDefinition", "metadata": {"name": "timetriggers.fission.io"}, "spec": spec}
+    return {"kind": "CustomResourceDefinition", "metadata": {"name": f"{plural}.fission.io"}, "spec": spec}
 
 
 def pod_event(pod: Json, reason: str) -> Json:

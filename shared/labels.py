@@ -41,6 +41,7 @@ ADDRESS = "warmpool/address"
 MIN_SIZE, MAX_SIZE = "warmpool/min-size", "warmpool/max-size"  # Environment
 QUEUE, SERVE, ROLLOUT = "warmpool/queue", "warmpool/serve", "warmpool/rollout"  # Function
 PROVISIONED, HEADROOM = "warmpool/provisioned", "warmpool/headroom"  # Function
+NO_AUTO_FOLLOW = "fission.io/disable-package-auto-follow"  # Function
 
 # Fission's labels
 EXECUTOR_TYPE, POOLMGR = "executorType", "poolmgr"
@@ -51,6 +52,7 @@ FUNCTION_NAME = "functionName"
 FUNCTION_NAMESPACE = "functionNamespace"
 FUNCTION_UID = "functionUid"
 FUNCTION_GENERATION = "fission.io/function-generation"
+FUNCTION_VERSION = "fission.io/function-version"
 SERVED = "fission.io/served"
 INSTANCE_ID = "executorInstanceId"  # never ours to write: Fission deletes what carries another's id
 

@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import signal
-import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import uvloop
 from aiohttp import web
@@ -53,10 +52,9 @@ async def listen(
     *,
     tls: ssl.SSLContext | None = None,
     drain: float = 5,
-    sockets: Sequence[socket.socket] = (),
 ) -> AsyncIterator[None]:
     """Serves `app`. A handler is cancelled when its caller leaves, and gets `drain` seconds at the end."""
-    ports, guard = sockets or open_port(host, port), connections.Guard()
+    ports, guard = open_port(host, port), connections.Guard()
     app.middlewares.append(guard.admit)
     runner = web.AppRunner(
         app,

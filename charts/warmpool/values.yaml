@@ -14,6 +14,10 @@ image:
 namespaces: [default]
 # Serve every namespace instead, later ones too, with a ClusterRole. That includes reading every Secret.
 allNamespaces: false
+tenancy:
+  # Fission's tenancy.mode. With `dynamic` or `cluster`, the namespace of each FissionTenant is served too, for as
+  # long as it is one. That takes a ClusterRole, as allNamespaces does.
+  mode: static
 # Where the pools of namespace `default` run, as Fission's value of this name. Empty for `default` itself.
 functionNamespace: ""
 # Let a Function name another namespace's Environment, Package, Secret or ConfigMap, as before Fission v1.24.
@@ -53,6 +57,8 @@ signing:
 fission:
   # That executor, such as http://executor.fission. It gets the calls for every function that we do not serve.
   forwardUrl: ""
+  # Fission's state service, if its functionState.enabled is on: http://statesvc.fission:8893.
+  stateUrl: ""
   # Which poolmgr functions to serve: `all`, or those `selected` by serveNamespaces or by the annotation
   # warmpool/serve.
   serve: all
@@ -95,6 +101,8 @@ fetcher:
   pullPolicy: ""
   # Names of pull Secrets, which must exist in each pool's namespace.
   pullSecrets: []
+  # Registries, as host or host:port, from which OCI packages may be pulled over plain HTTP.
+  insecureRegistries: []
   # An account that exists in each pool's namespace. If empty, the controller uses `fission-fetcher` where that
   # exists and otherwise makes `warmpool-fetcher`, for which it is allowed to create accounts and Roles.
   serviceAccount: ""

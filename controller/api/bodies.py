@@ -6,12 +6,17 @@ from controller.records.fission import reference
 from shared import labels
 from shared.wire import Fields
 
-VERSION_LABEL = "fission.io/function-version"
-
 
 def call(function: Fields) -> Call:
     metadata = function.child("metadata")
-    return Call(reference(metadata, "default"), metadata.get("uid", ""), metadata.get("generation", 0))
+    key, uid = reference(metadata, "default"), metadata.get("uid", "")
+    if version := _version(metadata):
+        reference(Fields({"name": version}, f"{metadata.path}.labels[{labels.FUNCTION_VERSION}]"), "default")
+    return Call(key, uid, metadata.get("generation", 0), version=version)
+
+
+def _version(metadata: Fields) -> str:
+    return metadata.child("labels").get(labels.FUNCTION_VERSION, "")
 
 
 def foreign(function: Fields) -> str:
@@ -19,9 +24,7 @@ def foreign(function: Fields) -> str:
     strategy = function.child("spec").child("InvokeStrategy").child("ExecutionStrategy")
     if (executor := strategy.get("ExecutorType", "") or labels.POOLMGR) != labels.POOLMGR:
         return f"its executor type is {executor[:40]}"
-    return (
-        "it is a published version" if VERSION_LABEL in function.child("metadata").child("labels").raw else ""
-    )
+    return ""
 
 
 def lease(record: Fields) -> tuple[Call, str] | None:
@@ -30,4 +33,4 @@ def lease(record: Fields) -> tuple[Call, str] | None:
     key = Key(metadata.get("namespace", "") or "default", metadata.get("name", ""))
     address = record.get("ServiceURL", "").removeprefix("http://").removesuffix("/")
     ours = record.get("FnExecutorType", "") in ("", labels.POOLMGR)
-    return (Call(key, metadata.get("uid", "")), address) if ours else None
+    return (Call(key, metadata.get("uid", ""), version=_version(metadata)), address) if ours else None

@@ -71,7 +71,7 @@ def advise(cause: str, function: Json, controller: Json) -> str:
     home = moved or environment.namespace
     return ADVICE.get(cause, "Read the controller's log.").format(
         environment=environment,
-        function=f"{function['name']} -n {function['namespace']}",
+        function=f"{function['name'].partition(':')[0]} -n {function['namespace']}",
         package=f"{package.name} -n {package.namespace}",
         pool_namespace=home,
         pods=f"-n {home} -l {labels.POOL},{labels.ENVIRONMENT_NAME}={labels.label_value(environment.name)}",

@@ -27,6 +27,11 @@ def checked(read: Callable[[str], T]) -> Callable[[str], T]:
     return convert
 
 
+def _function(text: str) -> str:
+    function, _, version = text.partition(":")
+    return ":".join(filter(None, map(settings.object_name, (function, version)))) if function else ""
+
+
 class OneLineErrors(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise BadSetting(f"{message}; see --help")
@@ -51,7 +56,7 @@ class Parser(OneLineErrors):
         add("--url", type=checked(_url), help="call a controller here, not through Kubernetes [WARMPOOL_URL]")
 
     def add_function(self) -> None:
-        self.add_argument("function", type=checked(settings.object_name), metavar="FUNCTION")
+        self.add_argument("function", type=checked(_function), metavar="FUNCTION", help="or FUNCTION:VERSION")
 
     def read(self, argv: Sequence[str]) -> argparse.Namespace:
         options = self.parse_args(argv)

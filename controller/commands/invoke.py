@@ -86,7 +86,8 @@ async def _invoke(reach: Access, options: argparse.Namespace, body: bytes | None
 class _Lease:
     def __init__(self, reach: Access, function: Json, master: bytes, source: str) -> None:
         self._reach = reach
-        self._metadata = {name: function[name] for name in ("namespace", "name", "uid", "generation")}
+        self._explain = f"warmpool explain {function['name']} -n {function['namespace']}"
+        self._metadata = _metadata(function)
         self._master = master
         self._source = source
 
@@ -105,11 +106,11 @@ class _Lease:
                     await ending
 
     async def _take(self, timeout: float) -> str:
-        body, why = {"metadata": self._metadata}, "warmpool explain {name} -n {namespace}"
+        body = {"metadata": self._metadata}
         try:
             reply = await self._reach.post("/v2/getServiceForFunction", body, self._master, timeout)
         except Late:
-            raise UserError(f"no pod within {timeout:g} s; see `{why.format_map(self._metadata)}`") from None
+            raise UserError(f"no pod within {timeout:g} s; see `{self._explain}`") from None
         if reply.status == 401:
             raise UserError(f"the controller refuses the key from {self._source}, or this clock is wrong")
         if reply.status != 200:
@@ -128,6 +129,13 @@ class _Lease:
                 raise UserError(reply.cause)
         except (UserError, ApiError) as error:  # which must not cost the user the function's answer
             print(printable(f"warmpool invoke: the lease is left to expire: {error}"), file=sys.stderr)
+
+
+def _metadata(function: Json) -> Json:
+    """As a router sends it."""
+    name, _, version = function["name"].partition(":")
+    metadata = {field: function[field] for field in ("namespace", "uid", "generation")} | {"name": name}
+    return metadata | ({"labels": {labels.FUNCTION_VERSION: version}} if version else {})
 
 
 @contextlib.contextmanager
@@ -155,7 +163,8 @@ async def _pod_at(reach: Access, function: Json, address: str) -> Key:
 def _headers(function: Json, given: list[str]) -> dict[str, str]:
     """A runtime that holds many functions picks one by the router's headers."""
     pairs = (header.split(":", 1) for header in given)
-    routers = {f"X-Fission-Function-{name.title()}": function[name] for name in ("uid", "name", "namespace")}
+    metadata = _metadata(function)
+    routers = {f"X-Fission-Function-{name.title()}": metadata[name] for name in ("uid", "name", "namespace")}
     return {name.title(): value.strip() for name, value in pairs} | routers
 
 

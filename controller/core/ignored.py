@@ -1,17 +1,26 @@
 """What a Function asks for and does not get, in words for an Event and for `warmpool explain`."""
 
 from controller.core import resizing
+from controller.core.resolve import Catalog
 from controller.core.state import LeaderState
 from controller.records import Function
 from shared import labels
 
 
-def of(state: LeaderState, spec: Function) -> list[str]:
+def of(state: LeaderState, spec: Function, catalog: Catalog) -> list[str]:
     settings, pool = state.settings, state.pools.get(spec.environment)
     function, shared = state.functions.get(spec.uid), bool(pool and pool.shared)
     found = list(spec.ignored)
     if spec.executor != labels.POOLMGR:
         return found
+    if package := catalog.packages.get(spec.package):
+        found += [f"in Package {package.key}, {text}" for text in package.ignored]
+    if spec.keyspace and not settings.state_url:
+        found.append("its runtime has no FISSION_STATE_URL: the operator has not set fission.stateUrl")
+    if spec.sticky and not settings.publishes(spec):
+        found.append(
+            "spec.state.sticky is ignored: routers apply it only to the pods of a function's Service"
+        )
     if spec.provisioning and (peak := spec.provisioning.peak) > (most := most_provisioned(state, spec)):
         why = "the operator's --max-provisioned" if most == settings.max_provisioned else "its concurrency"
         why = "an `infinite` Environment" if shared and most else why

@@ -20,7 +20,7 @@ def function_seen(
 ) -> FunctionState:
     """Takes in a Function, with its target or the reason why it has none. What is loaded goes on serving,
     unless an `immediate` edit has superseded it."""
-    function = state.functions.get(spec.uid) or state.functions.setdefault(spec.uid, FunctionState(spec))
+    function = state.function(spec)
     previous, previous_target = function.spec, function.target
     target = outcome if isinstance(outcome, ResolvedFunction) else None
     if previous is spec and target and target.revision == function.revision:
@@ -72,6 +72,12 @@ def function_gone(state: LeaderState, function: FunctionState, refusal: Blocked,
     function.refuse_waiters(refusal)
     state.retire([*function.loading, *function.serving], RetireReason.FUNCTION_REMOVED, now)
     state.reconcile(function, now)
+
+
+def alias_moved(state: LeaderState, version: FunctionState, pods: int, now: float) -> None:
+    """Calls are about to come that so many pods have served until now."""
+    version.vacancies += [now] * (pods - version.pod_count - len(version.vacancies))
+    state.reconcile(version, now)
 
 
 def environment_seen(state: LeaderState, environment: Environment, now: float) -> None:

@@ -143,9 +143,11 @@ def _patch(state: LeaderState, pod: PodState) -> Patch | None:
         patch.labels.update(_LEAVE_REPLICA_SET)
     only = None if pod.shared else next(iter(pod.specializations), None)
     if only and observed.function_uid != only.record.uid:
-        patch.labels[labels.FUNCTION_NAME] = labels.label_value(only.record.function.name)
+        patch.labels[labels.FUNCTION_NAME] = labels.label_value(only.function.origin[0].name)
         patch.labels[labels.FUNCTION_NAMESPACE] = only.record.function.namespace
-        patch.labels[labels.FUNCTION_UID] = only.record.uid
+        patch.labels[labels.FUNCTION_UID] = only.record.uid  # a version's own, so only its Service selects it
+        if version := only.function.version:
+            patch.labels[labels.FUNCTION_VERSION] = labels.label_value(version.name)
     if only and observed.function_generation != str(only.record.generation):
         patch.labels[labels.FUNCTION_GENERATION] = str(only.record.generation)
     if pod.used:

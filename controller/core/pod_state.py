@@ -61,7 +61,8 @@ class FenceReply(enum.Enum):
     UNUSED = "unused"
     USED = "used"
     REFUSED = "refused"  # a later leader has asked already
-    NONE = "none"  # it is out of reach, or is not a fetcher that can
+    UNABLE = "unable"  # it is of an earlier release
+    NONE = "none"
 
 
 class IllegalTransition(Exception):
@@ -323,7 +324,7 @@ class Specialization:
     revision: str  # that of `record`, unless the first release wrote it
     began: float
     on_change: Callable[["Specialization"], None]
-    package_digest: str = ""  # unknown for an adopted pod that was already outdated
+    code: str = ""  # as in ResolvedFunction; unknown for an adopted pod that was already outdated
     state: State = State.LOADING
     serving_since: float = math.inf
     last_used: float = -math.inf
@@ -353,7 +354,7 @@ class Specialization:
 
     def confirm(self, target: ResolvedFunction) -> None:
         """It holds that revision."""
-        self.revision, self.package_digest = target.revision, target.package.digest
+        self.revision, self.code = target.revision, target.code
         self.follow(target.function, fit=True)
 
     def follow(self, function: Function, *, fit: bool) -> None:

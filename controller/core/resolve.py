@@ -1,6 +1,6 @@
 """Works out what a Function needs, so that a hopeless call is refused before it costs a pod."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from controller.causes import Cause
@@ -14,6 +14,7 @@ from shared import labels
 class ResolvedFunction:
     function: Function
     package: Package
+    code: str  # the Package's digest, or the reference to it if the Function does not follow its contents
 
     secrets: list[str]  # their digests, in the order of the spec
     config_maps: list[str]
@@ -21,10 +22,15 @@ class ResolvedFunction:
     revision: str
     """A digest of all that a pod is loaded from. It is stored on pods, so its inputs must not change."""
 
+    @property
+    def needs_current_fetcher(self) -> bool:
+        """Earlier releases' fetchers would load it wrongly, without a word."""
+        return bool(_placement(self.function) or self.function.keyspace or self.package.oci)
+
     def is_held_by(self, revision: str, generation: int) -> bool:
         """Whether a pod that is recorded with these holds the same code and files."""
-        if revision == self.revision:
-            return True
+        if revision == self.revision or _placement(self.function) or self.function.keyspace:
+            return revision == self.revision
         # The first release stored a digest that has the generation in place of the entry point.
         inputs = [generation, self.package.digest, self.secrets, self.config_maps]
         return generation == self.function.generation and revision == labels.digest(inputs)
@@ -39,15 +45,23 @@ class Catalog:
     packages: Mapping[tuple[str, str], Package]
     secrets: Mapping[tuple[str, str], ContentDigest]
     config_maps: Mapping[tuple[str, str], ContentDigest]
+    serves: Callable[[str], bool] = lambda namespace: True
+    signing_key_id: Callable[[], str] = lambda: ""
 
     def check_ours(self, function: Function) -> None:
         settings, key = self.settings, function.key
         if function.executor != labels.POOLMGR:
             raise NotOurs(key, f"its executor type is {function.executor}")
+        if not self.serves(key.namespace):
+            raise NotOurs(key, "its namespace is no FissionTenant")
         if function.serve is False:
             raise NotOurs(key, f"its annotation {labels.SERVE} is false")
         if not (function.serve or settings.serve == "all" or key.namespace in settings.serve_namespaces):
             raise NotOurs(key, f"neither its namespace nor an annotation {labels.SERVE} selects it")
+        if function.unsupported:
+            raise NotOurs(key, f"it sets {' and '.join(function.unsupported)}, which warmpool cannot apply")
+        if function.keyspace and settings.fetcher != "builtin":
+            raise NotOurs(key, "it sets spec.state, for which only the built-in fetcher can be given a token")
         if function.deleting:
             raise Missing("Function", key)
 
@@ -58,21 +72,35 @@ class Catalog:
                 422, Cause.INVALID_FUNCTION, f"Function {function.key} is invalid: {function.error}"
             )
         self._check_references(function)
-        if function.environment not in self.environments:
-            raise Missing("Environment", function.environment)
+        self._check_environment(function)
         package = self._package(function)
-        secrets = [_digest("Secret", self.secrets, key) for key in function.secrets]
-        config_maps = [_digest("ConfigMap", self.config_maps, key) for key in function.config_maps]
-        code = [str(function.environment), package.digest, function.entrypoint]
-        revision = labels.digest([*code, sorted(set(secrets)), sorted(set(config_maps))])
-        return ResolvedFunction(function, package, secrets, config_maps, revision)
+        secrets = [_digest("Secret", self.secrets, mount.key) for mount in function.secrets]
+        config_maps = [_digest("ConfigMap", self.config_maps, mount.key) for mount in function.config_maps]
+        code = (
+            package.digest if function.follows_package else f"{function.package}@{function.package_version}"
+        )
+        inputs: list[object] = [str(function.environment), code, function.entrypoint]
+        inputs += [sorted(set(secrets)), sorted(set(config_maps)), *_placement(function)]
+        if function.keyspace:
+            inputs += [function.keyspace, self.signing_key_id(), self.settings.state_url]
+        return ResolvedFunction(function, package, code, secrets, config_maps, labels.digest(inputs))
+
+    def _check_environment(self, function: Function) -> None:
+        if (environment := self.environments.get(function.environment)) is None:
+            raise Missing("Environment", function.environment)
+        if environment.shared and function.version:
+            raise NotOurs(function.key, "the one pod of an `infinite` Environment cannot keep versions apart")
+        if environment.shared and (function.keyspace or _placement(function)):
+            field = "spec.state" if function.keyspace else "a mountPath"
+            message = f"Function {function.key} sets {field}, which an `infinite` Environment does not allow"
+            raise Blocked(422, Cause.INVALID_FUNCTION, message)
 
     def _check_references(self, function: Function) -> None:
         settings, watched = self.settings, self.settings.watched
-        for key in function.secrets:
+        for key, _ in function.secrets:
             if key.name in settings.private_secrets:
                 raise NotOurs(function.key, f"it asks for Secret {key}, which holds the platform's keys")
-        for key in (function.environment, function.package, *function.secrets, *function.config_maps):
+        for key in function.sources:
             if key.namespace == function.key.namespace:
                 continue
             if not settings.allow_cross_namespace:
@@ -80,7 +108,7 @@ class Catalog:
                 raise Blocked(
                     403, Cause.CROSS_NAMESPACE, f"{message}, which --allow-cross-namespace would allow"
                 )
-            if "" not in watched and key.namespace not in watched:
+            if not (self.serves(key.namespace) and ("" in watched or key.namespace in watched)):
                 raise NotOurs(function.key, f"it refers to {key} in a namespace that is not watched")
 
     def _package(self, function: Function) -> Package:
@@ -97,9 +125,15 @@ class Catalog:
             raise Blocked(503, Cause.BUILDING, f"{name} is still being built", retry_after=2)
         if not package.archive:
             raise Blocked(422, Cause.INVALID_PACKAGE, f"{name} has no deployment archive")
-        if package.oci and self.settings.fetcher == "builtin":
-            raise NotOurs(function.key, f"{name} is an OCI image, which the built-in fetcher cannot pull")
         return package
+
+
+def _placement(function: Function) -> list[str]:
+    """Where its Secrets and ConfigMaps go. Empty unless one has a mountPath."""
+    kinds = {"secrets": function.secrets, "configs": function.config_maps}
+    if not any(mount.path for mounts in kinds.values() for mount in mounts):
+        return []
+    return sorted({f"{key} {root}/{path}" for root, mounts in kinds.items() for key, path in mounts})
 
 
 def _digest(kind: str, sources: Mapping[tuple[str, str], ContentDigest], key: Key) -> str:

@@ -34,7 +34,7 @@ def _supersedes(function: FunctionState, previous: Function, item: Specializatio
         return True
     # `fission fn update --code` edits the Package first, and then only this reference to it.
     repointed = (spec.package, spec.package_version) != (previous.package, previous.package_version)
-    return repointed and not (target and target.package.digest == item.package_digest)
+    return repointed and not (target and target.code == item.code)
 
 
 def retire_superseded(

@@ -15,7 +15,7 @@ from controller.core.nudges import Nudges
 from controller.core.pod_state import Phase, PodState, Specialization
 from controller.core.pool import Pool, best_pod
 from controller.core.resolve import ResolvedFunction
-from controller.records import Environment, Key, Loaded, Pod
+from controller.records import Environment, Function, Key, Loaded, Pod
 from controller.settings import Settings
 from shared import labels
 
@@ -57,6 +57,8 @@ class LeaderState:
     pods: dict[str, PodState] = field(default_factory=dict)  # by the pod's UID
     pools: dict[Key, Pool] = field(default_factory=dict)
     functions: dict[str, FunctionState] = field(default_factory=dict)  # by the Function's UID
+    # The UIDs in `functions` of a Function's versions: by its own UID, and then by the version's name
+    versions: dict[str, dict[str, str]] = field(default_factory=dict)
     cordoned: dict[str, float] = field(default_factory=dict)  # node -> when we first saw it so
     namespace_uids: dict[str, str] = field(default_factory=dict)  # of those where pools run
     used_pods: dict[str, set[PodState]] = field(default_factory=dict)  # by their Environment's namespace
@@ -119,6 +121,22 @@ class LeaderState:
         return Blocked(429, Cause.POD_LIMIT, message, retry_after=1)
 
     # Functions
+
+    def function(self, spec: Function) -> FunctionState:
+        """Creates it if need be."""
+        if spec.uid not in self.functions:
+            self.functions[spec.uid] = FunctionState(spec)
+            if version := spec.version:
+                self.versions.setdefault(version.function_uid, {})[version.name] = spec.uid
+        return self.functions[spec.uid]
+
+    def forget_function(self, function: FunctionState) -> None:
+        spec, version = function.spec, function.spec.version
+        del self.functions[spec.uid]
+        if version and self.versions.get(version.function_uid, {}).get(version.name) == spec.uid:
+            del self.versions[version.function_uid][version.name]
+            if not self.versions[version.function_uid]:
+                del self.versions[version.function_uid]
 
     def limits(self, function: FunctionState) -> Limits:
         pool = self.pools.get(function.spec.environment)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from controller.caches import Caches
 from controller.causes import Cause
 from controller.core import demand, on_call
-from controller.core.errors import Blocked, NotOurs
+from controller.core.errors import Blocked, Missing, NotOurs
 from controller.core.function_state import FunctionState, Waiter
 from controller.core.places import Places
 from controller.core.state import LeaderState
@@ -15,6 +15,7 @@ from controller.kube.client import ApiError
 from controller.leader.function_reconciler import FunctionReconciler
 from controller.leader.specializer import load_time
 from controller.records import Key
+from controller.records.versions import version_key
 from controller.telemetry.recorder import Recorder
 from shared import connections, serving, tracing
 
@@ -28,6 +29,12 @@ class Call:
     generation: int = 0
     fresh: bool = False
     caller: str = ""  # its IP address
+    version: str = ""
+
+    @property
+    def target(self) -> tuple[Key, str]:
+        """The key and UID to look up. A caller does not know a version's UID."""
+        return (version_key(self.key, self.version), "") if self.version else (self.key, self.uid)
 
 
 class Deposed(Blocked):
@@ -47,8 +54,9 @@ class Allocator:
         self._places = Places(lambda: connections.waiting_places(state.settings.max_waiting))
 
     async def acquire(self, call: Call) -> str:
-        function = self._caches.function(call.key, call.uid)
-        if function and function.generation >= call.generation:
+        key, uid = call.target
+        function = self._caches.function(key, uid)
+        if function and function.generation >= call.generation and call.uid in ("", function.origin[1]):
             self._caches.catalog.check_ours(function)
             if address := on_call.lend(
                 self._state, function, time.monotonic(), call.caller, fresh=call.fresh
@@ -60,7 +68,7 @@ class Allocator:
                 return await self._cold_start(call)
         except Blocked as refusal:
             if not isinstance(refusal, NotOurs | Deposed):
-                self._recorder.refused(call.key, refusal)
+                self._recorder.refused(key, refusal)
             raise
 
     async def _cold_start(self, call: Call) -> str:
@@ -71,9 +79,11 @@ class Allocator:
             "GetFuncSvc", {"function-name": call.key.name, "function-namespace": call.key.namespace}
         )
         try:
-            function = await self._functions.sync(call.key, call.uid, call.generation)
+            function = await self._functions.sync(*call.target, call.generation)
         except ApiError as error:
             raise Blocked(503, Cause.API_SERVER, f"cannot look up Function {call.key}: {error}") from None
+        if call.uid not in ("", function.spec.origin[1]):  # a version of a later Function of that name
+            raise Missing("Function", call.key)
         if self.closing:
             raise Deposed
         environment = function.spec.environment
@@ -129,11 +139,17 @@ class Allocator:
     def release(self, call: Call, address: str, caller: str) -> bool:
         """False if the address is not ours, here and in `tap`."""
         tracing.event("UnTapService")
-        return on_call.release(self._state, self._uid(call), address, time.monotonic(), caller)
+        uid = self._uid(call)
+        if call.version:
+            uid = self._state.versions.get(uid, {}).get(call.version, "")
+        return on_call.release(self._state, uid, address, time.monotonic(), caller)
 
     def tap(self, call: Call, address: str, caller: str) -> bool:
+        """A tap does not say which version it means."""
         tracing.event("TapService")
-        return on_call.tap(self._state, self._uid(call), address, time.monotonic(), caller)
+        state, uid, now = self._state, self._uid(call), time.monotonic()
+        candidates = (uid, *state.versions.get(uid, {}).values())
+        return sum(on_call.tap(state, each, address, now, caller) for each in candidates) > 0
 
     def _uid(self, call: Call) -> str:
         function = None if call.uid else self._caches.function(call.key, "")

@@ -58,7 +58,7 @@ class Conditions:
     def consider(self, function: FunctionState) -> None:
         uid = function.spec.uid
         spec = self._caches.function(function.spec.key, uid)
-        if spec is None or spec.deleting or isinstance(function.unresolved, NotOurs):
+        if spec is None or spec.version or spec.deleting or isinstance(function.unresolved, NotOurs):
             self.forget(uid)
             return
         changes, pending = self._changes(function, spec), self._pending.get(uid)
@@ -128,7 +128,7 @@ class Conditions:
             status["provisionedSpecTarget"] = provisioned.spec_target or None
         unchanged = {"resourceVersion": metadata["resourceVersion"]}
         patch = {"metadata": unchanged, "status": {**status, "conditions": conditions}}
-        self._caches.functions.put(await api.patch(f"{path}/status", patch))
+        self._caches.functions.stored.put(await api.patch(f"{path}/status", patch))
 
 
 def _says(stored: Readiness | None, wanted: Readiness) -> bool:

@@ -36,7 +36,7 @@ class Fetchers:
                 return FenceReply.UNUSED if orjson.loads(reply.text)["used"] is False else FenceReply.USED
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
             return FenceReply.NONE
-        return FenceReply.REFUSED if reply.status == 409 else FenceReply.NONE
+        return {409: FenceReply.REFUSED, 404: FenceReply.UNABLE}.get(reply.status, FenceReply.NONE)
 
     async def post(self, pod: PodState, path: str, request: Json, seconds: float, host: str = "") -> Reply:
         """Raises aiohttp.ClientError or TimeoutError if there is no answer."""

@@ -12,6 +12,7 @@ from controller.core.function_state import FunctionState
 from controller.core.pod_state import PodState
 from controller.core.resolve import ResolvedFunction
 from controller.core.state import LeaderState
+from controller.keyring import Keyring
 from controller.kube.workqueue import Gate, WorkQueue
 from controller.leader.conditions import Conditions
 from controller.pools.services import Services
@@ -30,11 +31,18 @@ Source = Environment | Package | ContentDigest
 
 class FunctionReconciler:
     def __init__(
-        self, state: LeaderState, caches: Caches, services: Services, recorder: Recorder, gate: Gate
+        self,
+        state: LeaderState,
+        caches: Caches,
+        keyring: Keyring,
+        services: Services,
+        recorder: Recorder,
+        gate: Gate,
     ) -> None:
         self.conditions = Conditions(state, caches, gate)
         self._state = state
         self._caches = caches
+        self._keyring = keyring
         self._services = services
         self._recorder = recorder
         self._queue: WorkQueue[tuple[Key, str]] = WorkQueue(
@@ -52,6 +60,7 @@ class FunctionReconciler:
             caches.packages.listening(self._on_source),
             caches.secrets.listening(self._on_source),
             caches.config_maps.listening(self._on_source),
+            self._keyring.listening(self._on_signing_key),
         ):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._queue.run())
@@ -160,7 +169,7 @@ class FunctionReconciler:
         if function.specializations or function.waiters or self._caches.function(key, uid):
             return
         on_spec.function_gone(self._state, function, Missing("Function", key), time.monotonic())
-        del self._state.functions[uid]
+        self._state.forget_function(function)
         self._package_read.pop(uid, None)
         self.conditions.forget(uid)
 
@@ -170,12 +179,14 @@ class FunctionReconciler:
             self._queue.add((spec.key, spec.uid))
 
     def _name_ignored(self, spec: Function) -> None:
+        if spec.version:  # which was said of its Function, and cannot be changed
+            return
         try:
             self._caches.catalog.check_ours(spec)
         except Blocked:  # whoever serves it reads its spec
             self._recorder.ignored(spec, [text for text in spec.ignored if text.startswith("annotation")])
         else:
-            self._recorder.ignored(spec, ignored.of(self._state, spec))
+            self._recorder.ignored(spec, ignored.of(self._state, spec, self._caches.catalog))
 
     def _on_function(self, old: Function | None, new: Function | None) -> None:
         if old and old.uid in self._state.functions:
@@ -183,6 +194,18 @@ class FunctionReconciler:
         if new:
             self._name_ignored(new)
             self._follow(new)
+
+    def namespace_changed(self, namespace: str) -> None:
+        """It has become a tenant, or has ceased to be one."""
+        for spec in self._caches.functions.items.values():
+            if spec.key.namespace == namespace:
+                self._follow(spec)
+                self._services.function_changed(spec.key)
+
+    def _on_signing_key(self) -> None:
+        for function in self._state.functions.values():
+            if function.spec.keyspace:  # whose token is derived from it
+                self._follow(function.spec)
 
     def _on_source(self, old: Source | None, new: Source | None) -> None:
         self._changed.update(item.key for item in (old, new) if item)
@@ -194,5 +217,6 @@ class FunctionReconciler:
             self._sources_changed.clear()
             changed, self._changed = self._changed, set()
             async for spec in yielding(self._caches.functions.items.values()):
-                if not changed.isdisjoint((spec.environment, spec.package, *spec.secrets, *spec.config_maps)):
+                if not changed.isdisjoint(spec.sources):
+                    self._name_ignored(spec)
                     self._follow(spec)

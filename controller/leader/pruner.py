@@ -9,7 +9,7 @@ from controller.core.pod_state import Phase, PodState
 from controller.core.state import LeaderState
 from controller.kube.workqueue import Gate, WorkQueue
 from controller.leader.fetchers import Fetchers
-from controller.leader.specializer import shared_filename
+from controller.leader.orders import shared_filename
 from shared import logs
 
 log = logs.Log(__name__)

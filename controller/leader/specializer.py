@@ -3,20 +3,21 @@
 import asyncio
 import contextlib
 import contextvars
-import math
 import time
 from collections.abc import Callable, Iterable
 
 import aiohttp
 
+from controller.caches import Caches
 from controller.causes import Cause
 from controller.core import ignored, on_load, resizing
 from controller.core.errors import Blocked
-from controller.core.pod_state import PodState, Specialization, State
-from controller.core.resolve import ResolvedFunction
+from controller.core.pod_state import FenceReply, PodState, Specialization, State
 from controller.core.state import LeaderState, Load
+from controller.keyring import Keyring
+from controller.leader import orders
 from controller.leader.fetchers import Fetchers
-from controller.records import Environment, Function, Key, Pod
+from controller.records import Function, Key
 from controller.settings import Settings
 from controller.telemetry.recorder import Recorder
 from shared import tracing
@@ -35,11 +36,15 @@ class Specializer:
     def __init__(
         self,
         state: LeaderState,
+        caches: Caches,
+        keyring: Keyring,
         fetchers: Fetchers,
         recorder: Recorder,
         served: Callable[[Key], None],
     ) -> None:
         self._state = state
+        self._caches = caches
+        self._keyring = keyring
         self._fetchers = fetchers
         self._recorder = recorder
         self._served = served
@@ -88,11 +93,7 @@ class Specializer:
             ):
                 await self._until_resized(specialization)
             try:
-                await self._specialize(
-                    specialization,
-                    order(load.resolved, load.environment, pod, timeout, self._fetchers.epoch),
-                    timeout,
-                )
+                await self._specialize(specialization, await self._order(load, timeout), timeout)
             except Blocked as error:
                 tracing.event("MarkSpecializationFailure")
                 if specialization.state is State.LOADING:
@@ -105,6 +106,19 @@ class Specializer:
             await asyncio.sleep(0)  # the caller is answered first
             self._recorder.loaded(load, now)
             self._served(specialization.function.key)
+
+    async def _order(self, load: Load, timeout: float) -> Json:
+        pod, function = load.specialization.pod, load.resolved.function
+        if load.resolved.needs_current_fetcher and pod.fence_reply is FenceReply.UNABLE:
+            message = f"the fetcher of pod {pod.observed.key.name} is too old to load Function {function.key}"
+            raise Blocked(502, Cause.LOAD_FAILED, message)
+        token = (
+            self._keyring.state_token(function.key.namespace, function.keyspace) if function.keyspace else ""
+        )
+        resolved = await self._caches.with_literal(load.resolved)
+        return orders.specialize(
+            resolved, load.environment, pod.observed, timeout, self._fetchers.epoch, token
+        )
 
     async def _until_resized(self, specialization: Specialization) -> None:
         """If that cannot be done, the load goes ahead all the same: the function may fit."""
@@ -119,7 +133,7 @@ class Specializer:
                         changed.clear()
         finally:
             del self._resizing[pod]
-        self._recorder.ignored(function, ignored.of(self._state, function))
+        self._recorder.ignored(function, ignored.of(self._state, function, self._caches.catalog))
 
     async def _specialize(self, specialization: Specialization, request: Json, limit: float) -> None:
         pod = specialization.pod
@@ -134,56 +148,3 @@ class Specializer:
             pods_fault = status in POD_FAULTS or cause.startswith(DISK_FAULT)
             message = f"{failed}: {cause or f'its fetcher answered {status}'}"
             raise Blocked(502 if pods_fault else 422, Cause.LOAD_FAILED, message)
-
-
-def shared_filename(uid: str, revision: str) -> str:
-    """Each revision has its own: Fission's fetcher keeps a file that exists, and runtimes cache by path."""
-    return f"{uid}-{revision}"
-
-
-def order(
-    resolved: ResolvedFunction,
-    environment: Environment,
-    pod: Pod,
-    timeout: float = Settings.specialization_timeout,
-    epoch: int = 0,
-) -> Json:
-    """The body of /specialize."""
-    function, package = resolved.function, resolved.package
-    filename = "user" if environment.version == 1 else "deployarchive"
-    if environment.shared and environment.version > 1:
-        filename = shared_filename(function.uid, resolved.revision)
-    body = {
-        "FetchReq": {
-            "fetchType": 1,
-            "package": {**_named(package.key), "resourceVersion": str(package.version)},
-            "url": "",
-            "storagesvcurl": "",
-            "filename": filename,
-            "secretList": list(map(_named, function.secrets)) or None,
-            "configMapList": list(map(_named, function.config_maps)) or None,
-            "keeparchive": environment.keep_archive,
-        },
-        "LoadReq": {
-            "filepath": f"/userfunc/{filename}",
-            "functionName": function.entrypoint,
-            "url": "",
-            "FunctionMetadata": {
-                **_named(function.key),
-                "uid": function.uid,
-                "generation": function.generation,
-            },
-            "envVersion": environment.version,
-        },
-    }
-    ours = {
-        "podUID": pod.uid,
-        "epoch": epoch,
-        "archive": package.archive,
-        "timeoutSeconds": math.ceil(timeout),
-    }
-    return body | {"Warmpool": ours} if pod.builtin_fetcher else body
-
-
-def _named(key: Key) -> Json:
-    return {"namespace": key.namespace, "name": key.name}

@@ -17,6 +17,7 @@ from controller.core.pool import Pool
 from controller.core.state import LeaderState, Load
 from controller.keyring import Keyring
 from controller.leader import periodic
+from controller.leader.aliases import Aliases
 from controller.leader.allocator import Allocator
 from controller.leader.election import Election
 from controller.leader.fetchers import Fetchers
@@ -28,6 +29,8 @@ from controller.leader.specializer import Specializer
 from controller.leader.stager import Stager
 from controller.pools import probes
 from controller.pools.drains import DrainSupport
+from controller.pools.fetcher_access import FetcherAccess
+from controller.pools.offboarding import Offboarding
 from controller.pools.reconciler import Pools
 from controller.pools.services import Services
 from controller.records import Environment, Pod, SocketEvent
@@ -56,14 +59,21 @@ class Term:
             cookie_jar=aiohttp.DummyCookieJar(),
         )
         self._services = Services(state, caches, self._session, gate)
-        self._functions = FunctionReconciler(state, caches, self._services, recorder, gate)
+        self._functions = FunctionReconciler(state, caches, keyring, self._services, recorder, gate)
         fetchers = Fetchers(keyring, self._session, election.epoch)
         self._pod_reconciler = PodReconciler(
             state, caches, keyring, self._functions, self._services, fetchers, gate
         )
-        self._pools = Pools(state, caches, keyring, recorder, self._pod_reconciler.reconcile, gate)
+        fetcher_access = FetcherAccess(caches, keyring)
+        self._offboarding = Offboarding(caches, fetcher_access, gate)
+        self._aliases = Aliases(state, caches, self._functions)
+        self._pools = Pools(
+            state, caches, keyring, fetcher_access, recorder, self._pod_reconciler.reconcile, gate
+        )
         self._drains = DrainSupport(state, caches, gate)
-        self._specializer = Specializer(state, fetchers, recorder, self._services.function_changed)
+        self._specializer = Specializer(
+            state, caches, keyring, fetchers, recorder, self._services.function_changed
+        )
         self._stager = Stager(state, caches, fetchers, self._specializer.under_way)
         self._pruner = Pruner(state, fetchers, gate)
         self._scheduler = Scheduler(state, caches, self._functions, recorder)
@@ -79,11 +89,13 @@ class Term:
             stack.enter_context(caches.pods.listening(self._on_pod))
             stack.enter_context(caches.socket_events.listening(self._on_socket_event))
             stack.enter_context(caches.cordoned.listening(self._on_cordon))
+            stack.enter_context(caches.tenants.listening(self._on_tenant))
             await self._catch_up()
 
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             work = [self._drains.run(), self._pools.run(), self._services.run(), self._functions.run()]
             work += [self._scheduler.run(), self._stager.run(), self._pruner.run()]
+            work += [self._aliases.run(), self._offboarding.run()]
             work += periodic.all_of(self.state, caches, self._functions)
             if caches.settings.webhook_secret:
                 work.append(keeper.keep(caches.api, caches.settings))
@@ -109,11 +121,19 @@ class Term:
             self._functions.adopt_if_known(pod)
 
     def _on_environment(self, old: Environment | None, new: Environment | None) -> None:
-        if new:
+        if new and self._caches.serves(new.key.namespace):
             self._pools.name_ignored(new)
             on_spec.environment_seen(self.state, new, time.monotonic())
         elif old:
             self._pools.queue.add(old.key)  # which asks the API server before it destroys anything
+
+    def _on_tenant(self, old: str | None, new: str | None) -> None:
+        for namespace in filter(None, (old, new)):
+            for environment in self._caches.environments.items.values():
+                if environment.key.namespace == namespace:
+                    self._on_environment(environment, environment)
+            self._functions.namespace_changed(namespace)
+            self._offboarding.queue.add(namespace)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old and (new is None or new.uid != old.uid):
@@ -160,7 +180,7 @@ class Term:
     def function_changed(self, function: FunctionState) -> None:
         self._functions.conditions.consider(function)
         if self.state.settings.function_resources and function.target:  # a resize may have failed
-            self._recorder.ignored(function.spec, ignored.of(self.state, function.spec))
+            self._recorder.ignored(function.spec, ignored.of(self.state, function.spec, self._caches.catalog))
         if blocker := readiness.rollout_blocker(self.state, function):
             self._recorder.rollout_blocked(function, blocker)
 

@@ -61,6 +61,15 @@ class FetcherAccess:
             self._accounts[namespace] = account, time.monotonic() + RECHECK
         return account, key_id
 
+    async def remove(self, namespace: str) -> None:
+        """All that `ensure` may have made. The Secret goes last, so a new leader sees unfinished work."""
+        self.forget(namespace)
+        if not self._caches.settings.fetcher_service_account:
+            for resource in (resources.ROLE_BINDINGS, resources.ROLES, resources.SERVICE_ACCOUNTS):
+                await self._api.delete(resource.path(namespace, ACCOUNT))
+        if Key(namespace, KEYS_SECRET) in self._caches.secrets.items:
+            await self._api.delete(resources.SECRETS.path(namespace, KEYS_SECRET))
+
     async def _make_account(self, namespace: str, home: str) -> str:
         if await self._api.find(resources.SERVICE_ACCOUNTS.path(home, FISSION_ACCOUNT)):
             return FISSION_ACCOUNT

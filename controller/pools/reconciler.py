@@ -32,6 +32,7 @@ class Pools:
         state: LeaderState,
         caches: Caches,
         keyring: Keyring,
+        fetcher_access: FetcherAccess,
         recorder: Recorder,
         reconcile_pod: ReconcilePod,
         gate: Gate,
@@ -44,7 +45,7 @@ class Pools:
         self._keyring = keyring
         self._recorder = recorder
         self._reconcile_pod = reconcile_pod
-        self._fetcher_access = FetcherAccess(caches, keyring)
+        self._fetcher_access = fetcher_access
         self._reconcilers: dict[Key, DeploymentReconciler] = {}
         self._patch, self._stamp = _admission(caches.settings)
 
@@ -53,19 +54,16 @@ class Pools:
         self._recorder.ignored(environment, found)
 
     async def run(self) -> None:
-        self._keyring.on_change = self._resync
-        try:
-            with (
-                self._caches.deployments.listening(self._on_deployment),
-                self._caches.secrets.listening(self._on_secret),
-            ):
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self.queue.run())
-                    while True:
-                        self._resync()
-                        await asyncio.sleep(RESYNC)
-        finally:
-            self._keyring.on_change = lambda: None
+        with (
+            self._keyring.listening(self._resync),
+            self._caches.deployments.listening(self._on_deployment),
+            self._caches.secrets.listening(self._on_secret),
+        ):
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.queue.run())
+                while True:
+                    self._resync()
+                    await asyncio.sleep(RESYNC)
 
     def _resync(self) -> None:
         for key in self._state.pools:
@@ -86,7 +84,7 @@ class Pools:
             self._resync()
 
     async def _reconcile(self, key: Key) -> None:
-        state, environments = self._state, self._caches.environments
+        state = self._state
         if key not in self._reconcilers:
             again = functools.partial(self.queue.add_after, key)
             self._reconcilers[key] = DeploymentReconciler(
@@ -105,8 +103,7 @@ class Pools:
                 if found.key.name == reconciler.place.name and found.key != reconciler.place:
                     await deployments.delete(self._caches, found)
 
-        confirmed = None if key in environments.items else await environments.read(key)
-        if environment := environments.items.get(key, confirmed):
+        if environment := await self._caches.confirmed_environment(key):
             state.dispatch(pool, time.monotonic())  # for the calls that came while the Lease had lapsed
             refused = await reconciler.reconcile(environment)
             on_pool.diagnose(state, pool, refused, time.monotonic())

@@ -150,11 +150,11 @@ class Services:
             if isinstance(refusal, NotOurs) or function.deleting:
                 return None
         own_labels = {
-            labels.FUNCTION_NAME: labels.label_value(function.key.name),
+            labels.FUNCTION_NAME: labels.label_value(function.origin[0].name),
             labels.FUNCTION_UID: function.uid,
         }
         if kind == "istio":
-            if not self._settings.enable_istio:
+            if function.version or not self._settings.enable_istio:
                 return None
             spec: Json = {"selector": dict(own_labels), "ports": _MESH_PORTS}
         else:
@@ -174,13 +174,10 @@ class Services:
                 "fission.io/managed-by": "fission",
                 labels.FUNCTION_NAMESPACE: function.key.namespace,
             }
+            if function.version:  # by which routers tell its pods from the Function's own
+                own_labels[labels.FUNCTION_VERSION] = labels.label_value(function.version.name)
         owned = at.namespace == function.key.namespace and not self._settings.disable_owner_references
-        owner = {
-            "apiVersion": "fission.io/v1",
-            "kind": "Function",
-            "name": function.key.name,
-            "uid": function.uid,
-        }
+        owner = function.object_reference
         return _service(kind, at, function.key, own_labels, [owner] if owned else [], spec)
 
     async def _create(self, manifest: Json) -> None:

@@ -17,6 +17,7 @@ KEY_VARIABLES = {
 }
 
 _CODE = "userfunc"
+_STATE_TOKEN = f"/{_CODE}/.fission-state-token"
 _SHARED_MOUNTS = {
     "secrets": "/secrets",
     "configmaps": "/configs",
@@ -53,6 +54,7 @@ _RESERVED = {
     labels.FUNCTION_NAMESPACE,
     labels.FUNCTION_UID,
     labels.FUNCTION_GENERATION,
+    labels.FUNCTION_VERSION,
     labels.SERVED,
 }
 
@@ -67,7 +69,6 @@ def selector(environment: Key) -> dict[str, str]:
 
 def deployment(environment: Environment, settings: Settings, template: Json, replicas: int) -> Json:
     key, namespace = environment.key, settings.pool_namespace(environment.key.namespace)
-    owner = {"apiVersion": "fission.io/v1", "kind": "Environment", "name": key.name, "uid": environment.uid}
     owned = namespace == key.namespace and not settings.disable_owner_references
     return {
         "apiVersion": "apps/v1",
@@ -77,7 +78,7 @@ def deployment(environment: Environment, settings: Settings, template: Json, rep
             "namespace": namespace,
             "labels": {labels.MANAGED_BY: labels.WARMPOOL, **_identity(environment)},
             "annotations": {labels.ENVIRONMENT: str(key)},
-            "ownerReferences": [{**owner, "controller": True}] if owned else [],
+            "ownerReferences": [{**environment.object_reference, "controller": True}] if owned else [],
         },
         "spec": {
             "replicas": replicas,
@@ -211,7 +212,7 @@ def runtime_name(environment: Environment) -> str:
 
 
 def _runtime(environment: Environment, settings: Settings, mounts: list[Json]) -> Json:
-    base = {
+    base: Json = {
         "image": environment.image,
         "imagePullPolicy": settings.runtime_image_pull_policy,
         "ports": [{"name": "http-env", "containerPort": labels.RUNTIME_PORT}],
@@ -219,6 +220,9 @@ def _runtime(environment: Environment, settings: Settings, mounts: list[Json]) -
         "volumeMounts": mounts,
         **_prestop(environment, settings),
     }
+    if settings.state_url:
+        state = {"FISSION_STATE_URL": settings.state_url, "FISSION_STATE_TOKEN_PATH": _STATE_TOKEN}
+        base["env"] = [{"name": name, "value": value} for name, value in state.items()]
     container = merge.merge_container(base, environment.container)
     return {**container, "name": runtime_name(environment)}
 
@@ -232,6 +236,8 @@ def _fetcher(
 ) -> Json:
     builtin = settings.fetcher == "builtin"
     values = dict(variables)
+    if settings.insecure_registries:
+        values["FETCHER_ALLOW_INSECURE_REGISTRIES"] = ",".join(settings.insecure_registries)
     if builtin and environment.shared:
         values["WARMPOOL_MULTIPLE_FUNCTIONS"] = "true"
     if builtin and key_id and settings.storage_key_scope == "namespace":

@@ -5,19 +5,24 @@ from controller.records.environment import Environment
 from controller.records.function import Function
 from controller.records.loaded import Loaded
 from controller.records.meta import Key, Obstacle
+from controller.records.mounts import Mount
 from controller.records.package import Package
 from controller.records.pod import Pod
 from controller.records.provisioning import TimeTrigger
 from controller.records.readiness import Readiness
+from controller.records.versions import Alias, FunctionVersion
 
 __all__ = [
+    "Alias",
     "ContentDigest",
     "Deployment",
     "Environment",
     "Function",
+    "FunctionVersion",
     "Key",
     "LeaderLease",
     "Loaded",
+    "Mount",
     "Obstacle",
     "Package",
     "Pod",

@@ -38,6 +38,10 @@ class Environment:
     runtime_hash: str = ""
     """Changes when a loaded pod no longer matches. It is stored on pods, so its recipe must not change."""
 
+    @property
+    def object_reference(self) -> Json:
+        return {"apiVersion": "fission.io/v1", "kind": "Environment", "name": self.key.name, "uid": self.uid}
+
     @classmethod
     def parse(cls, raw: Json) -> Self:
         reading = Reading(raw, "Environment")
@@ -88,6 +92,11 @@ class Environment:
             "resources": written.child("resources").raw,
         }
         problems = list(ours.problems())
+        if runtime_class := spec.get("runtimeClassName", ""):
+            hashed["runtime_class"] = runtime_class
+            if (in_podspec := pod["podspec"].get("runtimeClassName") or runtime_class) != runtime_class:
+                problems.append(f"spec.runtimeClassName is ignored: spec.runtime.podspec sets {in_podspec}")
+            pod["podspec"] = pod["podspec"] | {"runtimeClassName": in_podspec}
         if (asked := spec.raw.get("poolsize")) and asked != poolsize:
             problems.append(
                 f"spec.poolsize is ignored: a pool of version {version} has {poolsize} pods; set version: 3"

@@ -1,13 +1,15 @@
 """Fission's Function, with Fission's defaults."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import orjson
 
+from controller.records import known_fields
 from controller.records.annotations import Annotations
 from controller.records.fission import MAX_POOL_SIZE, count, identity, reference
 from controller.records.meta import Key, unix_time, whole_number
+from controller.records.mounts import Mount
 from controller.records.provisioning import ProvisionedStatus, Provisioning
 from controller.records.readiness import Readiness
 from controller.records.resources import Resources
@@ -22,6 +24,15 @@ IMMEDIATE, SAFE = ROLLOUTS = "immediate", "safe"
 _NOWHERE = Key("", "")
 
 
+class Version(NamedTuple):
+    """What a Function that stands for a published version is a version of."""
+
+    name: str
+    function: Key
+    function_uid: str
+    aliased: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Function:
     key: Key
@@ -30,14 +41,19 @@ class Function:
     created: float = 0
     error: str = ""
     ignored: tuple[str, ...] = ()
+    unsupported: tuple[str, ...] = ()  # fields that it sets, and that we cannot serve
     deleting: bool = False
+    version: Version | None = None
     executor: str = labels.POOLMGR
     environment: Key = _NOWHERE
     package: Key = _NOWHERE
     package_version: str = ""
     entrypoint: str = ""
-    secrets: tuple[Key, ...] = ()
-    config_maps: tuple[Key, ...] = ()
+    follows_package: bool = True  # its pods are replaced when the Package's contents change
+    secrets: tuple[Mount, ...] = ()
+    config_maps: tuple[Mount, ...] = ()
+    keyspace: str = ""  # in Fission's state service, if it is stateful
+    sticky: bool = False  # routers choose its pod by a key of the request
     timeout: int = DEFAULT_FUNCTION_TIMEOUT
     specialization_timeout: int = 0
     idle_timeout: int | None = None
@@ -62,15 +78,32 @@ class Function:
         return bool(self.ready or self.provisioned)
 
     @property
-    def references(self) -> tuple[Key, str, list[Key], list[Key]]:
+    def origin(self) -> tuple[Key, str]:
+        """The key and UID of the stored Function, by which routers and runtimes know its versions too."""
+        return (self.version.function, self.version.function_uid) if self.version else (self.key, self.uid)
+
+    @property
+    def object_reference(self) -> Json:
+        kind, name = ("FunctionVersion", self.version.name) if self.version else ("Function", self.key.name)
+        return {"apiVersion": "fission.io/v1", "kind": kind, "name": name, "uid": self.uid}
+
+    @property
+    def sources(self) -> tuple[Key, ...]:
+        """Every object that it refers to."""
+        return self.environment, self.package, *(mount.key for mount in (*self.secrets, *self.config_maps))
+
+    @property
+    def references(self) -> tuple[object, ...]:
         """What its spec says about the contents of a pod, other than which Package they come from."""
-        return self.environment, self.entrypoint, sorted(set(self.secrets)), sorted(set(self.config_maps))
+        return self.environment, self.entrypoint, set(self.secrets), set(self.config_maps), self.keyspace
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
         """Its parts are read apart, so that a fault in one changes nothing of the others."""
         metadata = raw["metadata"]
-        ours, problems = Annotations(metadata.get("annotations") or {}), list[str]()
+        annotations = metadata.get("annotations") or {}
+        ours, problems = Annotations(annotations), list[str]()
+        unsupported, unknown = known_fields.review(raw.get("spec"), known_fields.FUNCTION)
         function = cls(
             *identity(raw),
             metadata.get("generation", 0),
@@ -81,7 +114,9 @@ class Function:
             rollout=ours.read(labels.ROLLOUT, {name: name for name in ROLLOUTS}.get, " or ".join(ROLLOUTS)),
             headroom=ours.number(labels.HEADROOM, MAX_POOL_SIZE) or 0,
             provisioning=_annotated_provisioning(ours, problems),
-            ignored=(*ours.problems(), *problems),
+            follows_package=annotations.get(labels.NO_AUTO_FOLLOW) != "true",
+            unsupported=unsupported,
+            ignored=(*ours.problems(), *problems, *unknown),
         )
         for read in (cls._with_executor, cls._with_status, cls._with_references, cls._with_limits):
             try:
@@ -105,15 +140,18 @@ class Function:
 
     def _with_references(self, root: Fields) -> Self:
         spec, namespace = root.child("spec"), self.key.namespace
-        package = spec.child("package")
+        package, state = spec.child("package"), spec.child("state")
+        keyspace = state.get("keyspace", "") or self.key.name.partition(":")[0]
         return replace(
             self,
             environment=reference(spec.child("environment"), namespace),
             package=reference(package.child("packageref"), namespace),
             package_version=package.child("packageref").get("resourceversion", ""),
+            keyspace="" if spec.raw.get("state") is None else keyspace,
+            sticky=bool(state.child("sticky").raw),
             entrypoint=package.get("functionName", ""),
-            secrets=tuple(reference(item, namespace) for item in spec.children("secrets")),
-            config_maps=tuple(reference(item, namespace) for item in spec.children("configmaps")),
+            secrets=tuple(Mount.parse(item, namespace) for item in spec.children("secrets")),
+            config_maps=tuple(Mount.parse(item, namespace) for item in spec.children("configmaps")),
         )
 
     def _with_limits(self, root: Fields) -> Self:

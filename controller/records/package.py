@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from controller.records import known_fields
 from controller.records.fission import digest, identity
 from controller.records.meta import Key
 from shared.wire import Fields, Json, Malformed
@@ -14,6 +15,7 @@ class Package:
     key: Key
     error: str = ""
     version: int = 0
+    ignored: tuple[str, ...] = ()
     archive: Json = field(default_factory=dict, repr=False)  # `spec.deployment`; empty until there is one
     literal_size: int = 0  # of the archive's `literal`, even if that has been taken out
     digest: str = ""
@@ -43,6 +45,7 @@ class Package:
             return cls(
                 key,
                 version=version,
+                ignored=known_fields.review(spec.raw, known_fields.PACKAGE)[1],
                 archive=_known(archive) if any(content) else {},
                 literal_size=len(archive.get("literal", "")),
                 digest=digest([content, archive.child("checksum").get("sum", "")]),

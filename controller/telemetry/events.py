@@ -49,13 +49,7 @@ class Events:
         self._queue.add(namespace)
         self._unsent.setdefault(namespace, {})[event_name] = {
             "metadata": {"namespace": namespace, "name": event_name},
-            "involvedObject": {
-                "apiVersion": "fission.io/v1",
-                "kind": type(subject).__name__,
-                "namespace": namespace,
-                "name": name,
-                "uid": subject.uid,
-            },
+            "involvedObject": {**subject.object_reference, "namespace": namespace},
             "type": "Warning",
             "reason": reason or cause.camel_case,
             "message": message[:1000],

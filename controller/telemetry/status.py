@@ -40,9 +40,11 @@ class Status:
     async def report(self, state: LeaderState, namespace: str = "", name: str = "") -> Json:
         """Of one namespace or one function, if those are given."""
         functions = [
-            self._function(state, function)
+            entry
             async for function in yielding(self._caches.functions.items.values())
             if namespace in ("", function.key.namespace) and name in ("", function.key.name)
+            if (entry := self._function(state, function))
+            if name or not _is_history(function, entry)
         ]
         used = {function["environment"] for function in functions}
         pools = [
@@ -65,8 +67,10 @@ class Status:
             "leader": state.term.rpartition("_")[0],
             "leaseValid": state.may_claim,
             "namespace": settings.namespace,
-            "namespaces": [name for name in settings.watched if name],
+            "namespaces": self._caches.served_namespaces,
             "allNamespaces": settings.all_namespaces,
+            "tenancy": settings.tenancy,
+            "stateUrl": settings.state_url,
             "functionNamespace": settings.function_namespace,
             "signing": bool(self._keyring.key_id),
             "signingSecret": str(secret) if secret.name and not settings.auth_secret else "",
@@ -88,7 +92,8 @@ class Status:
         return {
             "namespace": spec.key.namespace,
             "name": spec.key.name,
-            "uid": spec.uid,
+            "uid": spec.origin[1],
+            "version": spec.version and spec.version.name,
             "generation": spec.generation,
             "environment": str(spec.environment) if spec.environment.name else "",
             "package": str(spec.package) if spec.package.name else "",
@@ -109,7 +114,7 @@ class Status:
                 "ahead": function.plan.ahead,
             },
             "headroom": spec.headroom,
-            "ignored": ignored.of(state, spec),
+            "ignored": ignored.of(state, spec, self._caches.catalog),
             "coldStarts": history.cold_starts,
             "recentColdStarts": [
                 {
@@ -152,6 +157,12 @@ class Status:
         if function in pool.queues[Need.CALLERS] and not pool.ready:
             return Blocked(503, Cause.EMPTY_POOL, f"calls wait for Environment {pool.key} to get a ready pod")
         return None
+
+
+def _is_history(function: Function, entry: Json) -> bool:
+    """A version that is not in use, and that we would serve."""
+    in_use = function.version is None or function.version.aliased or entry["pods"] or entry["lastError"]
+    return not in_use and bool(entry["served"])
 
 
 def _failing(state: LeaderState, namespace: str) -> list[Json]:

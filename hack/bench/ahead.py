@@ -71,7 +71,7 @@ async def _site(cluster: Cluster, executor: Executor) -> AsyncIterator[Site]:
 
 async def run(report: Report, cluster: Cluster) -> None:
     report.line("pods", f"a pool of {POOL}; each is ready in {POD_START:g} s, and loads in {LOAD:g} s")
-    await cluster.api.create(manifests.time_trigger_crd())
+    await cluster.api.create(manifests.crd("TimeTrigger"))
     await _provisioning_beside_callers(report, cluster)
     await _timers(report, cluster)
     await _ramps(report, cluster)

@@ -8,7 +8,7 @@ import orjson
 
 from controller import records
 from controller.core.resolve import Catalog
-from controller.leader import specializer
+from controller.leader import orders
 from controller.settings import Settings
 from hack.bench import plots, usage
 from hack.bench.common import BRIEF, SECRET, as_routed, check_serves, each, no_new_pods, timed
@@ -96,7 +96,7 @@ async def _order(space: Space, function: Json, environment: Json, pod: Json) -> 
     parsed = records.Environment.parse(environment)
     catalog = Catalog(Settings(), {parsed.key: parsed}, {package.key: package}, {}, {})
     resolved = catalog.resolve(records.Function.parse(function))
-    return orjson.dumps(specializer.order(resolved, parsed, records.Pod.parse(pod)))
+    return orjson.dumps(orders.specialize(resolved, parsed, records.Pod.parse(pod)))
 
 
 async def _call_fetcher(pod: Json, body: bytes) -> tuple[float, str]:

@@ -36,6 +36,7 @@ _FISSION = {
         "terminationGracePeriod": "integer",
         "keeparchive": "boolean",
         "imagepullsecret": "string",
+        "runtimeClassName": "string",
     },
     "Runtime": _POD,
     "Builder": {**_POD, "command": "string"},

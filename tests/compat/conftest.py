@@ -20,6 +20,7 @@ CLONE_NEWNET = 0x40000000
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "since(minor): needs Fission v1.MINOR or later")
+    config.addinivalue_line("markers", "after_1_27: needs Fission's main branch")
 
 
 def pytest_itemcollected(item):
@@ -32,6 +33,8 @@ def pytest_runtest_setup(item):
         cluster.check()
     except UserError as missing:
         pytest.skip(str(missing))
+    if item.get_closest_marker("after_1_27") and not release.has_kind("functionversions"):
+        pytest.skip("needs a Fission from after v1.27")
     for marker in item.iter_markers("since"):
         if release.minor < marker.args[0]:
             pytest.skip(f"needs Fission v1.{marker.args[0]}, and this is {release.tag}")

@@ -51,8 +51,25 @@ class Site(Namespace):
 
     # Installing
 
-    async def configure(self, *, secret=SECRET, old_secret="", **values):
-        """Fission with its router pointed at warmpool. Without a secret, or before v1.23, nothing signs."""
+    @contextlib.asynccontextmanager
+    async def without_fissions_pools(self):
+        """A poolmgr call that is passed on to Fission's executor meanwhile gets no answer."""
+        theirs = f"executorType=poolmgr,!{labels.POOL}"
+        await eventually(lambda: self.list("Deployment", theirs))
+        await self.run("kubectl", "scale", "deployment", f"-n={self.name}", f"-l={theirs}", "--replicas=0")
+
+        async def empty():
+            return not await self.pods(theirs)
+
+        await eventually(empty)
+        yield
+        assert await empty()
+
+    async def configure(self, *, secret=SECRET, old_secret="", theirs=None, **values):
+        """Fission with its router pointed at warmpool. Without a secret, or before v1.23, nothing signs.
+
+        `theirs` are more values for Fission's chart.
+        """
         signed = bool(secret) and self.release.minor >= 23
         values = {
             "signing": {"existingSecret": "fission-internal-auth", "existingSecretNamespace": NAMESPACE}
@@ -64,7 +81,7 @@ class Site(Namespace):
             "fission": {"forwardUrl": EXECUTOR_URL, **values.get("fission", {})},
         }
         auth = {"secret": secret, "oldSecret": old_secret} if signed else {"enabled": False}
-        await self.install_fission({"internalAuth": auth}, self.recorder.url)
+        await self.install_fission({"internalAuth": auth, **(theirs or {})}, self.recorder.url)
         if values != self._warmpool:
             await asyncio.to_thread(self.node.install, values)
             await self.settled("warmpool")
@@ -158,12 +175,15 @@ class Site(Namespace):
         reference = {"resourceversion": package["metadata"]["resourceVersion"]}
         await self.patch("Function", name, {"spec": {"package": {"packageref": reference}}})
 
-    async def route(self, name):
+    async def route(self, name, **reference):
+        """With an `alias` or a `version`, the trigger has that name."""
+
         async def finalized():  # adding the finalizer also fills in defaults, which makes a new generation
             return self.release.minor < 25 or "finalizers" in (await self.get("Function", name))["metadata"]
 
         await eventually(finalized)
-        spec = {"relativeurl": f"/{name}", "methods": ["GET"], "functionref": {"type": "name", "name": name}}
+        target, name = {"type": "name", "name": name, **reference}, next(iter(reference.values()), name)
+        spec = {"relativeurl": f"/{name}", "methods": ["GET"], "functionref": target}
         await self.create("HTTPTrigger", name, spec=spec)
 
         async def routed():  # the wrong method shows a route without calling its function

@@ -41,11 +41,14 @@ EVERYTHING = {
         "serve": "selected",
         "serveNamespaces": ["123"],
         "functionServices": True,
+        "stateUrl": "http://statesvc.fission:8893",
     },
     "functionResources": {"enabled": True, "loadCpuLimit": 1.5},
     "pools": {
         "minSize": 1,
         "maxSize": 9,
+        "sizeLimit": 20,
+        "namespacePodLimit": 200,
         "pullPolicy": "Never",
         "ownerReferences": False,
         "disruptionBudgets": False,
@@ -57,6 +60,7 @@ EVERYTHING = {
         "pullSecrets": ["a", "b"],
         "serviceAccount": "mine",
         "seccomp": False,
+        "insecureRegistries": ["registry.local:5000"],
         "resources": {"requests": {"cpu": 0.5, "memory": 64000000}, "limits": {"cpu": 2, "memory": "1Gi"}},
     },
     "controller": {
@@ -233,7 +237,7 @@ def test_the_charts_defaults_are_the_programs_own():
 
 def test_every_setting_that_suits_a_cluster_has_a_value():
     config = everything().settings("controller")
-    reached = changed(config) | changed(Release({"allNamespaces": True}).settings("controller"))
+    reached = changed(config) | changed(Release({"allNamespaces": True, "tenancy": {"mode": "dynamic"}}).settings("controller"))
     assert {field.name for field in dataclasses.fields(config)} - reached == {
         *("namespace", "advertise_host", "pod_name"),  # from the downward API
         *("host", "port", "lease_name", "webhook_service"),  # fixed

@@ -25,10 +25,10 @@ fission-warmpool-{{ .Release.Namespace }}
 {{ .Values.signing.existingSecretNamespace | default .Release.Namespace }}
 {{- end }}
 
-{{/* The namespaces that pools run in, as a JSON list. Empty with allNamespaces. */}}
+{{/* The namespaces that pools run in, as a JSON list. Empty if that may be any. */}}
 {{- define "warmpool.poolNamespaces" -}}
 {{- $found := list -}}
-{{- range ternary list .Values.namespaces .Values.allNamespaces -}}
+{{- range ternary .Values.namespaces list (empty (include "warmpool.clusterWide" .)) -}}
 {{- $found = append $found (ternary ($.Values.functionNamespace | default .) . (eq . "default")) -}}
 {{- end -}}
 {{ $found | uniq | toJson }}
@@ -113,4 +113,9 @@ stalls the roll-out, the old ReplicaSet can still make pods with the patch that 
 {{- $seconds = addf $seconds (mulf (regexFind "[0-9.]+" .) $unit) -}}
 {{- end -}}
 {{ duration (int64 $seconds) }}
+{{- end }}
+
+{{/* Not empty if the controller works in namespaces that are not known at install. */}}
+{{- define "warmpool.clusterWide" -}}
+{{- if or .Values.allNamespaces (ne ((.Values.tenancy).mode | default "static") "static") }}true{{ end -}}
 {{- end }}

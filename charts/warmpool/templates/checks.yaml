@@ -13,7 +13,7 @@
 {{- fail "namespaces is empty: name one, or set allNamespaces" }}
 {{- end }}
 {{- range .fission.serveNamespaces }}
-{{- if not (or $.Values.allNamespaces (has . $.Values.namespaces)) }}
+{{- if not (or (include "warmpool.clusterWide" $) (has . $.Values.namespaces)) }}
 {{- fail (printf "fission.serveNamespaces has %s, which is not in namespaces" .) }}
 {{- end }}
 {{- end }}

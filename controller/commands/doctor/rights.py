@@ -33,6 +33,8 @@ def needed(settings: Settings) -> Iterator[Right]:
     for place in settings.watched:
         for kind in (resources.ENVIRONMENTS, resources.FUNCTIONS, resources.PACKAGES, resources.CONFIG_MAPS):
             yield from _rights(READ, kind, place)
+        for kind in (resources.FUNCTION_VERSIONS, resources.FUNCTION_ALIASES):
+            yield from _rights(READ, kind, place)
         if settings.load_before_timers:
             yield from _rights("list watch", resources.TIME_TRIGGERS, place)
     for place in dict.fromkeys((*settings.watched, *settings.pool_namespaces)):
@@ -59,6 +61,13 @@ def needed(settings: Settings) -> Iterator[Right]:
         if settings.auth_secret_name or settings.auth_secret:
             yield from _rights("create", resources.SECRETS, place)
             yield from _rights("patch", resources.SECRETS, place, KEYS_SECRET)
+
+    if settings.follows_tenants:
+        yield from _rights("list watch", resources.TENANTS, "")
+        for kind in (resources.SERVICE_ACCOUNTS, resources.ROLES, resources.ROLE_BINDINGS):
+            yield from _rights("delete" if makes_account else "", kind, "", ACCOUNT)
+        if settings.auth_secret_name or settings.auth_secret:
+            yield from _rights("delete", resources.SECRETS, "", KEYS_SECRET)
 
     yield from _rights("create", resources.LEASES, home)
     yield from _rights(f"{READ} update", resources.LEASES, home, settings.lease_name)

@@ -3,6 +3,7 @@ import contextlib
 
 import pytest
 
+from hack import manifests
 from hack.router import Refused
 from hack.waiting import consistently, eventually
 from shared import labels
@@ -113,3 +114,14 @@ def writes(proxy, resource=""):
         for r in proxy.requests
         if r.method != "GET" and r.resource != "leases" and resource in ("", r.resource)
     ]
+
+
+async def install_kind(space, kind, scope="Namespaced"):
+    """It stays, for later tests too."""
+    await space.api.apply(manifests.crd(kind, scope) | {"apiVersion": "apiextensions.k8s.io/v1"})
+
+    async def served():
+        listed = await space.api.request("GET", "/apis/fission.io/v1")
+        return any(item["kind"] == kind for item in listed["resources"])
+
+    await eventually(served)

@@ -75,7 +75,7 @@ async def test_a_function_is_loaded_ahead_of_its_timer_and_not_run(space):
     controller = await space.controller(*QUICK, "--watch-timeout=1s")  # with no such CRD yet
     assert (await controller.read("/v2/status")).json()["controller"]["failingWatches"] == []
     soon, later = await space.function("soon"), await space.function("later")
-    crd = await space.api.create(manifests.time_trigger_crd())
+    crd = await space.api.create(manifests.crd("TimeTrigger"))
     try:
         await eventually(lambda: _is_established(space, crd))
         await space.api.create(manifests.time_trigger(later, in_seconds(3000)))

@@ -140,11 +140,10 @@ async def test_what_is_not_ours_is_forwarded_with_its_status(space, stock):
     await space.environment()
     chosen = {labels.SERVE: "true"}
     ours = await space.function("ours", annotations=chosen)
-    await space.package("oci", deployment={"type": "oci", "oci": {"image": "example/code"}})
     others = [
         await space.function("unselected"),
         await space.function("newdeploy", InvokeStrategy=NEWDEPLOY, annotations=chosen),
-        await space.function("oci", code=None, annotations=chosen),
+        await space.function("variables", envFrom=[{"secretRef": {"name": "login"}}], annotations=chosen),
         {"metadata": {"name": "elsewhere", "namespace": "unwatched"}},
     ]
     assert [await controller.get(function) for function in others] == ["stock:80"] * 4
@@ -172,9 +171,8 @@ async def test_what_is_not_ours_is_forwarded_with_its_status(space, stock):
 
 
 async def test_with_nowhere_to_forward_a_function_is_refused_by_name(space, controller):
-    await space.package("oci", deployment={"type": "oci", "oci": {"image": "example/code"}})
     for function, cause in (
-        (await space.function("oci", code=None), "OCI image"),
+        (await space.function("agent", agent={}), "it sets spec.agent"),
         (await space.function("deployed", InvokeStrategy=NEWDEPLOY), "executor type is newdeploy"),
     ):
         refused = await refusal(controller.get(function))

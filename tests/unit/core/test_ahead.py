@@ -138,7 +138,7 @@ def test_a_target_above_the_concurrency_is_named():
     world, function = provisioned(5, concurrency=2)
     run(world, 20)
     assert len(function.serving) == 2
-    assert ignored.of(world.state, function.spec) == [
+    assert ignored.of(world.state, function.spec, world.catalog) == [
         "a provisioned target of 5 is cut to 2 by its concurrency"
     ]
 

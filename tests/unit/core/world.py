@@ -22,14 +22,14 @@ from controller.core.resolve import Catalog
 from controller.core.state import LeaderState
 from controller.kube.client import ApiError, NotFound
 from controller.leader import pod_reconciler
-from controller.records import ContentDigest, Environment, Function, Key, Package, Pod
+from controller.records import ContentDigest, Environment, Function, Key, Mount, Package, Pod
 from controller.settings import Settings
 from shared import labels
 from shared.podspec.safety import STATE_VOLUME
 
 POOL, PACKAGE, SECRET = Key("ns", "python"), Key("ns", "package"), Key("ns", "secret")
 ENVIRONMENT = Environment(POOL, "env", poolsize=1, runtime_hash="runtime")
-FUNCTION = Function(Key("ns", "f"), "uid", environment=POOL, package=PACKAGE, secrets=(SECRET,))
+FUNCTION = Function(Key("ns", "f"), "uid", environment=POOL, package=PACKAGE, secrets=(Mount(SECRET),))
 
 
 def returning(function):
@@ -121,13 +121,15 @@ class World:
         self.functions[function.uid] = replace(function, generation=function.generation + 1, **changes)
         return self.sync(function.uid)
 
-    def sync(self, uid):
+    @property
+    def catalog(self):
         packages = {PACKAGE: Package(PACKAGE, archive={"url": "here"}, digest=self.code, build=self.build)}
         secrets = {SECRET: ContentDigest(SECRET, self.secret)} if self.secret else {}
+        return Catalog(self.settings, {POOL: self.environment}, packages, secrets, {})
+
+    def sync(self, uid):
         try:
-            outcome = Catalog(self.settings, {POOL: self.environment}, packages, secrets, {}).resolve(
-                self.functions[uid]
-            )
+            outcome = self.catalog.resolve(self.functions[uid])
         except Blocked as refusal:
             outcome = refusal
         return on_spec.function_seen(self.state, self.functions[uid], outcome, self.now)

@@ -34,6 +34,7 @@ spec:
               "log-level" $own.logLevel
               "namespaces" (ternary list .Values.namespaces .Values.allNamespaces)
               "all-namespaces" .Values.allNamespaces
+              "tenancy" (.Values.tenancy).mode
               "function-namespace" .Values.functionNamespace
               "allow-cross-namespace" .Values.allowCrossNamespace
               "watch-nodes" $own.watchNodes
@@ -47,6 +48,7 @@ spec:
               "fetcher-cpu-limit" (dig "limits" "cpu" "" $amounts | toString)
               "fetcher-memory-limit" (dig "limits" "memory" "" $amounts)
               "fetcher-service-account" $fetcher.serviceAccount
+              "insecure-registries" $fetcher.insecureRegistries
               "fetcher-seccomp" $fetcher.seccomp
               "istio-caller-namespaces" .Values.istio.callerNamespaces
               "runtime-image-pull-policy" .Values.pools.pullPolicy
@@ -73,6 +75,7 @@ spec:
               "max-loads" $own.maxLoads
               "max-waiting" $own.maxWaiting
               "forward-url" .Values.fission.forwardUrl
+              "state-url" .Values.fission.stateUrl
               "serve" .Values.fission.serve
               "serve-namespaces" .Values.fission.serveNamespaces
               "function-services" .Values.fission.functionServices

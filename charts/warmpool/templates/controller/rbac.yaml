@@ -1,5 +1,5 @@
 {{- define "warmpool.watchedRules" }}
-- {apiGroups: [fission.io], resources: [environments, functions, packages], verbs: [get, list, watch]}
+- {apiGroups: [fission.io], resources: [environments, functions, functionaliases, functionversions, packages], verbs: [get, list, watch]}
 - {apiGroups: [fission.io], resources: [functions/status], verbs: [patch]}
 {{- if dig "loadBeforeTimers" true .Values.controller }}
 - {apiGroups: [fission.io], resources: [timetriggers], verbs: [list, watch]}
@@ -65,7 +65,18 @@
 {{- if .Values.controller.watchNodes }}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 {{- end }}
-{{- if .Values.allNamespaces }}
+{{- if and (include "warmpool.clusterWide" .) (not .Values.allNamespaces) }}
+- {apiGroups: [fission.io], resources: [fissiontenants], verbs: [list, watch]}
+# To remove what we made from a namespace that is no longer a tenant.
+{{- if not .Values.fetcher.serviceAccount }}
+- {apiGroups: [""], resources: [serviceaccounts], resourceNames: [warmpool-fetcher], verbs: [delete]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], resourceNames: [warmpool-fetcher], verbs: [delete]}
+{{- end }}
+{{- if .Values.signing.enabled }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [warmpool-fetcher-keys], verbs: [delete]}
+{{- end }}
+{{- end }}
+{{- if include "warmpool.clusterWide" . }}
 {{- include "warmpool.watchedRules" . }}
 {{- include "warmpool.poolRules" . }}
 {{- end }}
@@ -82,7 +93,7 @@ metadata: {{- include "warmpool.metadata" (list . "controller" "warmpool-control
 {{- if .Values.signing.enabled }}
 {{- include "warmpool.grant" (merge (dict "name" (print $name ":signing") "namespace" (include "warmpool.authNamespace" .) "rules" (include "warmpool.signingRules" .)) $to) }}
 {{- end }}
-{{- if not .Values.allNamespaces }}
+{{- if not (include "warmpool.clusterWide" .) }}
 {{- $pools := include "warmpool.poolNamespaces" . | fromJsonArray }}
 {{- range concat .Values.namespaces $pools | uniq }}
 {{- $rules := print (include "warmpool.watchedRules" $) (ternary (include "warmpool.poolRules" $) "" (has . $pools)) }}

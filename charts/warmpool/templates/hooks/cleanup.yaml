@@ -18,7 +18,7 @@
   resources: [mutatingwebhookconfigurations]
   resourceNames: [{{ include "warmpool.webhookConfiguration" . }}]
   verbs: [list, delete]
-{{- if .Values.allNamespaces }}
+{{- if include "warmpool.clusterWide" . }}
 {{- include "warmpool.cleanupPoolRules" . }}
 {{- else }}
 # To tell a namespace that is gone from one that is forbidden.
@@ -27,7 +27,8 @@
 {{- end }}
 
 {{- if .Values.uninstall.cleanup }}
-{{- $namespaces := ternary list (concat .Values.namespaces (include "warmpool.poolNamespaces" . | fromJsonArray) | uniq) .Values.allNamespaces }}
+{{- $everywhere := not (empty (include "warmpool.clusterWide" .)) }}
+{{- $namespaces := ternary list (concat .Values.namespaces (include "warmpool.poolNamespaces" . | fromJsonArray) | uniq) $everywhere }}
 {{- /* The account is no hook, since a hook's Role in a namespace that is gone would fail the uninstall. */}}
 apiVersion: v1
 kind: ServiceAccount
@@ -65,7 +66,7 @@ spec:
           args:
             - cleanup
             - --namespace={{ .Release.Namespace }}
-            - {{ ternary "--all-namespaces" (print "--pool-namespaces=" (join "," $namespaces)) .Values.allNamespaces }}
+            - {{ ternary "--all-namespaces" (print "--pool-namespaces=" (join "," $namespaces)) $everywhere }}
             - --grace-period={{ .Values.uninstall.gracePeriodSeconds }}
             {{- if .Values.uninstall.keepPods }}
             - --keep-pods

@@ -1,0 +1,39 @@
+"""Removes the fetchers' ServiceAccount, RBAC and keys from a namespace that is no longer a tenant."""
+
+from controller.caches import Caches
+from controller.kube.workqueue import Gate, WorkQueue
+from controller.pools.fetcher_access import FetcherAccess
+from shared.podspec.safety import KEYS_SECRET
+
+POLL = 2.0  # for the end of its pods
+
+
+class Offboarding:
+    def __init__(self, caches: Caches, fetcher_access: FetcherAccess, gate: Gate) -> None:
+        self.queue: WorkQueue[str] = WorkQueue(
+            "offboarding", self._reconcile, subject=lambda namespace: (namespace, ""), gate=gate
+        )
+        self._caches = caches
+        self._fetcher_access = fetcher_access
+
+    async def run(self) -> None:
+        """It begins with the namespaces that may have left while no controller led."""
+        caches = self._caches
+        if caches.settings.follows_tenants:
+            keys = [key for key in caches.secrets.items if key[1] == KEYS_SECRET]
+            for namespace, _ in (*keys, *caches.environments.items, *caches.deployments.items):
+                self.queue.add(namespace)
+            await self.queue.run()
+
+    async def _reconcile(self, namespace: str) -> None:
+        caches = self._caches
+        holds_others_pools = namespace == caches.settings.function_namespace and caches.serves("default")
+        if caches.serves(namespace) or holds_others_pools:
+            return
+        home = caches.settings.pool_namespace(namespace)
+        if any(place == namespace for place, _ in (*caches.pods.items, *caches.deployments.items)):
+            self.queue.add_after(namespace, POLL)
+            return
+        await self._fetcher_access.remove(namespace)
+        if home != namespace:
+            self.queue.add(home)
