@@ -30,9 +30,11 @@ class Cause(enum.StrEnum):
     FAILED_BUILD = "failed-build"
     NOT_SERVED = "not-served"
 
-    # The function does not load, or is at a limit
+    # The function does not load, crashes, or is at a limit
     LOAD_FAILED = "load-failed"
     LOAD_TIMEOUT = "load-timeout"
+    CRASHED = "crashed"
+    OUT_OF_MEMORY = "out-of-memory"
     CONCURRENCY = "concurrency"
     POD_LIMIT = "pod-limit"
 

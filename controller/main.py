@@ -15,7 +15,8 @@ from controller.keyring import Keyring
 from controller.kube import client
 from controller.leader.leadership import Leadership
 from controller.settings import Settings
-from controller.telemetry.metrics import Metrics, State
+from controller.telemetry.gauges import Gauges
+from controller.telemetry.metrics import Metrics
 from controller.telemetry.recorder import Recorder
 from controller.telemetry.status import Status
 from shared import logs, serving, settings, tracing
@@ -42,7 +43,7 @@ async def _serve(config: Settings, stop: asyncio.Event) -> None:
         caches = Caches(api, config, lambda: keyring.key_id)
         recorder = Recorder(caches, metrics)
         leadership = Leadership(caches, keyring, recorder)
-        metrics.registry.register(State(caches, lambda: term.state if (term := leadership.term) else None))
+        metrics.registry.register(Gauges(caches, lambda: term.state if (term := leadership.term) else None))
         relay = Relay(config, leadership, keyring, peers, stop)
         server = Server(Executor(relay, Status(caches, keyring, recorder)), keyring, metrics)
 

@@ -11,6 +11,7 @@ from shared.settings import (
     BadSetting,
     boolean,
     duration,
+    duration_or_zero,
     integer,
     list_of,
     matching,
@@ -163,6 +164,9 @@ class Settings(AdmissionSettings):
     )
     drain_timeout: float = setting(
         duration, "10m", "Longest wait for a retiring pod's websockets and streams"
+    )
+    keep_failed_pods: float = setting(
+        duration_or_zero, "1h", "How long a function's last failed pod is kept for its log; 0s to keep none"
     )
     refresh_rate: int = setting(
         integer(1), "5", "Background loads started per second, such as replacements of outdated pods"

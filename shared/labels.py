@@ -31,6 +31,7 @@ TERM = "warmpool/term"  # the leader's term that holds the pod
 LOADED = "warmpool/loaded"  # JSON list of the functions in the pod
 LOADED_MORE = "warmpool/loaded-more"  # the rest of a long list, as words of uid:generation:revision
 RESOURCES = "warmpool/resources"  # the runtime's, before any resize
+FAILURE = "warmpool/failure"  # JSON: why it failed, while it is kept for its logs
 WEBSOCKET = "warmpool/websocket"  # when a websocket was opened, in Unix nanoseconds
 
 # Annotation of a Deployment, and of the Lease

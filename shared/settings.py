@@ -104,6 +104,10 @@ def duration(text: str) -> float:
     return seconds
 
 
+def duration_or_zero(text: str) -> float:
+    return 0.0 if text in ("0", "0s") else duration(text)
+
+
 def one_of(*choices: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text not in choices:

@@ -14,6 +14,7 @@ COMMANDS = {
     "fetcher": ("controller.fetcher.main", "Load a function into this pod (the sidecar)"),
     "status": ("controller.commands.status", "Show each pool and function"),
     "explain": ("controller.commands.explain", "Say why a function is slow or failing"),
+    "logs": ("controller.commands.logs", "Print the logs of a function's pods"),
     "invoke": ("controller.commands.invoke", "Call a function without a router"),
     "preview": ("warmpool.preview", "Show the pod that an Environment gets"),
     "doctor": ("controller.commands.doctor", "Check an installation"),

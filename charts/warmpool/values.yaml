@@ -132,6 +132,8 @@ controller:
   specializationTimeout: 2m
   # Longest wait for a retiring pod's websockets and streams.
   drainTimeout: 10m
+  # How long the pod of a function's last crash or failed load is kept for its log. 0s to keep none.
+  keepFailedPods: 1h
   # Background loads started per second, such as replacements of outdated pods.
   refreshRate: 5
   # How an edit of a Function takes effect, where it has no warmpool/rollout annotation. `immediate`: the next

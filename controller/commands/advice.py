@@ -48,8 +48,13 @@ ADVICE: dict[str, str] = {
     " the operator to raise the limit.",
     Cause.LOAD_FAILED: (
         "Check the code, the entry point (spec.package.functionName) and the Package's archive."
-        " A changed Function or Package is tried at once."
+        " A changed Function or Package is tried at once. See also: warmpool logs {called} --previous"
     ),
+    Cause.CRASHED: "Read what it last wrote: warmpool logs {called} --previous. A function must not end its"
+    " runtime's process, and code 137 or 143 means that it was killed, as after a failed liveness probe.",
+    Cause.OUT_OF_MEMORY: "Use less memory, lower spec.requestsPerPod, or raise"
+    " spec.resources.limits.memory of Environment {environment}."
+    " If the operator has set functionResources.enabled, the Function can have a limit of its own.",
     Cause.LOAD_TIMEOUT: "Make the function load faster, or raise its"
     " spec.InvokeStrategy.ExecutionStrategy.SpecializationTimeout.",
     Cause.OVERLOAD: "Give the pools more pods, or raise the controller's --max-waiting.",
@@ -72,6 +77,7 @@ def advise(cause: str, function: Json, controller: Json) -> str:
     return ADVICE.get(cause, "Read the controller's log.").format(
         environment=environment,
         function=f"{function['name'].partition(':')[0]} -n {function['namespace']}",
+        called=f"{function['name']} -n {function['namespace']}",
         package=f"{package.name} -n {package.namespace}",
         pool_namespace=home,
         pods=f"-n {home} -l {labels.POOL},{labels.ENVIRONMENT_NAME}={labels.label_value(environment.name)}",

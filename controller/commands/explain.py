@@ -4,10 +4,16 @@ import argparse
 import time
 from collections.abc import Iterator, Sequence
 
-from controller.commands import access, advice, arguments, output, status
+from controller.commands import access, advice, arguments, output, pod_logs, status
 from controller.commands.access import Access
 from controller.commands.output import BAD, DOUBTFUL, GOOD, STRONG, Cell, Page, Styled, Table, count, span
+from controller.kube.client import ApiError
+from controller.kube.resources import PODS
+from controller.records import Key, Pod
+from shared.errors import UserError
 from shared.wire import Json
+
+LAST_LINES = 10
 
 
 def main(argv: Sequence[str]) -> int:
@@ -21,13 +27,25 @@ async def _explain(reach: Access, options: argparse.Namespace) -> None:
     report = await reach.find(options.function)
     (function,) = report["functions"]
     stuck = function.get("rollout", {}).get("blocker")
-    for problem in filter(None, (function["blocker"], function["lastError"], stuck)):
+    for problem in filter(
+        None, (function["blocker"], function["lastError"], function.get("lastCrash"), stuck)
+    ):
         problem["advice"] = advice.advise(problem["cause"], function, report["controller"])
     function["pool"] = next(iter(report["pools"]), None)
+    if failed := function.get("failedPod"):
+        failed |= await _last_lines(reach, Key(failed["namespace"], failed["name"]))
     if options.output:
         output.show_json(function)
     else:
         output.show([*status.warnings(report), *page(function, time.time())])
+
+
+async def _last_lines(reach: Access, key: Key) -> Json:
+    try:
+        pod = Pod.parse(await reach.api.get(PODS.path(*key)))
+        return {"log": [line async for line in pod_logs.lines(reach.api, pod, tail=LAST_LINES)]}
+    except (ApiError, UserError) as error:
+        return {"logError": str(error)}
 
 
 def page(function: Json, now: float) -> Page:
@@ -46,11 +64,18 @@ def _waited(start: Json) -> str:
 
 def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
     pool, pods, blocker, error = (function[name] for name in ("pool", "pods", "blocker", "lastError"))
+    crash = function.get("lastCrash")
     yield "Function:", f"{function['namespace']}/{function['name']}"
-    if blocker:
+    if blocker and blocker["cause"] == "load-failed" and crash:
+        yield "Blocked by:", Styled(f"{crash['cause']}: it crashes as it loads", BAD)
+    elif blocker:
         style = DOUBTFUL if blocker["cause"] in advice.PASSING else BAD
         yield "Blocked by:", Styled(f"{blocker['cause']}: {blocker['message']}", style)
         yield "What to do:", blocker["advice"]
+    elif function.get("failing"):
+        yield "Blocked by:", Styled("its last load failed; the next call tries again", BAD)
+    elif crash:
+        yield "Blocked by:", Styled("nothing now, but it has crashed", DOUBTFUL)
     else:
         yield "Blocked by:", Styled("nothing", GOOD)
     if not function["served"]:
@@ -61,12 +86,17 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
     stuck = function.get("rollout", {}).get("blocker")
     if status.is_changing(function):
         yield from _rollout(function)
-    if not error:
-        yield "Last error:", "none"
-    else:
+    if error and not (crash and crash["message"] == error["message"]):
         yield "Last error:", f"{span(now - error['time'])} ago, status {error['status']}: {error['message']}"
         if not (blocker or stuck) and unresolved(function):
             yield "What to do:", error["advice"]
+    elif not crash:
+        yield "Last error:", "none"
+    if crash:
+        yield "Last crash:", Styled(f"{span(now - crash['time'])} ago: {crash['message']}", BAD)
+        yield "What to do:", crash["advice"]
+    if failed := function.get("failedPod"):
+        yield from _log(failed)
     if pool:
         refill = f"a new pod takes {span(pool['refillSeconds'])}"
         yield "Pool:", f"{function['environment']}, {pool['ready']} of {pool['wanted']} ready; {refill}"
@@ -89,6 +119,15 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
     if headroom := function.get("headroom"):
         yield "Headroom:", f"{count(headroom, 'free lease')} while it is in use"
     yield "Cold starts:", _verdict(function)
+
+
+def _log(pod: Json) -> Iterator[tuple[str, Cell]]:
+    if "logError" in pod:
+        yield "Its log:", f"is kept in pod {pod['name']}, but cannot be read: {pod['logError']}"
+    else:
+        first, *rest = pod["log"] or ["is empty"]
+        yield "Its log:", first
+        yield from (("", line) for line in rest)
 
 
 def _rollout(function: Json) -> Iterator[tuple[str, Cell]]:

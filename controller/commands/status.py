@@ -3,9 +3,10 @@
 import argparse
 import asyncio
 import sys
+import time
 from collections.abc import AsyncIterator, Sequence
 
-from controller.commands import access, arguments, output
+from controller.commands import access, arguments, costs, output
 from controller.commands.access import Access
 from controller.commands.output import BAD, DOUBTFUL, FAINT, GOOD, Cell, Page, Styled, Table
 from controller.kube.client import ApiError
@@ -83,6 +84,7 @@ def page(report: Json, namespace: str) -> Page:
         "",
         table("Functions", FUNCTIONS, list(map(_function, report["functions"]))),
         *(["", table("rollouts", ROLLOUTS, rollouts)] if rollouts else []),
+        *costs.page(report["pools"], namespace),
     ]
 
 
@@ -146,6 +148,12 @@ def _function(function: Json) -> list[Cell]:
     serving = sum(pod["state"] == "serving" for pod in pods)
     due = [pod["reapInSeconds"] for pod in pods if pod["reapInSeconds"] is not None]
     state = Styled("warm", GOOD) if serving else Styled("cold", FAINT)
+    if function.get("failing"):
+        state = Styled("failing", BAD)
+    elif crash := function.get("lastCrash"):
+        state = Styled(
+            f"{state.text}, {crash['cause']} {output.span(time.time() - crash['time'])} ago", DOUBTFUL
+        )
     return [
         function["namespace"],
         function["name"],

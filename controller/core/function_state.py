@@ -4,14 +4,16 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from controller.causes import RetireReason
 from controller.core.backoff import Backoff
 from controller.core.errors import Blocked, Missing
-from controller.core.pod_state import Specialization, State
+from controller.core.pod_state import PodState, Specialization, State
 from controller.core.resolve import ResolvedFunction
 from controller.core.schedule import Plan
 from controller.records import Function
+from controller.records.failure import PodFailure
 
 
 @dataclass(eq=False, slots=True)
@@ -23,6 +25,12 @@ class Waiter:
     fresh: bool = False  # only a newly loaded pod will do
     trace: Mapping[str, str] = field(default_factory=dict)  # the headers that continue its trace
     caller: str = ""
+
+
+class Evidence(NamedTuple):
+    failure: PodFailure
+    pod: PodState
+    since: float
 
 
 @dataclass(eq=False, slots=True)
@@ -38,6 +46,7 @@ class FunctionState:
     loaded_revision: str = ""  # the latest target that is known to load
     cold_started_at: float = 0  # when a load for a caller last began
     backoff: Backoff = field(default_factory=Backoff)
+    evidence: Evidence | None = None  # of its latest failure, unless a load has since cured that
     waiters: OrderedDict[Waiter, None] = field(default_factory=OrderedDict)
 
     # When each pod was last used that an `immediate` edit retired, and that is still to be replaced

@@ -1,6 +1,7 @@
 """The outcomes of loads."""
 
 from controller.causes import Cause, RetireReason
+from controller.core import evidence
 from controller.core.demand import Need
 from controller.core.errors import Blocked
 from controller.core.function_state import FunctionState
@@ -20,6 +21,7 @@ def succeeded(state: LeaderState, load: Load, now: float) -> None:
         new.inherit_last_use(now)
     if new.revision == function.revision:
         function.backoff.succeeded()
+        evidence.load_succeeded(state, function)
     took = now - new.began
     function.load_seconds = max(took, (took + (function.load_seconds or 0)) / 2)  # a slow one counts in full
     while function.waiters and function.leases_left and new.lendable:

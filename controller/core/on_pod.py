@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from controller.causes import RetireReason
-from controller.core import on_load, revisions
+from controller.core import evidence, on_load, revisions
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import Phase, PodState, State
 from controller.core.state import LeaderState
@@ -26,6 +26,8 @@ def seen(state: LeaderState, observed: Pod, now: float) -> None:
     elif moved or _restarted(pod):
         on_load.crashed(state, pod, now)
         state.drain(pod, RetireReason.RESTARTED, now, dead=True)
+        if not moved:  # else its node or its sandbox has restarted, which is not the function's doing
+            evidence.runtime_ended(state, pod, now)
     elif pod.active and pod.term and observed.term != pod.term:
         pod.distrust()
         state.drain(pod, RetireReason.FENCED, now)

@@ -69,6 +69,7 @@ def function_gone(state: LeaderState, function: FunctionState, refusal: Blocked,
     """It was deleted, or is no longer ours to serve. Its state stays for as long as untaps may come."""
     function.target, function.unresolved = None, refusal
     function.vacancies.clear()
+    function.evidence = None
     function.refuse_waiters(refusal)
     state.retire([*function.loading, *function.serving], RetireReason.FUNCTION_REMOVED, now)
     state.reconcile(function, now)
@@ -84,6 +85,8 @@ def environment_seen(state: LeaderState, environment: Environment, now: float) -
     pool = state.pool(environment.key)
     previous = pool.environment
     pool.set_environment(environment)
+    if previous is None:
+        pool.known_since = now
     if previous is None or previous.runtime_hash != environment.runtime_hash:
         for function in _functions_of(state, environment.key):
             function.backoff = Backoff()  # what failed to load may do so in the new runtime

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from controller.core import resizing
+from controller.core import evidence, resizing
 from controller.core.pod_state import Phase, PodState, State
 from controller.core.state import LeaderState
 from controller.records import Loaded, loaded
@@ -47,6 +47,11 @@ class Adopt:
 
 
 @dataclass(frozen=True)
+class Recall:
+    """Take over the failure for which an earlier leader kept it."""
+
+
+@dataclass(frozen=True)
 class Offer:
     """It is held: find out how to reach it, and let it be loaded."""
 
@@ -71,7 +76,7 @@ class Delete:
     grace: int | None  # None for the pod's own
 
 
-Action = Hold | Release | Patch | Resize | Adopt | Offer | Ask | Discard | Wait | Delete
+Action = Hold | Release | Patch | Resize | Adopt | Recall | Offer | Ask | Discard | Wait | Delete
 
 _LEAVE_REPLICA_SET: Changes = {labels.STATE: labels.CLAIMED}
 
@@ -81,6 +86,8 @@ def next_action(state: LeaderState, pod: PodState, now: float) -> Action | None:
     match pod.phase:
         case Phase.NEW | Phase.REJOINING:
             return _hold(state, pod)
+        case Phase.INHERITED if observed.failure:
+            return Recall()
         case Phase.INHERITED if observed.loaded:
             return Adopt()
         case Phase.INHERITED if _may_be_unused(pod):
@@ -88,6 +95,8 @@ def next_action(state: LeaderState, pod: PodState, now: float) -> Action | None:
         case Phase.INHERITED:
             return Discard() if observed.term in ("", state.term) else Hold(_LEAVE_REPLICA_SET)
         case Phase.DRAINING if now >= pod.busy_until():
+            if evidence.is_kept(state, pod, now):
+                return _patch(state, pod)
             return Delete(None if pod.used else 1)
         case Phase.DRAINING:
             return _patch(state, pod) or Wait(pod.busy_until())
@@ -170,6 +179,8 @@ def _patch(state: LeaderState, pod: PodState) -> Patch | None:
         patch.annotations[labels.RESOURCES] = orjson.dumps(observed.resources.encode()).decode()
     if pod.phase is Phase.WITHDRAWN and not observed.low_deletion_cost:
         patch.annotations[DELETION_COST] = str(-(2**31 - 1))
+    if pod.failure and pod.failure != observed.failure and not pod.shared:
+        patch.annotations[labels.FAILURE] = pod.failure.encode()
     if observed.foreign_id:
         patch.annotations[labels.INSTANCE_ID] = None
     return patch if patch.labels or patch.annotations or patch.owner else None
@@ -190,6 +201,10 @@ def _guard_against_disruption(state: LeaderState, pod: PodState, patch: Patch) -
     """Keeps node autoscalers and drains off a used pod, unless its Environment lets them evict it."""
     observed, pool = pod.observed, state.pools.get(pod.observed.environment)
     choice = pool.environment.annotations.get(SAFE_TO_EVICT) if pool and pool.environment else None
+    if pod.failure and not pod.shared:  # it is kept only for its log
+        choice = "true"
+        if not observed.safe_to_evict:
+            patch.annotations.update({SAFE_TO_EVICT: "true", DO_NOT_DISRUPT: None})
     if choice != "true" and pod.must_leave_replica_set:
         if observed.safe_to_evict:
             patch.annotations[SAFE_TO_EVICT] = "false"

@@ -17,6 +17,7 @@ from controller.core.leases import Leases, lease_time
 from controller.core.reach import Reach
 from controller.core.resolve import ResolvedFunction
 from controller.records import Environment, Function, Loaded, Pod
+from controller.records.failure import PodFailure
 
 CLAIM_DELAY = 0.05  # most loads end sooner, and then one write records both the claim and the load
 SOCKET_DELAY = 0.25  # lets a batch of Events that is out of order arrive whole
@@ -99,6 +100,7 @@ class PodState:
         self.removals = 0  # of functions, whose code a shared pod then holds in vain
         self.resize_refusal = ""  # by the API server
         self.resize_retry_at = 0.0
+        self.failure: PodFailure | None = None
         self.cpu_saturated = False
         self.unready_since: float | None = None
         self.socket_opened = self.socket_closed = 0  # Unix nanoseconds
@@ -289,6 +291,10 @@ class PodState:
         self._keep_until = self._drain_deadline = 0
         self._changed()
 
+    def note_failure(self, failure: PodFailure) -> None:
+        self.failure = failure
+        self._changed()
+
     def set_cpu_saturated(self, saturated: bool) -> None:
         self.cpu_saturated = saturated
         self._changed()
@@ -332,6 +338,10 @@ class Specialization:
     streaming: bool = False  # routers may hold streams on it that only their taps reveal
     standby: bool = False  # headroom that is kept out of the function's Service until a router asks for it
     spent: bool = False  # `onceOnly`, and lent
+
+    @property
+    def has_served(self) -> bool:
+        return self.serving_since < math.inf
 
     @property
     def lendable(self) -> bool:

@@ -11,7 +11,7 @@ from controller.core.errors import Blocked
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import Phase, PodState
 from controller.core.rollout import Rollout, Stage
-from controller.core.sizing import Demand, Size
+from controller.core.sizing import Bursts, Demand, Size
 from controller.records import Environment, Key, Obstacle, Package
 
 
@@ -45,6 +45,8 @@ class Pool:
     asked: Request = field(default_factory=Request)
     limited: Obstacle | None = None  # the operator's limit that has cut its stock
     demand: Demand = field(default_factory=Demand)
+    bursts: Bursts = field(default_factory=Bursts)
+    known_since: float = 0  # to this leader
     refill: float = 2.0  # seconds from a pod's creation until it is handed out, averaged
 
     ignored: tuple[str, ...] = ()  # what its Environment asks for in vain

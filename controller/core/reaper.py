@@ -69,6 +69,8 @@ def _idle(state: LeaderState, function: FunctionState, now: float) -> list[Speci
 def sweep_pod(state: LeaderState, pod: PodState, now: float) -> None:
     if (evictable := _evictable(state, pod, now)) != pod.evictable:
         pod.set_evictable(evictable)
+    if pod.failure:
+        state.effects.pod_changed(pod)  # it may no longer be kept
     pool = state.pools.get(pod.observed.environment)
     if not pod.active or pool is None or pool.environment is None:
         return

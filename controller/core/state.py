@@ -16,6 +16,7 @@ from controller.core.pod_state import Phase, PodState, Specialization
 from controller.core.pool import Pool, best_pod
 from controller.core.resolve import ResolvedFunction
 from controller.records import Environment, Function, Key, Loaded, Pod
+from controller.records.failure import PodFailure
 from controller.settings import Settings
 from shared import labels
 
@@ -46,6 +47,8 @@ class Effects(Protocol):
     def function_changed(self, function: FunctionState) -> None:
         """`readiness.of` may have something new to say."""
 
+    def crashed(self, function: FunctionState, failure: PodFailure) -> None: ...
+
     def retired(self, pod: PodState, reason: RetireReason) -> None: ...
 
 
@@ -62,6 +65,7 @@ class LeaderState:
     cordoned: dict[str, float] = field(default_factory=dict)  # node -> when we first saw it so
     namespace_uids: dict[str, str] = field(default_factory=dict)  # of those where pools run
     used_pods: dict[str, set[PodState]] = field(default_factory=dict)  # by their Environment's namespace
+    failed_pods: dict[str, list[PodState]] = field(default_factory=dict)  # the latest, by namespace
     nudges: Nudges = field(default_factory=Nudges)
     stopping: bool = False
 
@@ -261,6 +265,8 @@ class LeaderState:
         address, restarts = f"{host}:{labels.RUNTIME_PORT}", pod.observed.restarts
         record = Loaded(spec.key, spec.uid, spec.generation, target.revision, address, restarts, pod.shared)
         waiter = next(islice(function.waiters, len(function.loading) * spec.requests_per_pod, None), None)
+        if not (pod.shared or need.background):
+            pool.bursts.note(waiter.since if waiter else now, pool.refill)
         specialization = self.install(pod, function, record, now)
         specialization.confirm(target)
         self.effects.load(Load(specialization, target, pod.environment, need, waiter))

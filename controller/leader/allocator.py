@@ -92,6 +92,8 @@ class Allocator:
             {"environment-name": environment.name, "environment-namespace": environment.namespace},
         )
         address = await self._wait(function, call, began)
+        if (item := function.by_address.get(address)) and item.serving_since < began:
+            self._recorder.queued(function.spec, time.monotonic() - began)
         tracing.event("getFuncSvcComplete", {"address": address})
         return address
 

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from controller.caches import Caches
-from controller.core import ignored, on_pod, on_spec
+from controller.core import evidence, ignored, on_pod, on_spec
 from controller.core.errors import Blocked, Missing, NotOurs
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import PodState
@@ -141,6 +141,12 @@ class FunctionReconciler:
         self._adopt(pod, functions)
         for function in functions.values():  # which may have changed while another was being read
             self._follow(function.spec)
+
+    async def recall_failure(self, pod: PodState) -> None:
+        if failure := pod.observed.failure:
+            with contextlib.suppress(Blocked):
+                await self.sync(failure.function, failure.uid)
+            evidence.inherit(self._state, pod, time.time() - failure.at, time.monotonic())
 
     def _named(self, records: tuple[Loaded, ...]) -> list[Loaded]:
         """Gives short entries their Functions' names. One that the cache lacks is left out."""

@@ -85,6 +85,8 @@ class PodReconciler:
                 await self._resize(pod, resources)
             case pod_actions.Adopt():
                 await self._functions.adopt(pod)
+            case pod_actions.Recall():
+                await self._functions.recall_failure(pod)
             case pod_actions.Offer():
                 await self._offer(pod)
             case pod_actions.Ask():

@@ -10,7 +10,7 @@ import aiohttp
 
 from controller.caches import Caches
 from controller.causes import Cause
-from controller.core import ignored, on_load, resizing
+from controller.core import evidence, ignored, on_load, resizing
 from controller.core.errors import Blocked
 from controller.core.pod_state import FenceReply, PodState, Specialization, State
 from controller.core.state import LeaderState, Load
@@ -98,6 +98,7 @@ class Specializer:
                 tracing.event("MarkSpecializationFailure")
                 if specialization.state is State.LOADING:
                     self._recorder.load_failed(load, error)
+                    evidence.load_failed(self._state, specialization, error, time.monotonic(), time.time())
                 on_load.failed(self._state, load, error, time.monotonic())
                 return
             tracing.event("specializedPod")

@@ -34,6 +34,7 @@ from controller.pools.offboarding import Offboarding
 from controller.pools.reconciler import Pools
 from controller.pools.services import Services
 from controller.records import Environment, Pod, SocketEvent
+from controller.records.failure import PodFailure
 from controller.telemetry.recorder import Recorder
 from shared.wire import Json
 from shared.yielding import yielding
@@ -183,6 +184,10 @@ class Term:
             self._recorder.ignored(function.spec, ignored.of(self.state, function.spec, self._caches.catalog))
         if blocker := readiness.rollout_blocker(self.state, function):
             self._recorder.rollout_blocked(function, blocker)
+
+    def crashed(self, function: FunctionState, failure: PodFailure) -> None:
+        self._recorder.crashed(function.spec, failure)
+        self.function_changed(function)
 
     def retired(self, pod: PodState, reason: RetireReason) -> None:
         self._recorder.retired(pod, reason)

@@ -8,9 +8,10 @@ from typing import Self
 import orjson
 
 from controller.causes import Cause
+from controller.records.failure import Exit, PodFailure
 from controller.records.loaded import Loaded
 from controller.records.meta import Key, Obstacle, amount, unix_time, whole_number
-from controller.records.resources import Resources
+from controller.records.resources import Resources, total_requests
 from shared import labels, overlay
 from shared.podspec.safety import STATE_VOLUME
 from shared.wire import Json
@@ -49,6 +50,7 @@ class Pod:
     can_stage: bool = False  # its fetcher has room for code that the runtime cannot see
     stamp: str = ""
     resources: Resources = field(default_factory=Resources)  # of the runtime, as asked of its node
+    requests: Resources = field(default_factory=Resources)  # what the whole pod reserves there
     disk_limit: float = 0  # bytes of ephemeral storage
     tolerates_cordon: bool = False
 
@@ -57,6 +59,7 @@ class Pod:
     ip: str = ""
     ready: bool = False
     restarts: int = 0  # of the runtime
+    last_exit: Exit | None = None
     memory_limit: int = 0  # that the runtime really has
     resize_problem: str = ""
     finished: bool = False
@@ -72,6 +75,7 @@ class Pod:
     safe_to_evict: bool = True  # as the cluster autoscaler is told
     told_karpenter: bool = False  # whether it may be disrupted, by us or by the Environment
     loaded: tuple[Loaded, ...] = ()
+    failure: PodFailure | None = None
     original_resources: Resources | None = None
     has_more_loaded: bool = False
     room_for_loaded: int = 0  # bytes that Kubernetes' limit on annotations leaves for that list
@@ -116,12 +120,14 @@ class Pod:
             ),
             stamp=intern(annotations.get(labels.STAMP, "")),
             resources=Resources.of(runtime.get("resources", {})),
+            requests=_requests(spec),
             disk_limit=sum(_limit(item, "ephemeral-storage") for item in spec["containers"]),
             tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),
             node=intern(spec.get("nodeName", "")),
             ip=status.get("podIP", ""),
             ready=ready,
             restarts=running.get("restartCount", 0),
+            last_exit=Exit.find(running),
             memory_limit=Resources.of(running.get("resources", {})).memory_limit,
             resize_problem=_resize_problem(conditions),
             finished=status.get("phase") in ("Failed", "Succeeded"),
@@ -135,6 +141,7 @@ class Pod:
             safe_to_evict=annotations.get(SAFE_TO_EVICT) != "false",
             told_karpenter=DO_NOT_DISRUPT in annotations,
             loaded=Loaded.decode(annotations.get(labels.LOADED, ""), annotations.get(labels.LOADED_MORE, "")),
+            failure=PodFailure.decode(annotations.get(labels.FAILURE, "")),
             original_resources=_original_resources(annotations.get(labels.RESOURCES, "")),
             has_more_loaded=labels.LOADED_MORE in annotations,
             room_for_loaded=_room_for_loaded(annotations),
@@ -147,6 +154,14 @@ class Pod:
 
 def _limit(container: Json, resource: str) -> float:
     return amount(container.get("resources", {}).get("limits", {}).get(resource, "0"))
+
+
+def _requests(spec: Json) -> Resources:
+    sidecars = (item for item in spec.get("initContainers", ()) if item.get("restartPolicy") == "Always")
+    parts = [item.get("resources", {}) for item in (*spec["containers"], *sidecars)]
+    if overhead := spec.get("overhead"):
+        parts.append({"requests": overhead})
+    return total_requests(*map(Resources.of, parts))
 
 
 def _original_resources(text: str) -> Resources | None:

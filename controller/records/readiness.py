@@ -14,6 +14,7 @@ class Readiness:
     generation: int
     revision: str  # a condition has no field for it, so the message starts with it
     message: str = field(default="", compare=False)
+    since: str = field(default="", compare=False)  # its lastTransitionTime
 
     @classmethod
     def find(cls, status: Fields) -> Self | None:
@@ -24,6 +25,11 @@ class Readiness:
                 named = re.match(r"Revision (\w+) ", message)
                 generation = condition.get("observedGeneration", 0)
                 return cls(
-                    condition.get("status", ""), reason, generation, named[1] if named else "", message
+                    condition.get("status", ""),
+                    reason,
+                    generation,
+                    named[1] if named else "",
+                    message,
+                    condition.get("lastTransitionTime", ""),
                 )
         return None

@@ -60,6 +60,14 @@ class Resources(NamedTuple):
         return Resources(*cpu, *_override(self[2:], other.memory_request, other.memory_limit))
 
 
+@functools.lru_cache(256)
+def total_requests(*parts: Resources) -> Resources:
+    return Resources(
+        cpu_request=sum(part.cpu_request for part in parts),
+        memory_request=sum(part.memory_request for part in parts),
+    )
+
+
 def _override(base: tuple[int, int], request: int, limit: int) -> tuple[int, int]:
     if limit:
         return request or min(base[0], limit), limit

@@ -13,6 +13,7 @@ from controller.core.function_state import FunctionState
 from controller.core.pod_state import PodState
 from controller.core.state import Load
 from controller.records import Environment, Function, Key, Obstacle
+from controller.records.failure import PodFailure
 from controller.telemetry.events import Events
 from controller.telemetry.metrics import Metrics
 from shared import logs
@@ -58,13 +59,28 @@ class Recorder:
         self._events = Events(caches.api)
 
     async def run(self) -> None:
-        with self._caches.functions.listening(self._on_function):
+        with (
+            self._caches.functions.listening(self._on_function),
+            self._caches.environments.listening(self._on_environment),
+        ):
             await self._events.run()
 
     def _on_function(self, old: Function | None, new: Function | None) -> None:
         if old and (new is None or new.uid != old.uid):
             self.histories.pop(old.key, None)
             self._metrics.forget(old.key)
+
+    def _on_environment(self, old: Environment | None, new: Environment | None) -> None:
+        if old and not new:
+            self._metrics.forget_pool(old.key)
+
+    def _pool(self, environment: Key) -> tuple[str, str]:
+        """Its labels. All Environments that do not exist share one series."""
+        return (
+            (environment.name, environment.namespace)
+            if environment in self._caches.environments.items
+            else ("", "")
+        )
 
     def _history(self, key: Key, uid: str = "") -> History | None:
         if self._caches.function(key, uid) is None:
@@ -81,13 +97,14 @@ class Recorder:
         self._count_provisioning(load, "success")
         if load.need is Need.CALLERS:
             log.info("cold start", function=str(key), pod=pod, wait=round(wait, 4), load=round(took, 4))
-            self._metrics.phases.labels("wait").observe(wait)
-            self._metrics.phases.labels("load").observe(took)
+            for phase, seconds in (("wait", wait), ("load", took)):
+                self._metrics.phases.labels(phase).observe(seconds)
+                self._metrics.pool_phases.labels(*self._pool(load.environment.key), phase).observe(seconds)
         else:
             log.info("loaded ahead", function=str(key), pod=pod, reason=load.need, load=round(took, 4))
             self._metrics.loaded_ahead.labels(load.need).inc()
         if history := self._history(key, specialization.function.uid):
-            history.cold_starts += 1
+            history.cold_starts, history.failure = history.cold_starts + 1, None
             history.recent.append(ColdStart(time.time(), pod, wait, took, load.need))
             self._metrics.cold_starts.labels(key.name, key.namespace).inc()
             self._metrics.errors.labels(key.name, key.namespace)  # from zero, so that rate() sees the first
@@ -103,7 +120,18 @@ class Recorder:
         if load.need is Need.PROVISIONED and self._caches.function(key, load.resolved.function.uid):
             self._metrics.provisioning_loads.labels(key.name, key.namespace, outcome).inc()
 
+    def queued(self, function: Function, seconds: float) -> None:
+        """A call has waited for a lease on a pod that was loaded before it came."""
+        self._metrics.pool_phases.labels(*self._pool(function.environment), "queue").observe(seconds)
+
+    def crashed(self, function: Function, failure: PodFailure) -> None:
+        log.warning("runtime crashed", function=str(function.key), error=failure.message)
+        self._metrics.pool_crashes.labels(*self._pool(function.environment), failure.cause).inc()
+        self._events.warn(function, failure.cause, failure.message)
+
     def refused(self, key: Key, refusal: Blocked) -> None:
+        if function := self._caches.function(key, ""):
+            self._metrics.pool_refusals.labels(*self._pool(function.environment), refusal.cause).inc()
         counted = refusal.cause in (Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT)  # when the load failed
         if self._failed(key, refusal, counts=not counted and refusal.status != 429):
             log.warning("refused a call", function=str(key), status=refusal.status, error=refusal)
@@ -144,6 +172,7 @@ class Recorder:
             return  # a ReplicaSet's everyday work
         log.info("retiring a pod", pod=str(pod.observed.key), reason=reason)
         self._metrics.retired.labels(reason).inc()
+        self._metrics.pool_retired.labels(*self._pool(pod.observed.environment), reason).inc()
         for specialization in pod.specializations if reason is not RetireReason.LOAD_FAILED else ():
             key = specialization.function.key
             if self._caches.function(key, specialization.function.uid):

@@ -5,7 +5,7 @@ from importlib import metadata
 
 from controller.caches import Caches
 from controller.causes import Cause
-from controller.core import demand, ignored, on_call, on_pool, readiness, reaper
+from controller.core import costs, demand, evidence, ignored, on_call, on_pool, readiness, reaper
 from controller.core.demand import Need
 from controller.core.errors import Blocked, NotOurs
 from controller.core.function_state import FunctionState
@@ -16,6 +16,7 @@ from controller.keyring import Keyring
 from controller.kube import workqueue
 from controller.records import Function
 from controller.records.function import IMMEDIATE, SAFE
+from controller.telemetry import last_error
 from controller.telemetry.recorder import History, Recorder
 from shared.wire import Json
 from shared.yielding import yielding
@@ -47,8 +48,9 @@ class Status:
             if name or not _is_history(function, entry)
         ]
         used = {function["environment"] for function in functions}
+        reserved = costs.reserved(state)
         pools = [
-            _pool(state, pool)
+            _pool(state, pool, reserved[key])
             for key, pool in sorted(state.pools.items())
             if pool.environment and (str(key) in used or (namespace in ("", key.namespace) and not name))
         ]
@@ -87,7 +89,8 @@ class Status:
     def _function(self, state: LeaderState, spec: Function) -> Json:
         function = state.functions.get(spec.uid) or FunctionState(spec)
         history = self._recorder.histories.get(spec.key) or History()
-        blocker, failure = self._blocker(state, spec, function), history.failure
+        blocker = self._blocker(state, spec, function)
+        failure = last_error.of(function, history.failure, blocker)
         retained = function.pod_count <= reaper.pods_to_keep(state, function, time.monotonic())
         return {
             "namespace": spec.key.namespace,
@@ -104,7 +107,9 @@ class Status:
             "timeoutSeconds": spec.timeout,
             "waiting": len(function.waiters),
             "pods": [
-                _pod(state, function, specialization, retained) for specialization in function.specializations
+                _pod(state, function, specialization, retained)
+                for specialization in function.specializations
+                if not specialization.pod.failure
             ],
             "rollout": _rollout(state, spec, function),
             "provisioned": spec.provisioning
@@ -133,6 +138,9 @@ class Status:
                 "cause": failure.cause,
                 "message": failure.message,
             },
+            "failing": last_error.failed_load(function, history.failure) is not None,
+            "lastCrash": _crash(state, function),
+            "failedPod": _failed_pod(state, function),
             "blocker": _problem(blocker),
         }
 
@@ -184,6 +192,19 @@ def _problem(refusal: Blocked | None) -> Json | None:
     return {"cause": refusal.cause, "message": str(refusal)} if refusal else None
 
 
+def _crash(state: LeaderState, function: FunctionState) -> Json | None:
+    if not (found := evidence.recent_crash(state, function, time.monotonic())):
+        return None
+    crash = found.failure
+    return {"time": crash.at, "cause": crash.cause, "exitCode": crash.exit_code, "message": crash.message}
+
+
+def _failed_pod(state: LeaderState, function: FunctionState) -> Json | None:
+    if not (function.evidence and evidence.is_kept(state, function.evidence.pod, time.monotonic())):
+        return None
+    return function.evidence.pod.observed.key._asdict()
+
+
 def _rollout(state: LeaderState, spec: Function, function: FunctionState) -> Json:
     return {
         "strategy": SAFE if state.settings.is_safe(spec) else IMMEDIATE,
@@ -193,7 +214,8 @@ def _rollout(state: LeaderState, spec: Function, function: FunctionState) -> Jso
     }
 
 
-def _pool(state: LeaderState, pool: Pool) -> Json:
+def _pool(state: LeaderState, pool: Pool, reserved: dict[costs.Use, costs.Reserved]) -> Json:
+    suggestion = costs.suggestion(state, pool, time.monotonic())
     low, high = on_pool.bounds(state, pool) or (None, None)
     return {
         "namespace": pool.key.namespace,
@@ -207,6 +229,16 @@ def _pool(state: LeaderState, pool: Pool) -> Json:
         "refillSeconds": round(pool.refill, 3),
         "minSize": low,
         "maxSize": high,
+        "reserved": {
+            use.value: {"pods": total.pods, "millicores": total.millicores, "memoryBytes": total.memory}
+            for use, total in reserved.items()
+        },
+        "suggestion": suggestion
+        and {
+            "poolsize": suggestion.size,
+            "largestBurst": suggestion.largest_burst,
+            "seconds": round(suggestion.seconds),
+        },
         "limit": pool.limited and pool.limited.message,
         "obstacle": pool.obstacle and {"cause": pool.obstacle.cause, "message": pool.obstacle.message},
     }

@@ -79,8 +79,10 @@ async def test_every_query_of_the_dashboard_and_the_alerts_finds_data(release, s
     steady = await space.function("steady", code=WHO)
     once = await space.function("once", code=WHO, onceOnly=True)
     broken = await space.function("broken", code="raise ValueError")
-    with pytest.raises(Refused):
-        await Router.get(release.router, broken)
+    crashing = await space.function("crashing", code="import os; os._exit(1)")
+    for function in (broken, crashing):
+        with pytest.raises(Refused):
+            await Router.get(release.router, function)
 
     async def values(query):
         query = query.replace("$namespace", HOME).replace("$__rate_interval", "1m")

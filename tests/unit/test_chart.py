@@ -72,6 +72,7 @@ EVERYTHING = {
         "podReadyTimeout": "1m",
         "specializationTimeout": "3m",
         "drainTimeout": "1d",
+        "keepFailedPods": "0s",
         "refreshRate": 7,
         "rollout": "safe",
         "maxProvisioned": 7,
@@ -237,7 +238,9 @@ def test_the_charts_defaults_are_the_programs_own():
 
 def test_every_setting_that_suits_a_cluster_has_a_value():
     config = everything().settings("controller")
-    reached = changed(config) | changed(Release({"allNamespaces": True, "tenancy": {"mode": "dynamic"}}).settings("controller"))
+    reached = changed(config) | changed(
+        Release({"allNamespaces": True, "tenancy": {"mode": "dynamic"}}).settings("controller")
+    )
     assert {field.name for field in dataclasses.fields(config)} - reached == {
         *("namespace", "advertise_host", "pod_name"),  # from the downward API
         *("host", "port", "lease_name", "webhook_service"),  # fixed

@@ -26,7 +26,10 @@ def every_field(schema):
     if "properties" not in schema:
         return None
     properties = schema["properties"].items()
-    return {name: VALID.get(name) if name in (*KUBERNETES_OWN, *VALID) else every_field(inner) for name, inner in properties}
+    return {
+        name: VALID.get(name) if name in (*KUBERNETES_OWN, *VALID) else every_field(inner)
+        for name, inner in properties
+    }
 
 
 @pytest.mark.parametrize("whose", CRDS)

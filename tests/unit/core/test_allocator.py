@@ -25,7 +25,7 @@ async def waiting_call(pods=1, **settings):
         return world.store()
 
     caches = SimpleNamespace(function=lambda *_: None, functions=SimpleNamespace(covers=bool))
-    recorder = SimpleNamespace(refused=lambda *_: None)
+    recorder = SimpleNamespace(refused=lambda *_: None, queued=lambda *_: None)
     allocator = Allocator(world.state, caches, SimpleNamespace(sync=sync), recorder)
     call = asyncio.create_task(allocator.acquire(Call(FUNCTION.key, FUNCTION.uid)))
     await asyncio.sleep(0)

@@ -14,7 +14,7 @@ from unittest import mock
 import jsonpatch
 
 from controller.causes import Cause
-from controller.core import on_call, on_load, on_pod, on_pool, on_spec, reaper
+from controller.core import evidence, on_call, on_load, on_pod, on_pool, on_spec, reaper
 from controller.core.errors import Blocked
 from controller.core.function_state import Waiter
 from controller.core.pod_state import FenceReply, Phase
@@ -53,6 +53,7 @@ class World:
         self.pods = {}  # by UID, which is also the name
         self.asked = Counter()  # loads, by the pod's UID
         self.fetchers_can_fence = True
+        self.crashes = []
         self.deleting = lambda uid: None
         self.retirements = {}  # pod UID -> (reason, time)
         self.retiring = lambda pod, reason: None
@@ -69,7 +70,11 @@ class World:
             api=SimpleNamespace(patch=returning(self._patch), delete=returning(self._delete)),
             pods=SimpleNamespace(put=self._show, read=returning(self._read)),
         )
-        functions = SimpleNamespace(adopt=returning(self._adopt), longest_timeout=self._longest_timeout)
+        functions = SimpleNamespace(
+            adopt=returning(self._adopt),
+            longest_timeout=self._longest_timeout,
+            recall_failure=returning(self._recall),
+        )
         keyring = SimpleNamespace(opens=lambda key_id: True)
         services = SimpleNamespace(reach=returning(lambda pod: 0), host=lambda pod: pod.ip)
         self._reconciler = pod_reconciler.PodReconciler(
@@ -108,6 +113,9 @@ class World:
 
     def function_changed(self, function):
         pass
+
+    def crashed(self, function, failure):
+        self.crashes.append(failure)
 
     def retired(self, pod, reason):
         self.retiring(pod, reason)
@@ -247,6 +255,11 @@ class World:
         self.events.append((uid, self.pods[uid]))
         return self.pods[uid]
 
+    def crash(self, uid, code=1, reason="Error"):
+        (container,) = self._manifests[uid]["status"]["containerStatuses"]
+        container["lastState"] = {"terminated": {"exitCode": code, "reason": reason}}
+        self.change(uid, restarts=container["restartCount"] + 1)
+
     def remove(self, uid):
         if self.pods.pop(uid, None):
             self.events.append((uid, None))
@@ -331,6 +344,10 @@ class World:
     def _adopt(self, pod):
         functions = {r.uid: self.sync(r.uid) for r in pod.observed.loaded if r.uid in self.functions}
         on_pod.adopt(self.state, pod, functions, self.now)
+
+    def _recall(self, pod):
+        self.sync(pod.observed.failure.uid)
+        evidence.inherit(self.state, pod, 0, self.now)
 
     def _longest_timeout(self, environment):
         return max((function.timeout for function in self.functions.values()), default=60)

@@ -69,6 +69,7 @@ spec:
               "pod-ready-timeout" $own.podReadyTimeout
               "specialization-timeout" $own.specializationTimeout
               "drain-timeout" $own.drainTimeout
+              "keep-failed-pods" $own.keepFailedPods
               "refresh-rate" $own.refreshRate
               "metrics-interval" $own.metricsInterval
               "watch-timeout" $own.watchTimeout

@@ -1,0 +1,41 @@
+"""Which of a function's errors still counts. One that has been cured is not shown."""
+
+import time
+
+from controller.causes import Cause
+from controller.core.errors import Blocked
+from controller.core.function_state import FunctionState
+from controller.records.meta import unix_time
+from controller.telemetry.recorder import Failure
+
+# These leave nothing behind by which to tell that they are over, so they are shown for a while.
+PASSING = {
+    Cause.CONCURRENCY,
+    Cause.POD_LIMIT,
+    Cause.OVERLOAD,
+    Cause.EMPTY_POOL,
+    Cause.NO_LEADER,
+    Cause.API_SERVER,
+}
+PASSING_SHOWN = 600.0
+OF_LOADS = {Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT}
+
+
+def failed_load(function: FunctionState, refused: Failure | None) -> Failure | None:
+    """Its last load, if that failed. After a failover, the kept pod or the Ready condition tells."""
+    if function.evidence and (found := function.evidence.failure).loading:
+        return Failure(found.at, found.status, found.cause, found.message)
+    if refused and refused.cause in OF_LOADS:
+        return refused
+    if (error := function.backoff.error) and (ready := function.spec.ready):
+        return Failure(unix_time(ready.since), error.status, error.cause, str(error))
+    return None
+
+
+def of(function: FunctionState, refused: Failure | None, blocker: Blocked | None) -> Failure | None:
+    """`refused` is the last error that a caller or a load met since a load last succeeded."""
+    if refused and refused.cause not in OF_LOADS:
+        recent = refused.cause in PASSING and time.time() < refused.at + PASSING_SHOWN
+        if recent or (blocker and blocker.cause is refused.cause):
+            return refused
+    return failed_load(function, refused)

@@ -1,0 +1,86 @@
+"""A failed pod is kept for its log: for a while, one for each function, and never in anyone's way."""
+
+from dataclasses import replace
+
+import pytest
+
+from controller.causes import Cause
+from controller.core import evidence
+from controller.core.errors import Blocked
+from controller.records import Key, Obstacle
+from tests.unit.core.world import FUNCTION, World
+
+
+def crash(world, uid="uid", **how):
+    world.fill_pool(node="a")
+    world.call(uid)
+    pod = world.loads[0].specialization.pod.observed.uid
+    world.end_load(), world.settle(), world.crash(pod, **how), world.settle()
+    return pod
+
+
+@pytest.fixture
+def world():
+    world = World()
+    world.store()
+    return world
+
+
+def test_a_crashed_pod_is_kept_unprotected_for_an_hour_and_its_crash_is_reported_once(world):
+    pod = crash(world, code=3)
+    world.change(pod, ready=False), world.pass_time(3599), world.settle()
+    kept = world.pods[pod]
+    assert not (kept.protected or kept.loaded or kept.told_karpenter) and kept.safe_to_evict
+    assert world.crashes == [kept.failure] and kept.failure.message.endswith("exited with code 3 (Error)")
+    world.pass_time(1), world.settle()
+    assert pod not in world.pods
+
+
+def test_a_new_leader_goes_on_keeping_it_and_knows_why(world):
+    pod = crash(world, code=137, reason="OOMKilled")
+    world.lead(), world.settle()
+    found = evidence.recent_crash(world.state, world.state.functions["uid"], world.now)
+    assert pod in world.pods and found.failure.cause == "out-of-memory"
+
+
+def test_only_the_latest_of_a_function_and_ten_of_a_namespace_are_kept(world):
+    first, second = crash(world), crash(world)
+    assert (first in world.pods, second in world.pods) == (False, True)
+    for number in range(12):
+        world.store(replace(FUNCTION, key=Key("ns", str(number)), uid=str(number)))
+        crash(world, str(number))
+    assert sum(bool(pod.failure) for pod in world.pods.values()) == 10
+
+
+@pytest.mark.parametrize("need", ["cordon", "quota", "limit"])
+def test_it_gives_way_when_its_room_is_needed(need):
+    world = World(namespace_pod_limit=1 if need == "limit" else 0)
+    world.store()
+    pod = crash(world)
+    world.cordon(*["a"] * (need == "cordon"))
+    world.pool.obstacle = Obstacle(Cause.QUOTA, "full") if need == "quota" else None
+    world.pass_time(5), world.settle()
+    assert pod not in world.pods
+
+
+def test_a_crash_explains_the_load_that_it_broke_and_a_good_load_cures_both(world):
+    world.fill_pool(), world.call()
+    function, item = world.state.functions["uid"], world.loads[0].specialization
+    evidence.load_failed(world.state, item, Blocked(422, Cause.LOAD_FAILED, "disconnected"), world.now, 0)
+    world.end_load(status=422), world.settle()
+    world.crash(item.pod.observed.uid, code=7), world.settle()
+    assert "crashed while it loaded" in str(function.backoff.error) and "code 7" in str(
+        function.backoff.error
+    )
+
+    world.pass_time(5), world.fill_pool(), world.call(), world.end_load(), world.settle()
+    assert function.evidence is None and item.pod.observed.uid not in world.pods
+
+
+def test_a_crash_under_a_call_is_shown_until_the_function_changes(world):
+    crash(world)
+    world.fill_pool(), world.call(), world.end_load()
+    function = world.state.functions["uid"]
+    assert evidence.recent_crash(world.state, function, world.now)
+    world.store(entrypoint="mended")
+    assert not evidence.recent_crash(world.state, function, world.now)
