@@ -37,7 +37,7 @@ class Caches:
 
         self.environments = self._watch(resources.ENVIRONMENTS, own, records.Environment.parse)
         stored_functions = self._watch(resources.FUNCTIONS, own, Function.parse)
-        self.literals = Literals(lambda _: self._watch(resources.PACKAGES, own, records.Package.parse))
+        self.literals = Literals(lambda parse: self._watch(resources.PACKAGES, own, parse))
         self.packages = self.literals.packages
         self.config_maps = self._watch(resources.CONFIG_MAPS, own, records.ContentDigest.parse)
         self.secrets = self._watch(

@@ -58,7 +58,8 @@ def _why_outdated(state: LeaderState, pod: PodState) -> RetireReason | None:
     environment = state.pool(pod.observed.environment).environment
     if environment and not environment.error and environment.runtime_hash != pod.observed.runtime_hash:
         return RetireReason.ENVIRONMENT_CHANGED
-    return None
+    # The reason may have passed, but its ReplicaSet has made another, and the pool needs only one.
+    return RetireReason.SURPLUS if pod.shared and pod.spare else None
 
 
 def _put_to_use(state: LeaderState, pod: PodState, now: float) -> None:

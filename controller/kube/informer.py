@@ -34,7 +34,6 @@ class _Stream:
     """The watch of one namespace."""
 
     namespace: str
-    task: asyncio.Task[None] | None = None
     version: int = 0  # the cache is whole up to here
     versions: dict[Key, int] = field(default_factory=dict)  # of its items
     listed: bool = False
@@ -76,15 +75,13 @@ class Informer(Generic[T]):
         self._parse = parse
         self._query = {"labelSelector": labels, "fieldSelector": fields}
         self._watch_seconds = watch_seconds
-        self._streams: dict[str, _Stream] = {}
-        self._tasks: asyncio.TaskGroup | None = None  # while it runs
+        places = {""} if "" in (wanted := set(namespaces)) else wanted
+        self._streams = {namespace: _Stream(namespace) for namespace in sorted(places)}
         self._listeners: list[Listener[T]] = []
         self._listed = asyncio.Event()
         self._reads = asyncio.Semaphore(MAX_READS)
         self._opening = Turns(MAX_OPENING)
         self._misses = Misses()
-        for namespace in sorted(namespaces):  # "" comes first, and covers the rest
-            self.add_namespace(namespace)
 
     @property
     def healthy(self) -> bool:
@@ -97,37 +94,12 @@ class Informer(Generic[T]):
     def covers(self, namespace: str) -> bool:
         return self._stream(namespace) is not None
 
-    def add_namespace(self, namespace: str) -> None:
-        """Does nothing if it is covered already. `listed` waits for its items."""
-        if self.covers(namespace):
-            return
-        if not namespace and self._streams:
-            raise ValueError("an informer of some namespaces cannot become one of all")
-        stream = self._streams[namespace] = _Stream(namespace)
-        self._start(stream)
-
-    def remove_namespace(self, namespace: str) -> None:
-        """Ends its watch. To the listeners, each of its items is deleted."""
-        if stream := self._streams.pop(namespace, None):
-            if stream.task:
-                stream.task.cancel()
-            stream.listed = False
-            stream.settled.set()
-            for key in list(stream.versions):
-                self._drop(stream, key)
-
-    async def listed(self, namespace: str) -> bool:
-        """Waits for its first list. False if it is not covered, or cannot be read for now."""
-        if stream := self._stream(namespace):
-            await stream.settled.wait()
-        return stream is not None and stream.listed
-
     async def synced(self) -> None:
         """Waits for every namespace, except those that cannot be read: they must not stall the others."""
         if self._streams:
             await self._listed.wait()
-        for namespace in list(self._streams):
-            await self.listed(namespace)
+        for stream in self._streams.values():
+            await stream.settled.wait()
 
     @contextlib.contextmanager
     def listening(self, listener: Listener[T]) -> Iterator[None]:
@@ -174,17 +146,9 @@ class Informer(Generic[T]):
         return record
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as self._tasks:
-            try:
-                for stream in self._streams.values():
-                    self._start(stream)
-                await asyncio.Future()
-            finally:
-                self._tasks = None
-
-    def _start(self, stream: _Stream) -> None:
-        if self._tasks:
-            stream.task = self._tasks.create_task(self._follow(stream))
+        async with asyncio.TaskGroup() as tasks:
+            for stream in self._streams.values():
+                tasks.create_task(self._follow(stream))
 
     def _stream(self, namespace: str) -> _Stream | None:
         return self._streams.get(namespace) or self._streams.get("")
@@ -285,8 +249,6 @@ class Informer(Generic[T]):
         self._set(stream, _key(raw), _version(raw), record)
 
     def _set(self, stream: _Stream, key: Key, version: int, new: T) -> None:
-        if self._streams.get(stream.namespace) is not stream:
-            return  # its namespace was removed while this was on its way
         stream.versions[key] = version
         self._misses.discard(key)
         if (old := self.items.get(key)) != new:

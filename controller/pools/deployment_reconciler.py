@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from controller.caches import Caches
 from controller.causes import Cause, RetireReason
@@ -113,6 +114,11 @@ class DeploymentReconciler:
             await deployments.rewrite(caches, current, manifest, dry_run=True)
             self._accepted = True
         on_pool.set_template(state, pool, digest)
+
+        applying = pool.rollout.stage is rollout.Stage.APPLYING
+        if applying and current and current.observed and not await deployments.caught_up(caches, current):
+            current = replace(current, observed=False)
+            self._again(rollout.SETTLE)
 
         target = rollout.Wanted(digest, wanted, self._shape)
         step = rollout.next_step(pool.rollout, target, current, on_pool.cleared(pool), time.monotonic())

@@ -4,9 +4,9 @@ import time
 
 from controller.caches import Caches
 from controller.kube import patches
-from controller.kube.client import ApiError, Conflict
-from controller.kube.resources import DEPLOYMENTS
-from controller.records import Deployment
+from controller.kube.client import ApiError, Client, Conflict
+from controller.kube.resources import DEPLOYMENTS, REPLICA_SETS
+from controller.records import Deployment, Key
 from shared import labels, logs
 from shared.wire import Json, Malformed
 
@@ -47,6 +47,21 @@ async def scale(caches: Caches, current: Deployment, replicas: int) -> None:
 async def delete(caches: Caches, current: Deployment) -> None:
     await caches.api.delete(DEPLOYMENTS.path(*current.key), uid=current.uid)
     log.info("deleted a pool", deployment=str(current.key))
+
+
+async def replica_sets(api: Client, deployment: Key) -> list[Json]:
+    selector = {"labelSelector": f"{labels.POOL}={deployment.name}"}
+    return await api.items(REPLICA_SETS.path(deployment.namespace), selector)
+
+
+async def caught_up(caches: Caches, current: Deployment) -> bool:
+    """Whether its ReplicaSets have made all their deletions. Under Kubernetes' rate limit one turn of theirs
+    takes seconds, and the Deployment's status is meanwhile that of the turn before."""
+    return all(
+        item["status"].get("observedGeneration", 0) >= item["metadata"]["generation"]
+        and item["status"]["replicas"] <= item["spec"]["replicas"]
+        for item in await replica_sets(caches.api, current.key)
+    )
 
 
 async def nudge(caches: Caches, current: Deployment) -> None:

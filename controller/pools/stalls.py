@@ -9,8 +9,9 @@ from controller.core.on_pool import STALL
 from controller.core.pool import Pool
 from controller.kube.client import Client
 from controller.kube.resources import REPLICA_SETS
+from controller.pools import deployments
 from controller.records import Key
-from shared import labels, logs
+from shared import logs
 from shared.wire import Json
 
 log = logs.Log(__name__)
@@ -58,7 +59,6 @@ class StallCheck:
             await self._api.delete(path, uid=uid)
 
     async def _replica_set(self) -> Json | None:
-        selector = {"labelSelector": f"{labels.POOL}={self._deployment.name}"}
-        found = await self._api.items(REPLICA_SETS.path(self._deployment.namespace), selector)
+        found = await deployments.replica_sets(self._api, self._deployment)
         active = [item for item in found if item["spec"]["replicas"]]
         return active[0] if len(active) == 1 else None

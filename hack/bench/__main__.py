@@ -41,10 +41,11 @@ Row = Callable[[Report], Awaitable[None]]
 
 
 def _local(row: Callable[[Report, Cluster], Awaitable[None]]) -> Row:
-    """Each row has a new cluster, so that none inherits another's load."""
+    """Each row has a new cluster, so that none inherits another's load. Kubernetes' rate limits are raised,
+    so that they are not what is measured."""
 
     async def run(report: Report) -> None:
-        async with local_cluster() as cluster:
+        async with local_cluster(throttled=False) as cluster:
             await row(report, cluster)
 
     return run

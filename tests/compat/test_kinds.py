@@ -4,8 +4,10 @@ import contextlib
 import secrets
 
 import pytest
+from yarl import URL
 
 from hack import manifests
+from hack.registry import Registry, layer
 from hack.waiting import consistently, eventually
 from shared import labels
 from tests.compat.site import CODE
@@ -41,6 +43,25 @@ async def on_our_own(site, **values):
     await site.pool()
     async with site.without_fissions_pools():
         yield
+
+
+@pytest.mark.since(26)
+async def test_a_literal_and_an_oci_package_behind_a_password(site, tmp_path):
+    async with (
+        on_our_own(site),
+        Registry.running(tmp_path, URL(site.recorder.url).host, password=True) as registry,
+    ):
+        assert (await site.call(await site.deploy()))["text"] == "TEXT"
+        name = f"oci-{secrets.token_hex(3)}"
+        digest = await registry.push(
+            "hello:v1", layer({"app/main.py": CODE.replace("TEXT", "pulled").encode()})
+        )
+        await site.create("Secret", name, **registry.pull_secret())
+        oci = {"image": f"{registry.host}/hello:v1", "digest": digest, "subPath": "app"}
+        deployment = {"type": "oci", "oci": oci | {"imagePullSecrets": [{"name": name}]}}
+        package = manifests.package(name, site.name, "example", deployment=deployment)
+        await site.api.create(package | {"status": {"buildstatus": "none"}})
+        assert (await site.call(await site.deploy(code=None, name=name)))["text"] == "pulled"
 
 
 @pytest.mark.after_1_27

@@ -5,7 +5,9 @@ import asyncio
 import yaml
 
 from controller.kube.informer import MAX_READS
+from controller.kube.literals import MAX_IN_USE_BYTES, MAX_RECENT_BYTES
 from controller.kube.misses import TRIES
+from hack import manifests
 from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually
 from shared import labels
@@ -163,3 +165,14 @@ async def test_a_cold_start_reads_no_package_however_many_unused_ones_there_are(
     controller = await space.controller(proxy=True)
     assert "Hello" in (await controller.call(function)).text
     assert not reads(controller, "packages")
+
+
+async def test_a_literal_for_which_there_is_no_room_is_read_when_it_is_loaded(space):
+    await space.environment(real=True)
+    code = manifests.HELLO + "#" * 1_000_000
+    count = (MAX_IN_USE_BYTES + MAX_RECENT_BYTES) // 1_333_333 + 3
+    functions = [await space.function(f"large-{number:02}", code=code) for number in range(count)]
+    controller = await space.controller(proxy=True)
+    for number, expected in ((0, 0), (MAX_IN_USE_BYTES // 1_333_333, 1)):
+        assert "Hello" in (await controller.call(functions[number])).text
+        assert len(reads(controller, "packages")) == expected

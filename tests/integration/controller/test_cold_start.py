@@ -55,6 +55,7 @@ async def test_the_fetcher_is_told_what_is_stored_whatever_the_request_says(spac
     order = orjson.loads(space.node.loads(function)[0].body)
     assert order["Warmpool"] == {
         "podUID": space.node.pod(address).uid,
+        "epoch": space.node.pod(address).history.epoch,
         "archive": manifests.literal("stored"),
         "timeoutSeconds": 120,
     }
