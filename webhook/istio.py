@@ -30,8 +30,8 @@ INJECTOR_RAN_FIRST = (
 )
 
 
-def injected(pod: Json) -> bool:
-    return STATUS in (pod["metadata"].get("annotations") or ()) and _has_proxy(pod.get("spec") or {})
+def injected(annotations: Json, spec: Json) -> bool:
+    return STATUS in annotations and _has_proxy(spec)
 
 
 def _has_proxy(spec: Json) -> bool:
@@ -39,15 +39,15 @@ def _has_proxy(spec: Json) -> bool:
     return any(container.get("name") == PROXY for group in groups for container in group)
 
 
-def check(pod: Json, podspec: Json, allowed: Collection[str]) -> None:
+def check(metadata: Json, spec: Json, podspec: Json, allowed: Collection[str]) -> None:
     """The controller has refused these already, unless it is of an earlier release."""
-    tags, annotations = (pod["metadata"].get(key) or {} for key in ("labels", "annotations"))
+    tags, annotations = (metadata.get(key) or {} for key in ("labels", "annotations"))
     name = annotations.get(CONTAINER)
-    if injected(pod) or STAMP in annotations:  # the pod holds more than its Environment gave it
+    if injected(annotations, spec) or STAMP in annotations:  # the pod holds more than its Environment gave it
         injector.check_spec(podspec, {"name": name}, allowed)
         injector.check_volumes(annotations, allowed)
     else:
-        containers = (pod.get("spec") or {}).get("containers") or ()
+        containers = spec.get("containers") or ()
         injector.check_spec(podspec, next((c for c in containers if c.get("name") == name), {}), allowed)
         injector.check_metadata(tags, annotations, allowed)
 

@@ -19,7 +19,7 @@ class Admitted:
 class Mutation:
     def __init__(self, settings: AdmissionSettings, patch: Json) -> None:
         self._settings = settings
-        self._patch = patch
+        self._patch = derived.one_account(merge.merge({}, patch))
         self.stamp = settings.stamp(patch)
 
     def admit(self, pod: Json) -> Admitted:
@@ -36,16 +36,16 @@ class Mutation:
         metadata = pod.get("metadata") or {}
         pod_labels, annotations = dict(metadata.get("labels") or {}), dict(metadata.get("annotations") or {})
         overlay = _overlay(annotations.get(labels.OVERLAY))
-        safety.check_environment(overlay.podspec, {}, self._settings.allow_unsafe)
+        podspec = safety.check_environment(overlay.podspec, {}, self._settings.allow_unsafe)
         base = additions.remove(pod.get("spec") or {}, overlay.additions)  # they may be the operator's
-        istio.check({**pod, "spec": base}, overlay.podspec, self._settings.allow_unsafe)
+        istio.check(metadata, base, overlay.podspec, self._settings.allow_unsafe)
         if annotations.get(labels.STAMP) == self.stamp:
             return Admitted(pod)  # called again: what other webhooks did since is theirs to decide
 
-        spec = self._merged(base, overlay, annotations)
+        spec = self._merged(base, derived.one_account(podspec), overlay, annotations)
         warnings = []
         if self._settings.enable_istio:
-            if istio.injected(pod) and labels.STAMP not in annotations:
+            if istio.injected(annotations, base) and labels.STAMP not in annotations:
                 warnings.append(istio.INJECTOR_RAN_FIRST)
             opt_out = overlay.external_network
             warnings += istio.configure(pod_labels, annotations, spec, self._settings, opt_out=opt_out)
@@ -53,14 +53,12 @@ class Mutation:
         metadata = {**metadata, "labels": pod_labels, "annotations": annotations}
         return Admitted({**pod, "metadata": metadata, "spec": spec}, tuple(warnings))
 
-    def _merged(self, spec: Json, overlay: Overlay, annotations: Json) -> Json:
-        podspec = merge.merge({}, overlay.podspec)
+    def _merged(self, spec: Json, podspec: Json, overlay: Overlay, annotations: Json) -> Json:
         patch = patch_file.addressed(self._patch, spec, podspec, annotations.get(labels.CONTAINER))
-        patch, podspec = derived.one_account(patch), derived.one_account(podspec)
         fetcher = annotations.get(labels.FETCHER, "")
-        spec = derived.prepare(spec, merge.merge(patch, podspec), overlay.resources, fetcher)
-        spec = derived.unprivileged_fetcher(merge.merge(merge.merge(spec, patch), podspec))
-        return merge.merge(spec, {"nodeSelector": patch.get("nodeSelector")})  # here the operator wins
+        spec = derived.prepare(spec, merge.merge_checked(patch, podspec), overlay.resources, fetcher)
+        operator_wins = {"nodeSelector": patch["nodeSelector"]} if "nodeSelector" in patch else {}
+        return derived.unprivileged_fetcher(merge.merge_checked(spec, patch, podspec, operator_wins))
 
 
 def _overlay(annotation: str | None) -> Overlay:

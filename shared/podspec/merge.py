@@ -53,13 +53,20 @@ def merge(base: Json, overlay: Json, path: str = "podspec") -> Json:
     return _structure(base, schema.read(overlay, "PodSpec", path), "PodSpec", path)
 
 
+def merge_checked(base: Json, *overlays: Json, path: str = "podspec") -> Json:
+    """For overlays that have come out of `schema.read` or a merge, and so need not be checked again."""
+    for overlay in overlays:
+        base = _structure(base, overlay, "PodSpec", path)
+    return base
+
+
 def merge_container(base: Json, overlay: Json, path: str = "container") -> Json:
     return _structure(base, schema.read(overlay, "Container", path), "Container", path)
 
 
 def identity(entry: Json, kind: str) -> tuple[object, ...]:
     """What an entry of a list is known by. Empty where the list is replaced whole."""
-    return tuple(entry.get(key) or default for key, default in _KEYS.get(kind, {}).items())
+    return tuple([entry.get(key) or default for key, default in _KEYS.get(kind, {}).items()])
 
 
 def _structure(base: Json, overlay: Json, kind: str, path: str) -> Json:
@@ -71,7 +78,9 @@ def _structure(base: Json, overlay: Json, kind: str, path: str) -> Json:
         result = {key: value for key, value in base.items() if key in beside or key in overlay}
     fields = schema.types().get(kind, {})
     for key, value in overlay.items():
-        result[key] = _value(base.get(key), value, fields.get(key, "any"), f"{path}.{key}".lstrip("."))
+        if isinstance(value, dict | list):
+            value = _value(base.get(key), value, fields.get(key, "any"), f"{path}.{key}".lstrip("."))
+        result[key] = value
     if kind == "HostAlias" and "hostnames" in overlay:
         result["hostnames"] = list(dict.fromkeys([*(base.get("hostnames") or ()), *overlay["hostnames"]]))
     return result
@@ -80,7 +89,7 @@ def _structure(base: Json, overlay: Json, kind: str, path: str) -> Json:
 def _value(base: Any, overlay: Any, kind: str, path: str) -> Any:
     if isinstance(overlay, dict):
         return _structure(base if isinstance(base, dict) else {}, overlay, kind, path)
-    if isinstance(overlay, list) and kind[2:] in _KEYS:
+    if kind[2:] in _KEYS:
         return _entries(base or [], overlay, kind[2:], path)
     return overlay
 

@@ -38,17 +38,20 @@ _FETCHER_FIELDS = ("name", "resources", "resizePolicy", "securityContext", "imag
 Findings = Iterator[tuple[str, str]]
 
 
-def check_environment(podspec: Json, container: Json, allowed: Collection[str]) -> None:
-    """Raises Malformed, naming the first field that is mistyped or breaks a rule outside `allowed`."""
-    merge.merge({}, podspec, _PODSPEC)  # entries that no merge could place
-    merge.merge_container({}, container, _CONTAINER)
+def check_environment(podspec: Json, container: Json, allowed: Collection[str]) -> Json:
+    """Gives the podspec as it will be merged. Raises Malformed, naming the first field that is mistyped, has
+    no place in a merge, or breaks a rule outside `allowed`."""
     podspec = schema.read(podspec, "PodSpec", _PODSPEC)
-    container = schema.read(container, "Container", _CONTAINER)
-    for field, rule in (*_pod(podspec), *_container(container, _CONTAINER)):
+    merged, findings = merge.merge_checked({}, podspec, path=_PODSPEC), list(_pod(podspec))
+    if container:
+        merge.merge_container({}, container, _CONTAINER)
+        findings += _container(schema.read(container, "Container", _CONTAINER), _CONTAINER)
+    for field, rule in findings:
         if not rule:
             raise Malformed(f"{field} is not allowed: it would expose the fetcher's credentials or state")
         if rule not in allowed:
             raise Malformed(f"{field} is not allowed (safety rule {rule})")
+    return merged
 
 
 def check_secrets(podspec: Json, container: Json, annotations: Json, private: Collection[str]) -> None:

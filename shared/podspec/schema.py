@@ -66,16 +66,18 @@ def _read(value: object, kind: str, path: str, depth: int) -> Any:
         raise _wrong(path, "a map", value)
 
     is_map, result = kind.startswith("{}"), {}
+    fields = {} if is_map else types()[kind]
     for key, item in value.items():
         at = f"{path}.{key}" if path else key
         if key.startswith("$"):
             raise Malformed(f"{at} is a patch directive, and those are not supported")
-        inner = kind[2:] if is_map else types()[kind].get(key, "any")
+        inner = kind[2:] if is_map else fields.get(key, "any")
         if item is None or (item == [] and inner.startswith("[]")):
             continue
         if item == "" and inner in ("string", "quantity") and not is_map and key not in _MAY_BE_EMPTY:
             continue
-        result[key] = _read(item, inner, at, depth + 1)
+        is_plain_text = inner == "string" and type(item) is str  # most of any pod
+        result[key] = item if is_plain_text else _read(item, inner, at, depth + 1)
     return result
 
 
