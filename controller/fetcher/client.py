@@ -5,11 +5,11 @@ import contextlib
 import encodings.idna  # noqa: F401 - or the first connection would import it, while a caller waits
 import errno
 import http.client
+import io
 import socket
 import ssl
 import zlib
 from collections.abc import Iterator, Mapping
-from gzip import BadGzipFile, GzipFile
 from urllib.parse import SplitResult, unquote_to_bytes
 
 from controller.fetcher.scope import Scope
@@ -37,13 +37,17 @@ class Reply:
         self.url = url
         self.status, self.headers, self.length = response.status, response.headers, response.length
         self._response = response
+        self._body: io.BufferedIOBase = response
+        self._damage: tuple[type[Exception], ...] = ()
         # We do not ask for it, but an object store sends an object as it was stored.
-        packed = self.headers.get("Content-Encoding", "").lower() == "gzip"
-        self._body = GzipFile(fileobj=response) if packed else response
+        if self.headers.get("Content-Encoding", "").lower() == "gzip":
+            import gzip
+
+            self._body, self._damage = gzip.GzipFile(fileobj=response), (gzip.BadGzipFile, zlib.error)
 
     def read(self, size: int | None = None) -> bytes:
         """That much of the body, or what is left of it."""
-        with _translated(Passing):
+        with _translated(Passing, *self._damage):
             data = self._body.read(size)
             if not data and self._response.length:
                 raise EOFError
@@ -123,7 +127,8 @@ def hang_up(connection: socket.socket) -> None:
 
 
 @contextlib.contextmanager
-def _translated(kind: type[Passing]) -> Iterator[None]:
+def _translated(kind: type[Passing], *damage: type[Exception]) -> Iterator[None]:
+    garbled: tuple[type[Exception], ...] = (http.client.HTTPException, EOFError, ValueError, *damage)
     try:
         yield
     except TimeoutError:
@@ -132,7 +137,7 @@ def _translated(kind: type[Passing]) -> Iterator[None]:
         raise kind("TLS failed, or the certificate is not trusted") from None
     except socket.gaierror:
         raise kind("the host's name does not resolve") from None
-    except (http.client.HTTPException, EOFError, ValueError, BadGzipFile, zlib.error):
+    except garbled:
         raise kind("the reply was cut short or is not HTTP") from None
     except OSError as error:
         if error.errno in _EXHAUSTED:
