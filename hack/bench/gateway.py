@@ -11,8 +11,8 @@ import aiohttp
 import orjson
 
 from controller.records import Pod
-from hack import fission
-from hack.api import Api
+from hack import fission, manifests
+from hack.api import Api, ApiError
 from hack.bench.common import BRIEF, SECRET, each
 from hack.bench.versus import BUILT, CPU_SHARE, PATIENCE
 from hack.namespace import Namespace, is_ready
@@ -32,6 +32,16 @@ class Call:
     sent: float  # by the clock that the pods share
     seconds: float
     answer: Json
+    profile: "Profile | None" = None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Of a cold start of ours, in seconds."""
+
+    load: float  # as the controller timed it
+    in_fetcher: float  # of that, the runtime's own load included
+    warm_call: float  # the next call, through the router
 
 
 @dataclass(frozen=True)
@@ -91,13 +101,18 @@ class Gateway:
         """Waits until one of our idle pods has an archive."""
 
         async def some() -> bool:
-            reply = await controller.read("/v2/status")
-            assert reply.status == 200, reply.text
-            return any(pool["name"] == runtime and pool["staged"] for pool in reply.json()["pools"])
+            return any(pool["name"] == runtime and pool["staged"] for pool in (await _status())["pools"])
 
-        async with contextlib.AsyncExitStack() as stack:
-            stack.push_async_callback((controller := Router(WARMPOOL_URL, SECRET)).close)
-            await eventually(some, 120, what=f"a staged pod of {runtime}", interval=0.3)
+        await eventually(some, 120, what=f"a staged pod of {runtime}", interval=0.3)
+
+    async def profile(self, function: str) -> Profile:
+        """After its one cold start on our side."""
+        warm = await self.call(self.sides[1], function)
+        (found,) = (await _status(f"?function={function}"))["functions"]
+        start = found["recentColdStarts"][0]
+        log = self._node.run("kubectl", "logs", start["pod"], f"--container={labels.FETCHER_CONTAINER}")
+        (line,) = (orjson.loads(line) for line in log.splitlines() if "loaded a function" in line)
+        return Profile(start["loadSeconds"], line["seconds"], warm.seconds)
 
     async def literal(self, name: str, runtime: str, code: str) -> None:
         await self.space.patch(
@@ -130,6 +145,7 @@ class Gateway:
             await self.space.create("HTTPTrigger", name, spec=route)
             await eventually(lambda: self._routed(name), interval=0.3)
 
+        await eventually(self._admits, interval=0.5)
         await each(names, make)
         return names
 
@@ -148,6 +164,13 @@ class Gateway:
             await self.space.api.delete_all(kind, self.space.name)
         for pod in await self.space.pods(labels.FUNCTION_NAME):
             await self.space.delete("Pod", pod, grace=1)
+
+    async def _admits(self) -> bool:
+        """After a burst has starved Fission's webhook, the API server's first call to it can fail."""
+        with contextlib.suppress(ApiError):
+            await self.space.api.create(manifests.function("probe", self.space.name, "probe"), dryRun="All")
+            return True
+        return False
 
     async def _finalized(self, function: str) -> bool:
         """Adding the finalizer also fills in defaults, which makes a new generation."""
@@ -183,6 +206,14 @@ class Gateway:
 
         (pod,) = await eventually(ready, PATIENCE, what=f"the router {name}", interval=0.5)
         return f"http://{pod['status']['podIP']}:{ROUTER_PORT}"
+
+
+async def _status(query: str = "") -> Json:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback((controller := Router(WARMPOOL_URL, SECRET)).close)
+        reply = await controller.read(f"/v2/status{query}")
+    assert reply.status == 200, reply.text
+    return dict(reply.json())
 
 
 @contextlib.asynccontextmanager

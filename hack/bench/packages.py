@@ -5,9 +5,11 @@ when its files were in place, and the time between the two as the runtime's own 
 """
 
 import asyncio
+import contextlib
 import statistics
 import zipfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from hack.bench import gateway, samples, usage
 from hack.bench.common import no_new_pods
@@ -30,7 +32,8 @@ async def run(report: Report, node: Node) -> None:
         await site.filled("python", pools["python"])
         for sample in samples.LARGE:
             _unstaged(report, sample.runtime, await _one_by_one(site, sample.runtime, turns))
-        await _bursts(report, site, pools["python"])
+        for refills in (False, True):
+            await _bursts(report, site, pools["python"], refills=refills)
         site.install_warmpool(staging=True)
         await site.rolled_for_staging()
         for runtime, size in pools.items():
@@ -69,6 +72,7 @@ async def _small(report: Report, site: Gateway, count: int) -> None:
     """Each side's first call opens its connections, and does not count."""
     calls = [each[1:] for each in await _one_by_one(site, "python", count, package=SMALL)]
     ratio = _compare(report, "small function", calls, _whole)
+    _profile(report, "small function", calls[1])
     report.verdict(f"small function: {ratio:.2f} times Fission's", "at most 0.35 of main's", ratio <= 0.35)
 
 
@@ -84,6 +88,9 @@ def _unstaged(report: Report, runtime: str, calls: Calls) -> None:
 
 def _staged(report: Report, runtime: str, calls: Calls) -> None:
     whole = _compare(report, f"{runtime}, staged", calls, _whole)
+    _compare(report, f"{runtime}, staged, before its first line", calls, _until_in_place)
+    _compare(report, f"{runtime}, staged, after its imports", calls, _after_load)
+    _profile(report, f"{runtime}, staged", calls[1])
     own = statistics.median(call.seconds / _own_load(call) for call in calls[1])
     report.verdict(f"{runtime}, staged: {own:.2f} times the runtime's own load", "at most 1.1", own <= 1.1)
     report.verdict(f"{runtime}, staged: {whole:.2f} times Fission's", "at most 0.55 of main's", whole <= 0.55)
@@ -101,22 +108,28 @@ async def _one_by_one(
             if staged:
                 await site.staged(runtime)
             await usage.calm(3)
-            call = await site.call(side, functions.pop())
+            call = await site.call(side, function := functions.pop())
+            if side is site.sides[1]:
+                call = replace(call, profile=await site.profile(function))
             calls[side].append(_checked(call) if secrets else call)
         await site.clear()
     return list(calls.values())
 
 
-async def _bursts(report: Report, site: Gateway, size: int) -> None:
-    """One side at a time, since they share the cores. New pods start meanwhile."""
+async def _bursts(report: Report, site: Gateway, size: int, *, refills: bool) -> None:
+    """One side at a time, since they share the cores. With `refills`, new pods start meanwhile."""
     bursts: dict[gateway.Side, list[list[Call]]] = {side: [] for side in site.sides}
-    for side in in_turns(site.sides, report.size(2, 1)):
+    for side in in_turns(site.sides, report.size(3, 1) if refills else 1):
         functions = await site.functions("python", "python", size, [samples.SECRET])
         await site.filled("python", size)
-        await usage.calm()
-        bursts[side].append(await asyncio.gather(*(site.call(side, function) for function in functions)))
+        async with contextlib.nullcontext() if refills else no_new_pods(site.space.api):
+            await usage.calm()
+            bursts[side].append(await asyncio.gather(*(site.call(side, function) for function in functions)))
         await site.clear()
     calls = [[_checked(call) for burst in repeats for call in burst] for repeats in bursts.values()]
+    if not refills:
+        _compare(report, f"{size} at once, with no pod starting", calls, _whole)
+        return
     _compare(report, f"{size} at once, files in place", calls, _until_in_place)
     _compare(report, f"{size} at once, runtime's load", calls, _own_load)
     theirs, ours = (
@@ -141,6 +154,18 @@ def _compare(
     return statistics.median(ours) / statistics.median(theirs)
 
 
+def _profile(report: Report, label: str, calls: Sequence[Call]) -> None:
+    profiles = [(call.seconds, call.profile) for call in calls if call.profile]
+    parts = {
+        "in the fetcher and the runtime": [profile.in_fetcher for _, profile in profiles],
+        "between controller and fetcher": [profile.load - profile.in_fetcher for _, profile in profiles],
+        "in the router and the first request": [seconds - profile.load for seconds, profile in profiles],
+        "(a warm call)": [profile.warm_call for _, profile in profiles],
+    }
+    medians = (f"{1000 * statistics.median(times):.1f} ms {part}" for part, times in parts.items())
+    report.line(f"{label}, ours", "; ".join(medians))
+
+
 def _checked(call: Call) -> Call:
     if call.answer["word"] != samples.WORD:
         raise UserError("a function was loaded without its Secret")
@@ -157,3 +182,7 @@ def _until_in_place(call: Call) -> float:
 
 def _own_load(call: Call) -> float:
     return float(call.answer["ended"] - call.answer["began"])
+
+
+def _after_load(call: Call) -> float:
+    return call.seconds - _until_in_place(call) - _own_load(call)
