@@ -4,11 +4,11 @@ import asyncio
 import base64
 import contextlib
 import secrets
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from controller.kube.client import Client, Conflict
 from controller.kube.informer import Informer
+from controller.kube.listeners import Listeners
 from controller.kube.resources import SECRETS
 from controller.kube.workqueue import WorkQueue
 from controller.records import Key
@@ -40,21 +40,14 @@ class Keyring:
         self.key_id = ""  # names the current master, and reveals nothing of it
         self.executor_keys: list[bytes] = []  # the current one first; empty without signing
         self.ready = asyncio.Event()
-        self._listeners: list[Callable[[], None]] = []
+        self._listeners: Listeners[[]] = Listeners()
+        self.listening = self._listeners.listening
         self._api = api
         self._settings = settings
         self._masters = _Masters(b"", b"")
         self._by_id: dict[str, bytes] = {}
         if settings.auth_secret or not settings.auth_secret_name:
             self._take(_Masters(settings.auth_secret.encode(), settings.auth_secret_old.encode()))
-
-    @contextlib.contextmanager
-    def listening(self, listener: Callable[[], None]) -> Iterator[None]:
-        self._listeners.append(listener)
-        try:
-            yield
-        finally:
-            self._listeners.remove(listener)
 
     def state_token(self, namespace: str, keyspace: str) -> str:
         """For Fission's state service, which takes the placeholder when signing is off."""
@@ -130,6 +123,5 @@ class Keyring:
                 self._by_id.pop(self.key_id, None)
                 self._by_id[self.key_id] = master
             self._by_id = dict(list(self._by_id.items())[-REMEMBERED:])
-            for listener in self._listeners:
-                listener()
+            self._listeners.tell()
         self.ready.set()

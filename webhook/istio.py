@@ -41,7 +41,7 @@ def _has_proxy(spec: Json) -> bool:
 
 def check(metadata: Json, spec: Json, podspec: Json, allowed: Collection[str]) -> None:
     """The controller has refused these already, unless it is of an earlier release."""
-    tags, annotations = (metadata.get(key) or {} for key in ("labels", "annotations"))
+    pod_labels, annotations = (metadata.get(key) or {} for key in ("labels", "annotations"))
     name = annotations.get(CONTAINER)
     if injected(annotations, spec) or STAMP in annotations:  # the pod holds more than its Environment gave it
         injector.check_spec(podspec, {"name": name}, allowed)
@@ -49,7 +49,7 @@ def check(metadata: Json, spec: Json, podspec: Json, allowed: Collection[str]) -
     else:
         containers = spec.get("containers") or ()
         injector.check_spec(podspec, next((c for c in containers if c.get("name") == name), {}), allowed)
-        injector.check_metadata(tags, annotations, allowed)
+        injector.check_metadata(pod_labels, annotations, allowed)
 
 
 def _outlast_requests(annotations: Json, spec: Json) -> None:

@@ -1,4 +1,4 @@
-"""The few calls that the fetcher makes to the API server, with the pod's own account."""
+"""The few calls that the fetcher makes to the API server, with the pod's own ServiceAccount."""
 
 import base64
 import functools

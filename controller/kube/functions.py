@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import TypeVar
 
-from controller.kube.informer import Informer, Listener
+from controller.kube.informer import Informer
+from controller.kube.listeners import Listeners
 from controller.records import Alias, Function, FunctionVersion, Key
 from controller.records.versions import split, version_key
 
@@ -25,7 +26,8 @@ class Functions:
         # Each by its Function's key, and then by its own name
         self._versions_of: dict[Key, dict[str, FunctionVersion]] = {}
         self._aliases_of: dict[Key, dict[str, Alias]] = {}
-        self._listeners: list[Listener[Function]] = []
+        self._listeners: Listeners[[Function | None, Function | None]] = Listeners()
+        self.listening = self._listeners.listening
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
@@ -36,14 +38,6 @@ class Functions:
             self.aliases.listening(self._on_alias),
         ):
             yield
-
-    @contextlib.contextmanager
-    def listening(self, listener: Listener[Function]) -> Iterator[None]:
-        self._listeners.append(listener)
-        try:
-            yield
-        finally:
-            self._listeners.remove(listener)
 
     async def read(self, key: Key) -> None:
         function, version = split(key)
@@ -94,8 +88,7 @@ class Functions:
             self.items[key] = new
         else:
             del self.items[key]
-        for listener in self._listeners:
-            listener(old, new)
+        self._listeners.tell(old, new)
 
 
 def _remove(index: dict[Key, dict[str, T]], function: Key, name: str) -> None:

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from controller.kube.client import ApiError, Client
+from controller.kube.listeners import Listeners
 from controller.kube.misses import Misses
 from controller.kube.resources import Resource
 from controller.kube.turns import Turns
@@ -20,7 +21,6 @@ log = logs.Log(__name__)
 
 T = TypeVar("T")
 Key = tuple[str, str]  # namespace, name
-Listener = Callable[[T | None, T | None], None]  # old, new
 
 MIN_BACKOFF, MAX_BACKOFF = 0.2, 3.0
 PATIENCE = 8  # failed lists of one namespace, after which the others no longer wait for it
@@ -77,7 +77,9 @@ class Informer(Generic[T]):
         self._watch_seconds = watch_seconds
         places = {""} if "" in (wanted := set(namespaces)) else wanted
         self._streams = {namespace: _Stream(namespace) for namespace in sorted(places)}
-        self._listeners: list[Listener[T]] = []
+        self._listeners: Listeners[[T | None, T | None]] = Listeners()
+        # Each change comes as (old, new). An object that is made again under its name is one change.
+        self.listening = self._listeners.listening
         self._listed = asyncio.Event()
         self._reads = asyncio.Semaphore(MAX_READS)
         self._opening = Turns(MAX_OPENING)
@@ -100,15 +102,6 @@ class Informer(Generic[T]):
             await self._listed.wait()
         for stream in self._streams.values():
             await stream.settled.wait()
-
-    @contextlib.contextmanager
-    def listening(self, listener: Listener[T]) -> Iterator[None]:
-        """Reports each change as (old, new). An object made again under its name is one change."""
-        self._listeners.append(listener)
-        try:
-            yield
-        finally:
-            self._listeners.remove(listener)
 
     async def read(self, key: Key) -> T | None:
         """Asks the API server itself, and lets the cache profit."""
@@ -253,12 +246,8 @@ class Informer(Generic[T]):
         self._misses.discard(key)
         if (old := self.items.get(key)) != new:
             self.items[key] = new
-            self._report(old, new)
+            self._listeners.tell(old, new)
 
     def _drop(self, stream: _Stream, key: Key) -> None:
         if stream.versions.pop(key, None) is not None:
-            self._report(self.items.pop(key), None)
-
-    def _report(self, old: T | None, new: T | None) -> None:
-        for listener in self._listeners:
-            listener(old, new)
+            self._listeners.tell(self.items.pop(key), None)

@@ -1,1 +1,1 @@
-"""The Kubernetes objects behind a pool: its Deployment, its fetchers' account and keys, and Services."""
+"""The Kubernetes objects behind a pool: its Deployment, ServiceAccount, signing keys and Services."""

@@ -40,10 +40,10 @@ def templates(base: Json, settings: Settings, patch: Json) -> list[Json]:
 
     The second also holds the operator's patch, for a pod that is invalid or against a policy without it.
     """
-    spec, notes = base["spec"], base["metadata"]["annotations"]
-    overlay = Overlay.decode(notes[labels.OVERLAY])
+    spec, annotations = base["spec"], base["metadata"]["annotations"]
+    overlay = Overlay.decode(annotations[labels.OVERLAY])
     podspec = merge.merge({}, overlay.podspec)
-    patch = patch_file.addressed(patch, spec, podspec, notes[labels.CONTAINER])
+    patch = patch_file.addressed(patch, spec, podspec, annotations[labels.CONTAINER])
     if settings.enable_istio or not (patch or settings.pod_spec_patch):  # volumes may come that we cannot see
         spec, overlay = _postpone_mounts(spec, overlay, patch)
     spec, overlay = _postpone_sleeps(spec, overlay)
@@ -64,8 +64,8 @@ def is_verdict(status: int, message: str) -> bool:
 
 def _template(base: Json, spec: Json, extended: Json, overlay: Overlay) -> Json:
     overlay = replace(overlay, additions=list(additions.find(spec, extended)))
-    notes = base["metadata"]["annotations"] | {labels.OVERLAY: overlay.encode()}
-    return template.sealed(base["metadata"]["labels"], notes, extended)
+    annotations = base["metadata"]["annotations"] | {labels.OVERLAY: overlay.encode()}
+    return template.sealed(base["metadata"]["labels"], annotations, extended)
 
 
 def _extended(spec: Json, podspec: Json) -> Json:

@@ -1,4 +1,4 @@
-"""What pool pods need in their namespace before they can start: an account, and their signing keys."""
+"""What pool pods need in their namespace before they can start: a ServiceAccount, RBAC and signing keys."""
 
 import base64
 import contextlib
@@ -15,7 +15,7 @@ from shared.podspec.safety import KEYS_SECRET
 from shared.wire import Json
 
 FISSION_ACCOUNT = "fission-fetcher"
-RECHECK = 300.0  # the account and its rights are not watched
+RECHECK = 300.0  # the ServiceAccount, Role and RoleBinding are not watched
 
 _MADE = {labels.MANAGED_BY: labels.WARMPOOL}
 _METADATA = {"name": ACCOUNT, "labels": _MADE}
@@ -48,7 +48,7 @@ class FetcherAccess:
         self._keys.pop(self._caches.settings.pool_namespace(namespace), None)
 
     async def ensure(self, namespace: str) -> tuple[str, str]:
-        """For the Environments of `namespace`. Gives their pods' account, and the id of their key."""
+        """For the Environments of `namespace`. Gives their pods' ServiceAccount, and the id of their key."""
         settings = self._caches.settings
         home = settings.pool_namespace(namespace)
         if key_id := self._keyring.key_id:

@@ -134,14 +134,14 @@ def pod_template(
     schema.read(environment.resources, "ResourceRequirements", "spec.resources")
     _check_volumes(merge.merge({}, environment.podspec), spec)
 
-    tags = {**_inherited(environment.labels), labels.EXECUTOR_TYPE: labels.POOLMGR}
-    tags |= _identity(environment) | selector(environment.key)
+    pod_labels = {**_inherited(environment.labels), labels.EXECUTOR_TYPE: labels.POOLMGR}
+    pod_labels |= _identity(environment) | selector(environment.key)
     if settings.enable_istio:
         spec["enableServiceLinks"] = False  # or every pod would get variables for every other pod's Service
         if environment.external_network:  # here too, in case Istio's injector is called before ours
-            tags |= {"sidecar.istio.io/inject": "false", "istio.io/dataplane-mode": "none"}
+            pod_labels |= {"sidecar.istio.io/inject": "false", "istio.io/dataplane-mode": "none"}
     resources = {container["name"]: container.get("resources", {}) for container in containers}
-    notes = {
+    annotations = {
         SAFE_TO_EVICT: "true",
         "kubectl.kubernetes.io/default-container": containers[0]["name"],
         **_inherited(environment.annotations),
@@ -154,16 +154,16 @@ def pod_template(
         labels.FETCHER: settings.fetcher,
         labels.KEY_ID: key_id,
     }
-    return sealed(tags, notes, spec)
+    return sealed(pod_labels, annotations, spec)
 
 
-def sealed(tags: Json, notes: Json, spec: Json) -> Json:
+def sealed(pod_labels: Json, annotations: Json, spec: Json) -> Json:
     """A template that bears its own digest."""
-    notes = {name: value for name, value in notes.items() if name != labels.TEMPLATE}
-    template = {"metadata": {"labels": tags, "annotations": notes}, "spec": spec}
-    notes[labels.TEMPLATE] = labels.digest(template)
+    annotations = {name: value for name, value in annotations.items() if name != labels.TEMPLATE}
+    template = {"metadata": {"labels": pod_labels, "annotations": annotations}, "spec": spec}
+    annotations[labels.TEMPLATE] = labels.digest(template)
     room = overlay.MAX_BYTES - 4096  # the rest is for what is recorded on a pod later
-    if sum(len(f"{name}{value}".encode()) for name, value in notes.items()) > room:
+    if sum(len(f"{name}{value}".encode()) for name, value in annotations.items()) > room:
         raise Malformed(f"spec.runtime.podspec and the annotations together exceed {room} bytes")
     return template
 

@@ -14,7 +14,7 @@ SERVICE_SUBJECT = "warmpool/for"  # annotation of a Service: namespace/name of i
 
 _QUOTA = re.compile(r"(exceeded|failed|insufficient|status unknown for) quota")
 _VERDICT = re.compile(r"is invalid|is forbidden|denied the request|denied request|cannot be handled as")
-# Forbidden for now: there is no room, the fetcher's account is not made yet, or a right or a policy is not.
+# Forbidden for now: a full quota, or a ServiceAccount, RBAC rule or policy that is not there yet.
 _PASSING = re.compile(
     r"(exceeded|insufficient|status unknown for) quota"
     r"|service account \S+-fetcher|cannot \w+ resource|not yet"

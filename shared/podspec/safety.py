@@ -1,4 +1,4 @@
-"""Refuses what would let an Environment's author reach the node, another account or the fetcher's secrets."""
+"""Refuses an Environment that could reach the node, another ServiceAccount or the fetcher's secrets."""
 
 import contextlib
 from collections.abc import Collection, Iterator

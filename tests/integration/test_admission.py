@@ -1,24 +1,21 @@
 """The controller's base pod, created on the real API server through the real webhook."""
 
-import base64
 import contextlib
 import json
-import ssl
 import subprocess
 
 import pytest
-from aiohttp import ClientSession, web
+from aiohttp import ClientSession
 
 from controller.pools.template import pod_template
 from controller.records import Environment
 from controller.settings import Settings
 from hack import tools
 from hack.api import ApiError
-from hack.process import free_port
 from hack.waiting import eventually
 from shared.admission import SAFETY_RULES
 from shared.podspec.merge import merge
-from shared.serving import listen
+from tests.integration.webhooks import mutating_webhook
 
 HARDENED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
@@ -160,39 +157,16 @@ async def test_one_patch_makes_any_environment_restricted(space, configure):
 @contextlib.asynccontextmanager
 async def injector(space, name):
     """Adds a sidecar in front, once, as Istio's does. Yields the pods that it was shown."""
-    plane, port, seen = space.cluster.plane, free_port(), []
+    seen = []
 
-    async def inject(request):
-        review = await request.json()
-        seen.append(review["request"]["object"])
-        patch = [
+    def inject(request):
+        seen.append(request["object"])
+        return [
             {"op": "add", "path": "/spec/containers/0", "value": {"name": "istio-proxy", "image": "proxy"}},
             {"op": "add", "path": "/metadata/annotations/sidecar.istio.io~1status", "value": "{}"},
         ]
-        encoded = base64.b64encode(json.dumps(patch).encode()).decode()
-        response = {"uid": review.pop("request")["uid"], "allowed": True, "patchType": "JSONPatch"}
-        return web.json_response({**review, "response": {**response, "patch": encoded}})
 
-    app, tls = web.Application(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    app.router.add_post("/", inject)
-    tls.load_cert_chain(plane.certificate, plane.key)
-    hook = {
-        "name": "injector.example.com",
-        "clientConfig": {
-            "url": f"https://127.0.0.1:{port}",
-            "caBundle": base64.b64encode(plane.ca.encode()).decode(),
-        },
-        "rules": [
-            {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
-        ],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": space.name}},
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    }
-    async with (
-        listen(app, "127.0.0.1", port, tls=tls),
-        cluster_wide(space, "MutatingWebhookConfiguration", name, webhooks=[hook]),
-    ):
+    async with mutating_webhook(space, name, inject):
         yield seen
 
 

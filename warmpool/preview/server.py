@@ -39,8 +39,10 @@ def run(
             if controller := await _installed(api):
                 config = site.settings_of(controller, flags)
                 if not settings.pod_spec_patch:
-                    notes = controller["spec"]["template"]["metadata"].get("annotations", {})
-                    their_patch = patch_file.parse(notes.get(PATCH_ANNOTATION, ""), "the installed patch")
+                    annotations = controller["spec"]["template"]["metadata"].get("annotations", {})
+                    their_patch = patch_file.parse(
+                        annotations.get(PATCH_ANNOTATION, ""), "the installed patch"
+                    )
             else:
                 say(
                     "warning: found no controller of the chart's, so its flags and patch are those given here"
@@ -125,9 +127,9 @@ class _Trial:
     async def _pod(self, preview: Preview, chosen: Json) -> None:
         """First as we would admit it, which needs no webhook. If one then stamps it, from the start."""
         metadata = preview.pod["metadata"]
-        notes = metadata["annotations"] | {labels.STAMP: UNSTAMPED}
+        annotations = metadata["annotations"] | {labels.STAMP: UNSTAMPED}
         answer = await self._try(
-            resources.PODS, {**preview.pod, "metadata": metadata | {"annotations": notes}}
+            resources.PODS, {**preview.pod, "metadata": metadata | {"annotations": annotations}}
         )
         stamp = answer["metadata"]["annotations"].get(labels.STAMP)
         if stamp == UNSTAMPED:

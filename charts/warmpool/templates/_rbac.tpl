@@ -1,6 +1,6 @@
 {{/*
-Grants rules to an account of the release. Takes a dict: root, account, name, namespace ("" for the whole
-cluster), rules (as YAML), and optionally annotations.
+Grants rules to a ServiceAccount of the release. Takes a dict: root, account, name, namespace ("" for the
+whole cluster), rules (as YAML), and optionally annotations.
 */}}
 {{- define "warmpool.grant" -}}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) -}}

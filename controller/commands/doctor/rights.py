@@ -1,4 +1,4 @@
-"""Asks the API server whether the controller's account may do what its settings call for."""
+"""Asks the API server whether the controller's ServiceAccount has the RBAC permissions that it needs."""
 
 from collections.abc import AsyncIterator, Iterator
 from typing import NamedTuple
@@ -64,8 +64,10 @@ def needed(settings: Settings) -> Iterator[Right]:
 
     if settings.follows_tenants:
         yield from _rights("list watch", resources.TENANTS, "")
-        for kind in (resources.SERVICE_ACCOUNTS, resources.ROLES, resources.ROLE_BINDINGS):
-            yield from _rights("delete" if makes_account else "", kind, "", ACCOUNT)
+        for kind in (
+            (resources.SERVICE_ACCOUNTS, resources.ROLES, resources.ROLE_BINDINGS) if makes_account else ()
+        ):
+            yield from _rights("delete", kind, "", ACCOUNT)
         if settings.auth_secret_name or settings.auth_secret:
             yield from _rights("delete", resources.SECRETS, "", KEYS_SECRET)
 
@@ -86,7 +88,7 @@ def needed(settings: Settings) -> Iterator[Right]:
 
 async def permissions(site: Site) -> AsyncIterator[Finding]:
     if site.deployment is None:
-        raise Unknown("the controller's account is unknown, since no Deployment of the chart is to be seen")
+        raise Unknown("the controller's ServiceAccount is unknown, since the chart's Deployment is not found")
     home, account = site.reach.home, site.deployment["spec"]["template"]["spec"].get("serviceAccountName")
     subject = {
         "user": f"system:serviceaccount:{home}:{account or 'default'}",
@@ -118,4 +120,4 @@ async def permissions(site: Site) -> AsyncIterator[Finding]:
         listed = "; ".join(f"{', '.join(verbs)} {what}" for what, verbs in objects.items())
         yield "failed", f"{where}, {subject['user']} may not {listed}"
     if not lacking:
-        yield "ok", f"{subject['user']} has the {len(rights)} rights that it needs"
+        yield "ok", f"{subject['user']} has the {len(rights)} RBAC permissions that it needs"

@@ -13,7 +13,7 @@ from shared import wire
 from shared.errors import Refusal
 from shared.wire import Fields
 
-ACCOUNT = "fission-fetcher"  # its pull Secrets count too, whichever account the pod has
+ACCOUNT = "fission-fetcher"  # its pull Secrets count too, whichever ServiceAccount the pod has
 
 
 class Logins:

@@ -9,7 +9,7 @@
 - {apiGroups: [""], resources: [events], verbs: [list, watch, create, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get]}
 {{- if not .Values.fetcher.serviceAccount }}
-# For the fetcher's account. Kubernetes lets the controller grant only what it has itself.
+# For the fetcher's ServiceAccount. Kubernetes lets the controller grant only what it has itself.
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [create]}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], resourceNames: [warmpool-fetcher], verbs: [get, patch]}
 - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [fission-fetcher], verbs: [get]}

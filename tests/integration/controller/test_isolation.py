@@ -1,21 +1,15 @@
 """One namespace's trouble stays its own, and the operator's ceilings hold."""
 
 import asyncio
-import base64
 import resource
-import ssl
 from collections import Counter
 
-import orjson
-from aiohttp import web
-
 from hack.api import ApiError
-from hack.process import free_port
 from hack.waiting import consistently, eventually
 from shared import labels
-from shared.serving import listen
 from tests.command import Warmpool
 from tests.integration.controller.helpers import QUICK, deployment, offered, refusal, status, writes
+from tests.integration.webhooks import mutating_webhook
 
 
 async def test_a_namespace_whose_writes_hang_holds_up_no_others_cold_starts(space):
@@ -123,18 +117,13 @@ async def test_a_replica_set_that_waits_for_a_pod_that_it_never_saw_is_replaced(
     """Its first pod is made as nobody's, so Kubernetes expects news of it for five minutes."""
     disowned = []
 
-    async def disown_the_first(request):
-        review = (await request.json())["request"]
-        patch = [{"op": "remove", "path": f"/metadata/{field}"} for field in ("ownerReferences", "labels")]
-        response = {"uid": review["uid"], "allowed": True}
-        if not disowned and review["object"]["metadata"].get("ownerReferences"):
-            disowned.append(review["uid"])
-            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps(patch)).decode()}
-        elif review["dryRun"]:
-            response["allowed"] = False
-        return web.json_response(
-            {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
-        )
+    def disown_the_first(request):
+        if request["dryRun"]:
+            return None
+        if disowned:
+            return []
+        disowned.append(request["uid"])
+        return [{"op": "remove", "path": f"/metadata/{field}"} for field in ("ownerReferences", "labels")]
 
     async def registered():
         pod = {"kind": "Pod", "metadata": {"name": "probe", "namespace": space.name}}
@@ -145,31 +134,9 @@ async def test_a_replica_set_that_waits_for_a_pod_that_it_never_saw_is_replaced(
         except ApiError as error:
             return "denied" in str(error)
 
-    app, port, plane = web.Application(), free_port(), space.cluster.plane
-    app.router.add_post("/", disown_the_first)
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(plane.certificate, plane.key)
-    hook = {
-        "name": "disown.example.com",
-        "clientConfig": {
-            "url": f"https://127.0.0.1:{port}/",
-            "caBundle": base64.b64encode(plane.ca.encode()).decode(),
-        },
-        "rules": [
-            {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
-        ],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": space.name}},
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    }
-    kind, name = "MutatingWebhookConfiguration", f"z-{space.name}"
-    async with listen(app, "127.0.0.1", port, tls=tls, drain=0.1):
-        await space.api.create({"kind": kind, "metadata": {"name": name}, "webhooks": [hook]})
-        try:
-            await eventually(registered)
-            controller = await space.controller()
-            await space.environment(poolsize=1)
-            await space.warm("python", 1)
-        finally:
-            await space.api.delete(kind, name)
+    async with mutating_webhook(space, f"z-{space.name}", disown_the_first):
+        await eventually(registered)
+        controller = await space.controller()
+        await space.environment(poolsize=1)
+        await space.warm("python", 1)
     assert disowned and controller.logged("replacing a ReplicaSet that makes no pods")
