@@ -1,4 +1,4 @@
-"""The controller's flags and variables."""
+"""The controller's flags and variables. After a change, run `python -m hack.generate`."""
 
 from dataclasses import dataclass
 
@@ -22,17 +22,17 @@ from shared.settings import (
     setting,
 )
 
-_quantity = matching(r"([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?", "a quantity")
+quantity = matching(r"([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?", "a quantity")
 _pull_policy = one_of("IfNotPresent", "Always", "Never")
 _url = matching(r"https?://[^\s/?#@]+/?", "a URL such as http://executor.fission")
 
 
 def _bytes(text: str) -> int:
-    return int(amount(_quantity(text) or "0"))
+    return int(amount(quantity(text) or "0"))
 
 
 def _millicores(text: str) -> int:
-    return round(1000 * amount(_quantity(text) or "0"))
+    return round(1000 * amount(quantity(text) or "0"))
 
 
 def _port_of(text: str) -> int:
@@ -41,193 +41,346 @@ def _port_of(text: str) -> int:
 
 @dataclass(frozen=True)
 class Settings(AdmissionSettings):
-    """Runs the pools and serves Fission's executor API."""
+    """Runs the pools and serves Fission's executor API. Lists are comma-separated."""
 
     port: int = setting(integer(1, 65535), "8888", "Port of the executor API")
     metrics_port: int = setting(
-        _port_of, "0", "A port that serves /metrics alone; 0 for none", "METRICS_ADDR"
+        _port_of, "0", "An extra port that serves only /metrics. 0 for none", "METRICS_ADDR"
     )
-    kubeconfig: str = setting(str, "", "Kubeconfig file; empty for the pod's own account", "KUBECONFIG")
+    kubeconfig: str = setting(str, "", "Kubeconfig file. Empty to use the pod's ServiceAccount", "KUBECONFIG")
 
     # Where to work
     namespace: str = setting(
-        namespace_name, "default", "Namespace of the Lease and of the controller's Secrets", "POD_NAMESPACE"
+        namespace_name,
+        "default",
+        "Namespace of the leader election's Lease and of the controller's own Secrets",
+        "POD_NAMESPACE",
     )
     default_namespace: str = setting(
-        namespace_name, "", "A namespace to watch; `default` if none is named", "FISSION_DEFAULT_NAMESPACE"
+        namespace_name,
+        "",
+        "One more namespace to serve. If neither this nor --namespaces is set, `default` is served",
+        "FISSION_DEFAULT_NAMESPACE",
     )
     namespaces: tuple[str, ...] = setting(
         list_of(namespace_name),
         "",
-        "More namespaces to watch, comma-separated",
+        "Namespaces whose Environments and Functions are served",
         "FISSION_RESOURCE_NAMESPACES",
     )
-    all_namespaces: bool = setting(boolean, "false", "Watch every namespace")
+    all_namespaces: bool = setting(boolean, "false", "Serve every namespace, including those created later")
     tenancy: str = setting(
         one_of("static", "dynamic", "cluster"),
         "static",
-        "Fission's tenancy mode. Unless `static`, the namespace of each FissionTenant is served too",
+        "Fission's tenancy.mode. With `dynamic` or `cluster`, the namespace of each FissionTenant is served "
+        "too. With `static` it is not",
         "FISSION_TENANCY_MODE",
     )
     function_namespace: str = setting(
-        namespace_name, "", "Where the pools of namespace `default` run", "FISSION_FUNCTION_NAMESPACE"
+        namespace_name,
+        "",
+        "Namespace in which the pools of namespace `default` run, like Fission's functionNamespace. Empty "
+        "for `default` itself",
+        "FISSION_FUNCTION_NAMESPACE",
     )
     allow_cross_namespace: bool = setting(
-        boolean, "false", "Let a Function name another namespace's Environment, Package, Secret or ConfigMap"
+        boolean,
+        "false",
+        "Let a Function refer to an Environment, Package, Secret or ConfigMap in another namespace, as "
+        "Fission did before v1.24",
     )
-    watch_nodes: bool = setting(boolean, "true", "Move functions off cordoned nodes")
+    watch_nodes: bool = setting(
+        boolean, "true", "Watch Nodes, and move functions off those that are cordoned"
+    )
     disruption_budgets: bool = setting(
-        boolean, "true", "Hold up a drain, with a PodDisruptionBudget, until its functions have moved"
+        boolean,
+        "true",
+        "Give each pool a PodDisruptionBudget, so that a node drain waits until the node's functions have "
+        "moved. Has no effect without --watch-nodes",
     )
     istio_caller_namespaces: tuple[str, ...] = setting(
-        list_of(namespace_name), "", "The routers' namespaces, to hide pods' Services from other sidecars"
+        list_of(namespace_name),
+        "",
+        "Namespaces of Fission's routers. If set, Istio sends each pool pod's Service only to the sidecars "
+        "there and in the controller's namespace. Empty for the whole mesh",
     )
 
     # Leadership
-    lease_name: str = setting(object_name, "warmpool", "Name of the Lease")
-    lease_duration: float = setting(duration, "10s", "How long a silent leader keeps the Lease")
-    advertise_host: str = setting(str, "127.0.0.1", "Address at which a standby reaches this one", "POD_IP")
-    pod_name: str = setting(str, "", "This controller's name in the Lease; empty for the host's", "POD_NAME")
+    lease_name: str = setting(object_name, "warmpool", "Name of the leader election's Lease")
+    lease_duration: float = setting(
+        duration,
+        "10s",
+        "How long the Lease lasts without renewal. If the leader crashes, a standby takes over after about "
+        "this long",
+    )
+    advertise_host: str = setting(
+        str, "127.0.0.1", "Address at which the other controller replicas reach this one", "POD_IP"
+    )
+    pod_name: str = setting(str, "", "This replica's name in the Lease. Empty for the hostname", "POD_NAME")
 
     # Pool pods
-    fetcher: str = setting(one_of("builtin", "fission"), "builtin", "Whose fetcher the fetcher image holds")
-    fetcher_image: str = setting(str, "warmpool", "Image of the sidecar", "FETCHER_IMAGE")
+    fetcher: str = setting(
+        one_of("builtin", "fission"),
+        "builtin",
+        "Which fetcher is in --fetcher-image: warmpool's (`builtin`) or Fission's (`fission`)",
+    )
+    fetcher_image: str = setting(
+        str,
+        "warmpool",
+        "Image of the fetcher, the sidecar that loads a function into a pool pod",
+        "FETCHER_IMAGE",
+    )
     fetcher_image_pull_policy: str = setting(
-        _pull_policy, "IfNotPresent", "Pull policy of the sidecar", "FETCHER_IMAGE_PULL_POLICY"
+        _pull_policy, "IfNotPresent", "imagePullPolicy of the fetcher container", "FETCHER_IMAGE_PULL_POLICY"
     )
     fetcher_image_pull_secrets: tuple[str, ...] = setting(
-        list_of(object_name), "", "Pull Secrets of the sidecar, in each pool's namespace"
+        list_of(object_name),
+        "",
+        "imagePullSecrets for the fetcher's image. They must exist in each pool's namespace",
     )
     runtime_image_pull_policy: str = setting(
-        _pull_policy, "IfNotPresent", "Pull policy of the runtime", "RUNTIME_IMAGE_PULL_POLICY"
+        _pull_policy,
+        "IfNotPresent",
+        "imagePullPolicy of the Environments' runtime containers",
+        "RUNTIME_IMAGE_PULL_POLICY",
     )
-    fetcher_cpu_request: str = setting(_quantity, "10m", "CPU request of the sidecar", "FETCHER_MINCPU")
+    fetcher_cpu_request: str = setting(
+        quantity, "10m", "CPU request of the fetcher container", "FETCHER_MINCPU"
+    )
     fetcher_memory_request: str = setting(
-        _quantity, "32Mi", "Memory request of the sidecar", "FETCHER_MINMEM"
+        quantity, "32Mi", "Memory request of the fetcher container", "FETCHER_MINMEM"
     )
-    fetcher_cpu_limit: str = setting(_quantity, "", "CPU limit of the sidecar", "FETCHER_MAXCPU")
-    fetcher_memory_limit: str = setting(_quantity, "", "Memory limit of the sidecar", "FETCHER_MAXMEM")
-    fetcher_seccomp: bool = setting(boolean, "true", "Give the sidecar the RuntimeDefault seccomp profile")
+    fetcher_cpu_limit: str = setting(
+        quantity, "", "CPU limit of the fetcher container. Empty for none", "FETCHER_MAXCPU"
+    )
+    fetcher_memory_limit: str = setting(
+        quantity, "", "Memory limit of the fetcher container. Empty for none", "FETCHER_MAXMEM"
+    )
+    fetcher_seccomp: bool = setting(
+        boolean, "true", "Give the fetcher container the RuntimeDefault seccomp profile"
+    )
     insecure_registries: tuple[str, ...] = setting(
         list_of(matching(r"[-\w.:\[\]]+", "a host, with or without a port")),
         "",
-        "Registries from which OCI packages may be pulled over plain HTTP, comma-separated",
+        "Registries, as host or host:port, from which OCI packages may be pulled over plain HTTP",
         "FETCHER_ALLOW_INSECURE_REGISTRIES",
     )
     fetcher_service_account: str = setting(
         object_name,
         "",
-        "Existing account for pool pods; empty to use fission-fetcher where it exists, else to make one",
+        "ServiceAccount of pool pods, which must exist in each pool's namespace. If empty, the controller "
+        "uses `fission-fetcher` where that exists, and elsewhere creates `warmpool-fetcher` with a Role and "
+        "RoleBinding",
     )
     disable_owner_references: bool = setting(
-        boolean, "false", "Give pools and function Services no owner", "DISABLE_OWNER_REFERENCES"
+        boolean,
+        "false",
+        "Set no ownerReferences on pools' Deployments and functions' Services",
+        "DISABLE_OWNER_REFERENCES",
     )
-    min_size: int = setting(integer(0, MAX_POOL_SIZE), "0", "Least size of a self-sizing pool")
+    min_size: int = setting(
+        integer(0, MAX_POOL_SIZE),
+        "0",
+        "Fewest idle pods in a self-sizing pool. An Environment's warmpool/min-size annotation overrides it",
+    )
     max_size: int = setting(
-        integer(0, MAX_POOL_SIZE), "0", "Above 0, every pool sizes itself up to this many idle pods"
+        integer(0, MAX_POOL_SIZE),
+        "0",
+        "Most idle pods in a self-sizing pool. Above 0, every pool sizes itself to demand, starting from "
+        "its `poolsize`. An Environment's warmpool/max-size annotation overrides it",
     )
     pool_size_limit: int = setting(
-        integer(0, MAX_POOL_SIZE), "0", "Most idle pods in any pool, whatever it asks for; 0 for no limit"
+        integer(0, MAX_POOL_SIZE),
+        "0",
+        "Most idle pods in any one pool. No Environment or Function can raise it. 0 for no limit",
     )
     namespace_pod_limit: int = setting(
-        integer(0), "0", "Most pods, idle or loaded, for the Environments of one namespace; 0 for no limit"
+        integer(0),
+        "0",
+        "Most pods, idle or specialized, for all the Environments of one namespace. 0 for no limit",
     )
     staging_budget: int = setting(
-        _bytes, "256Mi", "Disk that an idle pod may fill with an archive ahead of any call; 0 for none"
+        _bytes,
+        "256Mi",
+        "Disk space that each idle pod may use to unpack, before any call, the archive that its pool is "
+        "most likely to need. 0 turns this off",
     )
     rollout: str = setting(
-        one_of(*ROLLOUTS), "immediate", "How an edit takes effect, where a Function has no warmpool/rollout"
+        one_of(*ROLLOUTS),
+        "immediate",
+        "How an edit of a Function takes effect, unless its warmpool/rollout annotation says otherwise. "
+        "`immediate`: the next call gets the new code. `safe`: the old pods serve until the new code has "
+        "loaded, and go on serving if it fails to load",
     )
-    max_provisioned: int = setting(integer(0, MAX_POOL_SIZE), "100", "Most provisioned pods for one function")
+    max_provisioned: int = setting(
+        integer(0, MAX_POOL_SIZE),
+        "100",
+        "Most provisioned pods that one function can have. A function that asks for more gets this many",
+    )
     load_before_timers: bool = setting(
-        boolean, "true", "Load a slow function just before its TimeTrigger fires"
+        boolean, "true", "If a function is slow to load, load it just before its TimeTrigger fires"
     )
     function_resources: bool = setting(
-        boolean, "false", "Give a function's pods its spec.resources, in place"
+        boolean,
+        "false",
+        "Apply a Function's spec.resources to its pods by resizing them in place. Needs Kubernetes 1.33 or "
+        "later",
     )
     load_cpu_limit: int = setting(
-        _millicores, "", "CPU limit of a runtime until it is loaded, if that is higher"
+        _millicores,
+        "",
+        "CPU limit of a runtime container until its function has loaded, such as 2. It only raises a limit "
+        "that the container already has. Needs --function-resources. Empty for none",
     )
 
     # Time and limits
-    idle_timeout: float = setting(duration, "2m", "Idle time before reaping, where a Function sets none")
+    idle_timeout: float = setting(
+        duration,
+        "2m",
+        "How long a specialized pod may go unused before it is deleted, if its Function sets no idletimeout",
+    )
     reaper_interval: float = setting(
         duration,
         "5s",
-        "How often to look for idle pods",
+        "How often to look for specialized pods that have passed their idle timeout",
         "POOLMGR_OBJECT_REAPER_INTERVAL",
         "OBJECT_REAPER_INTERVAL",
     )
-    pod_ready_timeout: float = setting(duration, "5m", "Longest wait for a pod", "POD_READY_TIMEOUT")
+    pod_ready_timeout: float = setting(
+        duration, "5m", "How long a call may wait for a pod before it fails", "POD_READY_TIMEOUT"
+    )
     specialization_timeout: float = setting(
-        duration, "2m", "Timeout for loading a function. Its SpecializationTimeout can only raise it"
+        duration, "2m", "Timeout for loading a function. A Function's SpecializationTimeout can only raise it"
     )
     drain_timeout: float = setting(
-        duration, "10m", "Longest wait for a retiring pod's websockets and streams"
+        duration,
+        "10m",
+        "How long a retiring pod may stay to finish its websockets and streams. It is also the longest that "
+        "a pod holds up a node drain",
     )
     keep_failed_pods: float = setting(
-        duration_or_zero, "1h", "How long a function's last failed pod is kept for its log; 0s to keep none"
+        duration_or_zero,
+        "1h",
+        "How long the pod of a function's last crash or failed load is kept, so that its log can be read. "
+        "0s keeps none",
     )
     refresh_rate: int = setting(
-        integer(1), "5", "Background loads started per second, such as replacements of outdated pods"
+        integer(1),
+        "5",
+        "Most background loads to start per second. These are loads that no call waits for, such as those "
+        "that replace outdated pods",
     )
-    metrics_interval: float = setting(duration, "30s", "How often to read CPU use from the metrics API")
+    metrics_interval: float = setting(
+        duration, "30s", "How often to read pods' CPU use from the Kubernetes metrics API"
+    )
     watch_timeout: float = setting(
-        duration, "1m", "Life of one watch, which bounds how long it can be silent"
+        duration,
+        "1m",
+        "How long a watch on the API server lasts before it is reopened. This limits how long a dead "
+        "connection goes unnoticed",
     )
     max_loads: int = setting(
         integer(0),
         "64",
-        "Pods that one function may be loading or waiting for; 0 for no limit",
+        "Most pods that one function may be loading, or waiting to get, at the same time. 0 for no limit",
         "EXECUTOR_MAX_PENDING_SPECIALIZATIONS_PER_FUNCTION",
     )
-    max_waiting: int = setting(integer(1), "4096", "Most calls that may wait for a pod; the others get a 429")
+    max_waiting: int = setting(
+        integer(1),
+        "4096",
+        "Most calls that may wait for a pod. One function may use half of what the others leave free, and "
+        "one namespace three quarters. Further calls get a 429",
+    )
 
     # Signing
     auth_secret_name: str = setting(
-        object_name, "", "Secret with the signing key, watched", "FISSION_INTERNAL_AUTH_SECRET_NAME"
+        object_name,
+        "",
+        "Name of the Secret with the signing key. A change to it takes effect without a restart",
+        "FISSION_INTERNAL_AUTH_SECRET_NAME",
     )
-    auth_secret_namespace: str = setting(namespace_name, "", "Namespace of that Secret, if not our own")
-    generate_auth_secret: bool = setting(boolean, "false", "Make that Secret if it is missing")
+    auth_secret_namespace: str = setting(
+        namespace_name,
+        "",
+        "Namespace of the Secret with the signing key. Empty for the controller's namespace",
+    )
+    generate_auth_secret: bool = setting(
+        boolean, "false", "Create the Secret with the signing key if it does not exist"
+    )
     auth_secret: str = setting(
-        str, "", "The signing key itself, in place of a Secret", "FISSION_INTERNAL_AUTH_SECRET", secret=True
+        str,
+        "",
+        "The signing key itself. If set, no Secret is read",
+        "FISSION_INTERNAL_AUTH_SECRET",
+        secret=True,
     )
     auth_secret_old: str = setting(
-        str, "", "The signing key before it", "FISSION_INTERNAL_AUTH_SECRET_OLD", secret=True
+        str,
+        "",
+        "The previous signing key, which is still accepted during a rotation",
+        "FISSION_INTERNAL_AUTH_SECRET_OLD",
+        secret=True,
     )
     storage_key_scope: str = setting(
         one_of("namespace", "cluster"),
         "namespace",
-        "Reach of a pod's key to the storage service; Fission before v1.27 takes only `cluster`",
+        "What a pod's key to Fission's storage service is valid for: the pod's `namespace`, or the whole "
+        "`cluster`. Fission before v1.27 accepts only `cluster`",
     )
 
     # Beside Fission
-    forward_url: str = setting(_url, "", "Fission's own executor, for the functions that we do not serve")
-    state_url: str = setting(_url, "", "Fission's state service, for stateful functions", "STATESVC_URL")
+    forward_url: str = setting(
+        _url,
+        "",
+        "URL of Fission's own executor, such as http://executor.fission. Calls for functions that warmpool "
+        "does not serve are forwarded to it",
+    )
+    state_url: str = setting(
+        _url,
+        "",
+        "URL of Fission's state service, such as http://statesvc.fission:8893. Set it if Fission's "
+        "functionState.enabled is on",
+        "STATESVC_URL",
+    )
     serve: str = setting(
         one_of("all", "selected"),
         "all",
-        "Which poolmgr functions to serve: all, or those selected by namespace or annotation",
+        "Which poolmgr functions to serve: `all`, or only those `selected` by --serve-namespaces or by "
+        "their warmpool/serve annotation",
     )
     serve_namespaces: tuple[str, ...] = setting(
-        list_of(namespace_name), "", "The selected namespaces, comma-separated"
+        list_of(namespace_name), "", "Namespaces whose functions are served when --serve is `selected`"
     )
     function_services: bool = setting(
-        boolean, "false", "Publish pods to routers from v1.26 on, in Services", "ENABLE_FUNCTION_SERVICES"
+        boolean,
+        "false",
+        "Publish each function's pods in a Service, so that Fission's router, from v1.26 on, makes warm "
+        "calls without asking the controller. Has no effect with --enable-istio",
+        "ENABLE_FUNCTION_SERVICES",
     )
 
     # The webhook's certificate
     webhook_secret: str = setting(
-        object_name, "", "Secret to keep the webhook's certificate in; empty for none"
+        object_name,
+        "",
+        "Secret that holds the webhook's certificate. If empty, the controller does not manage one",
     )
-    webhook_service: str = setting(object_name, "warmpool-webhook", "Service that the certificate names")
+    webhook_service: str = setting(
+        object_name, "warmpool-webhook", "The webhook's Service, whose DNS name goes into the certificate"
+    )
     webhook_configuration: str = setting(
-        object_name, "", "MutatingWebhookConfiguration whose caBundle to keep right; empty for none"
+        object_name,
+        "",
+        "MutatingWebhookConfiguration whose caBundle the controller keeps up to date. Empty for none",
     )
     issue_certificate: bool = setting(
-        boolean, "true", "Issue and rotate the certificate; if false, only publish that Secret's ca.crt"
+        boolean,
+        "true",
+        "Issue and rotate the webhook's certificate. If false, only copy the Secret's ca.crt to the caBundle",
     )
-    certificate_lifetime: float = setting(duration, "365d", "Life of an issued certificate and its CA")
+    certificate_lifetime: float = setting(
+        duration, "365d", "How long a certificate that is issued for the webhook is valid"
+    )
 
     def __post_init__(self) -> None:
         if self.max_size and self.min_size > self.max_size:
@@ -264,7 +417,7 @@ class Settings(AdmissionSettings):
 
     @property
     def private_secrets(self) -> tuple[str, ...]:
-        """Those that no Function or Environment may read."""
+        """The Secrets that no Function or Environment may read."""
         return (*PRIVATE_SECRETS, *filter(None, (self.auth_secret_name, self.webhook_secret)))
 
     def pool_namespace(self, namespace: str) -> str:
@@ -274,7 +427,7 @@ class Settings(AdmissionSettings):
         return (function.rollout or self.rollout) == SAFE
 
     def publishes(self, function: Function) -> bool:
-        """A router that admits calls by itself would pass over `onceOnly` and our queue."""
+        """A router that admits calls by itself would bypass `onceOnly` and our queue."""
         return self.data_plane and not (function.once_only or function.queue)
 
     @property

@@ -39,7 +39,7 @@ class Setting:
 
 
 def setting(parse: Callable[[str], T], default: str, help: str, *aliases: str, secret: bool = False) -> T:
-    """Declares a field. `aliases` are Fission's variables for the same thing."""
+    """Declares a field. `aliases` are other variables, such as Fission's."""
     metadata = {"setting": (default, parse, help, aliases, secret)}
     return dataclasses.field(default=parse(default), repr=not secret, metadata=metadata)
 
@@ -71,6 +71,7 @@ def load(kind: type[S], command: str, argv: Sequence[str], environ: Mapping[str,
 
 
 # Parsers. Each error completes the sentence "<the value> ...".
+# hack/generate/schemas.py reads a parser's limits from its closure, by the names of the parameters.
 
 
 def boolean(text: str) -> bool:
@@ -138,5 +139,5 @@ object_name = matching(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", "a Kubernetes na
 
 @dataclass(frozen=True)
 class ServerSettings:
-    host: str = setting(str, "", "Address to listen on; empty for all of them")
-    log_level: str = setting(one_of("debug", "info", "warning", "error"), "info", "Least level to log")
+    host: str = setting(str, "", "Address to listen on. Empty for all of them")
+    log_level: str = setting(one_of("debug", "info", "warning", "error"), "info", "Lowest level to log")

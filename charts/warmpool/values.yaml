@@ -1,260 +1,316 @@
-# One release per namespace: its objects have fixed names. Unknown keys are refused.
-# Durations are written as 90s, 1h30m or 365d.
+# Generated from hack/generate/values.py by `python -m hack.generate`.
+# Install at most one release in a namespace, because the chart's objects have fixed names. Unknown keys are
+# refused. Durations are written like 90s, 1h30m or 365d.
 
-# The image of the controller, the webhook and the built-in fetcher. None is published: build the Dockerfile.
+# The image of the controller, the webhook and the built-in fetcher. No image is published: build one from the
+# Dockerfile.
 image:
   repository: warmpool
   # Empty for the chart's appVersion.
-  tag: ""
+  tag: ''
+  # One of `IfNotPresent`, `Always`, `Never`.
   pullPolicy: IfNotPresent
-  # Names of pull Secrets in the release's namespace. Pool pods use fetcher.pullSecrets.
+  # Names of imagePullSecrets in the release's namespace. Pool pods use fetcher.pullSecrets.
   pullSecrets: []
 
-# Namespaces whose Environments and Functions are served. Each must exist, and gets a Role.
+# Namespaces whose Environments and Functions are served. Each must exist already. The controller gets a Role
+# in each.
 namespaces: [default]
-# Serve every namespace instead, later ones too, with a ClusterRole. That includes reading every Secret.
+
+# Serve every namespace, including those created later. The controller then gets a ClusterRole, which lets it
+# read every Secret.
 allNamespaces: false
+
 tenancy:
-  # Fission's tenancy.mode. With `dynamic` or `cluster`, the namespace of each FissionTenant is served too, for as
-  # long as it is one. That takes a ClusterRole, as allNamespaces does.
+  # Fission's tenancy.mode. With `dynamic` or `cluster`, the namespace of each FissionTenant is served too.
+  # With `static` it is not. Serving tenants takes a ClusterRole, as allNamespaces does.
   mode: static
-# Where the pools of namespace `default` run, as Fission's value of this name. Empty for `default` itself.
-functionNamespace: ""
-# Let a Function name another namespace's Environment, Package, Secret or ConfigMap, as before Fission v1.24.
+
+# Namespace in which the pools of namespace `default` run, like Fission's functionNamespace. Empty for
+# `default` itself.
+functionNamespace: ''
+
+# Let a Function refer to an Environment, Package, Secret or ConfigMap in another namespace, as Fission did
+# before v1.24.
 allowCrossNamespace: false
 
-# A bare PodSpec that is merged into every pool pod, under the Environment's own. The container name `$runtime`
-# stands for each Environment's runtime. Give an object, or a whole file with --set-file podSpecPatch=FILE.
-podSpecPatch:
-# Safety rules that Environments may break: hostNetwork, hostPID, hostIPC, hostPath, serviceAccountName,
-# privileged, allowPrivilegeEscalation, capabilities, istio.
+# A PodSpec that is merged into every pool pod. Where an Environment's own podspec sets the same field, the
+# Environment wins. A container named `$runtime` stands for each Environment's runtime container. Write the
+# PodSpec here, or give a file with --set-file podSpecPatch=FILE.
+podSpecPatch: null
+
+# Safety rules that Environments are allowed to break. Any of `hostNetwork`, `hostPID`, `hostIPC`, `hostPath`,
+# `serviceAccountName`, `privileged`, `allowPrivilegeEscalation`, `capabilities`, `istio`.
 allowUnsafe: []
 
 istio:
-  # Reach pool pods through Services, as sidecars require.
+  # Run pool pods in an Istio mesh. Each is then called through a Service, as sidecars require.
   enabled: false
-  # Ask for a sidecar on the controllers and pool pods. A namespace's istio-injection or istio.io/rev label
-  # comes first, here and for `revision`.
+  # Label pods for Istio's sidecar injection. A namespace's istio-injection or istio.io/rev label takes
+  # precedence. This and `revision` apply to pool pods and the controller's pods.
   inject: false
-  # Ask for the sidecar of this revision.
-  revision: ""
-  # The namespaces of Fission's routers. If any is named, only their sidecars and the controllers' are sent the
-  # Service of each pool pod. Empty for the whole mesh.
+  # Label pods for the sidecar of this Istio revision. The namespace's labels take precedence here too.
+  revision: ''
+  # Namespaces of Fission's routers. If set, Istio sends each pool pod's Service only to the sidecars there
+  # and in the controller's namespace. Empty for the whole mesh.
   callerNamespaces: []
 
-# Fission's HMAC signing of calls from the router, to the fetchers and to the storage service.
+# Fission's HMAC signatures on calls from the router, to the fetchers and to the storage service.
 signing:
-  # Turn it off for routers before v1.23. Whoever reaches the controller can then call any function.
+  # Turn it off for routers before Fission v1.23, which do not sign. Anyone who can reach the controller can
+  # then call any function.
   enabled: true
-  # Fission's Secret, usually fission-internal-auth. If empty, the controller generates `warmpool-auth`.
-  existingSecret: ""
-  # The namespace of existingSecret. Empty for the release's.
-  existingSecretNamespace: ""
-  # Reach of a pod's key to the storage service: `namespace`, or `cluster` for Fission before v1.27.
+  # Name of the Secret with the signing key. A change to it takes effect without a restart. Fission's is
+  # usually `fission-internal-auth`. If empty, the controller generates `warmpool-auth`.
+  existingSecret: ''
+  # Namespace of the Secret with the signing key. Empty for the controller's namespace.
+  existingSecretNamespace: ''
+  # What a pod's key to Fission's storage service is valid for: the pod's `namespace`, or the whole `cluster`.
+  # Fission before v1.27 accepts only `cluster`.
   storageKeyScope: namespace
 
-# Running beside Fission's own executor.
+# For running beside an installation of Fission.
 fission:
-  # That executor, such as http://executor.fission. It gets the calls for every function that we do not serve.
-  forwardUrl: ""
-  # Fission's state service, if its functionState.enabled is on: http://statesvc.fission:8893.
-  stateUrl: ""
-  # Which poolmgr functions to serve: `all`, or those `selected` by serveNamespaces or by the annotation
-  # warmpool/serve.
+  # URL of Fission's own executor, such as http://executor.fission. Calls for functions that warmpool does not
+  # serve are forwarded to it.
+  forwardUrl: ''
+  # URL of Fission's state service, such as http://statesvc.fission:8893. Set it if Fission's
+  # functionState.enabled is on.
+  stateUrl: ''
+  # Which poolmgr functions to serve: `all`, or only those `selected` by fission.serveNamespaces or by their
+  # warmpool/serve annotation.
   serve: all
+  # Namespaces whose functions are served when fission.serve is `selected`.
   serveNamespaces: []
-  # Publish pods in Services, so that routers from v1.26 on make warm calls without us. Off under Istio.
+  # Publish each function's pods in a Service, so that Fission's router, from v1.26 on, makes warm calls
+  # without asking the controller. Has no effect with istio.enabled.
   functionServices: false
 
+# Each Environment has a pool: idle pods that are ready to load a function.
 pools:
-  # With maxSize above 0, every pool sizes itself between these numbers of idle pods and starts at `poolsize`.
-  # An Environment's warmpool/min-size and warmpool/max-size annotations take precedence.
+  # Fewest idle pods in a self-sizing pool. An Environment's warmpool/min-size annotation overrides it. Range:
+  # 0 to 10000.
   minSize: 0
+  # Most idle pods in a self-sizing pool. Above 0, every pool sizes itself to demand, starting from its
+  # `poolsize`. An Environment's warmpool/max-size annotation overrides it. Range: 0 to 10000.
   maxSize: 0
-  # Ceilings that no Environment or Function can raise: on the idle pods of one pool, and on all the pods, idle or
-  # loaded, of one namespace. 0 for none.
+  # Most idle pods in any one pool. No Environment or Function can raise it. 0 for no limit. Range: 0 to
+  # 10000.
   sizeLimit: 0
+  # Most pods, idle or specialized, for all the Environments of one namespace. 0 for no limit.
   namespacePodLimit: 0
-  # Pull policy of runtime images.
+  # imagePullPolicy of the Environments' runtime containers. One of `IfNotPresent`, `Always`, `Never`.
   pullPolicy: IfNotPresent
-  # Make pools and function Services dependents of their Environment or Function.
+  # Set ownerReferences on pools' Deployments and functions' Services, so that Kubernetes deletes them with
+  # their Environment or Function.
   ownerReferences: true
-  # Give each pool a PodDisruptionBudget, which holds up a drain until the node's functions have moved.
+  # Give each pool a PodDisruptionBudget, so that a node drain waits until the node's functions have moved.
+  # Has no effect without controller.watchNodes.
   disruptionBudgets: true
-  # Disk that each idle pod may fill with the unpacked archive that its pool is likeliest to need. 0 for none.
+  # Disk space that each idle pod may use to unpack, before any call, the archive that its pool is most likely
+  # to need. 0 turns this off.
   stagingBudget: 256Mi
 
-# A Function's own spec.resources, applied to its pods in place. Needs Kubernetes 1.33 or later.
 functionResources:
-  # Off by default, since Fission ignores the field and old Functions may carry stale figures.
+  # Apply a Function's spec.resources to its pods by resizing them in place. Needs Kubernetes 1.33 or later.
+  # Off by default, because Fission's pool manager ignores the field and old Functions may have stale numbers
+  # in it.
   enabled: false
-  # A higher CPU limit for runtimes until they are loaded, such as 2. Empty for none.
-  loadCpuLimit: ""
+  # CPU limit of a runtime container until its function has loaded, such as 2. It only raises a limit that the
+  # container already has. Needs functionResources.enabled. Empty for none.
+  loadCpuLimit: ''
 
-# The sidecar that loads a function into a pool pod.
+# The sidecar container that loads a function into a pool pod.
 fetcher:
-  # Whose fetcher `image` holds: `builtin` or `fission`.
+  # Which fetcher is in fetcher.image: warmpool's (`builtin`) or Fission's (`fission`).
   kind: builtin
-  # Empty for our own image. A new fetcher image replaces idle pods and leaves specialized ones serving.
-  image: ""
-  # Empty for image.pullPolicy.
-  pullPolicy: ""
-  # Names of pull Secrets, which must exist in each pool's namespace.
+  # Empty for warmpool's own image. When it changes, idle pods are replaced and specialized pods keep serving.
+  image: ''
+  # Empty for image.pullPolicy. One of `IfNotPresent`, `Always`, `Never`.
+  pullPolicy: ''
+  # imagePullSecrets for the fetcher's image. They must exist in each pool's namespace.
   pullSecrets: []
   # Registries, as host or host:port, from which OCI packages may be pulled over plain HTTP.
   insecureRegistries: []
-  # An account that exists in each pool's namespace. If empty, the controller uses `fission-fetcher` where that
-  # exists and otherwise makes `warmpool-fetcher`, for which it is allowed to create accounts and Roles.
-  serviceAccount: ""
-  # Give it the RuntimeDefault seccomp profile. OpenShift's `anyuid` takes only pods that have none.
+  # ServiceAccount of pool pods, which must exist in each pool's namespace. If empty, the controller uses
+  # `fission-fetcher` where that exists, and elsewhere creates `warmpool-fetcher` with a Role and RoleBinding.
+  # If you name one, the controller gets no RBAC permission to create those.
+  serviceAccount: ''
+  # Give the fetcher container the RuntimeDefault seccomp profile. Turn it off under OpenShift's `anyuid` SCC,
+  # which admits only pods without a profile.
   seccomp: true
-  # Only cpu and memory. Measured use is in docs/installing.md.
+  # Only cpu and memory can be set. docs/installing.md has the measured use.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {}
 
 controller:
-  # One leads. The others keep warm caches and pass calls on.
+  # One replica is the leader. The others are standbys, which forward calls to it. Range: 0 to 100.
   replicas: 2
-  # debug, info, warning or error.
+  # Lowest level to log. One of `debug`, `info`, `warning`, `error`.
   logLevel: info
-  # Move functions off cordoned nodes. It needs a ClusterRole to watch nodes.
+  # Watch Nodes, and move functions off those that are cordoned. This takes a ClusterRole.
   watchNodes: true
-  # How long a silent leader keeps the Lease, which is about how long a crash interrupts calls.
+  # How long the Lease lasts without renewal. If the leader crashes, a standby takes over after about this
+  # long.
   leaseDuration: 10s
-  # Idle time before a specialized pod is removed, where its Function sets none.
+  # How long a specialized pod may go unused before it is deleted, if its Function sets no idletimeout.
   idleTimeout: 2m
-  # How often to look for idle pods.
+  # How often to look for specialized pods that have passed their idle timeout.
   reaperInterval: 5s
-  # Longest wait of a call for a pod.
+  # How long a call may wait for a pod before it fails.
   podReadyTimeout: 5m
-  # Least time that loading a function is given.
+  # Timeout for loading a function. A Function's SpecializationTimeout can only raise it.
   specializationTimeout: 2m
-  # Longest wait for a retiring pod's websockets and streams.
+  # How long a retiring pod may stay to finish its websockets and streams. It is also the longest that a pod
+  # holds up a node drain.
   drainTimeout: 10m
-  # How long the pod of a function's last crash or failed load is kept for its log. 0s to keep none.
+  # How long the pod of a function's last crash or failed load is kept, so that its log can be read. 0s keeps
+  # none.
   keepFailedPods: 1h
-  # Background loads started per second, such as replacements of outdated pods.
+  # Most background loads to start per second. These are loads that no call waits for, such as those that
+  # replace outdated pods.
   refreshRate: 5
-  # How an edit of a Function takes effect, where it has no warmpool/rollout annotation. `immediate`: the next
-  # call gets the new code. `safe`: old pods serve until the new code has loaded, and for good if it fails to.
+  # How an edit of a Function takes effect, unless its warmpool/rollout annotation says otherwise.
+  # `immediate`: the next call gets the new code. `safe`: the old pods serve until the new code has loaded,
+  # and go on serving if it fails to load.
   rollout: immediate
-  # Most provisioned pods for one function. A higher target is cut to this.
+  # Most provisioned pods that one function can have. A function that asks for more gets this many. Range: 0
+  # to 10000.
   maxProvisioned: 100
-  # Load a function that is slow to load just before its TimeTrigger fires.
+  # If a function is slow to load, load it just before its TimeTrigger fires.
   loadBeforeTimers: true
-  # How often to read CPU use from the metrics API.
+  # How often to read pods' CPU use from the Kubernetes metrics API.
   metricsInterval: 30s
-  # Life of one watch, which bounds how long a dead one goes unnoticed.
+  # How long a watch on the API server lasts before it is reopened. This limits how long a dead connection
+  # goes unnoticed.
   watchTimeout: 1m
-  # Pods that one function may be loading or waiting for. 0 for no limit.
+  # Most pods that one function may be loading, or waiting to get, at the same time. 0 for no limit.
   maxLoads: 64
-  # Calls that may wait. One function can take half of the free places, and one namespace three quarters.
+  # Most calls that may wait for a pod. One function may use half of what the others leave free, and one
+  # namespace three quarters. Further calls get a 429.
   maxWaiting: 4096
-  # Memory grows with the number of pods. A CPU limit would add its throttling to cold starts.
+  # Memory use grows with the number of pods. There is no CPU limit, because throttling would slow cold
+  # starts.
   resources:
     requests: {cpu: 100m, memory: 192Mi}
-  # From here on, as in a PodSpec. With no affinity given, replicas prefer different nodes.
+  # These five are the PodSpec's fields of the same names.
   nodeSelector: {}
   tolerations: []
-  affinity: {}
   topologySpreadConstraints: []
-  priorityClassName: ""
+  priorityClassName: ''
+  # If empty, the replicas prefer to run on different nodes.
+  affinity: {}
+  # Extra labels and annotations for the pods.
   podLabels: {}
   podAnnotations: {}
-  # More environment variables, as in a container.
+  # Extra environment variables, written like a container's `env`.
   env: []
 
+# The mutating admission webhook. Only pool pods pass through it.
 webhook:
-  # No pool pod can be created while every replica is down. Other pods never pass through it.
+  # While every replica is down, no pool pod can be created. Range: 0 to 100.
   replicas: 2
+  # Lowest level to log. One of `debug`, `info`, `warning`, `error`.
   logLevel: info
-  # The control plane must reach the pods here. Private GKE clusters allow only 443 and 10250 by default.
+  # Port on which the API server calls the webhook, over TLS. The firewall of a private GKE cluster allows
+  # only 443 and 10250 by default. Range: 1024 to 65535.
   port: 8443
-  # Of its probes and /metrics.
+  # Port of /metrics and the health probes. Range: 1024 to 65535.
   metricsPort: 8080
-  # For a control plane that cannot reach pod addresses, as on EKS with an overlay network. Each replica then
-  # needs a node of its own, on which both ports are free.
+  # Turn it on if the control plane cannot reach pod IPs, as on EKS with an overlay network. Each replica then
+  # needs its own node, with both ports free.
   hostNetwork: false
-  # The API server's wait for an answer, from 1 to 30.
+  # How long the API server waits for the webhook's answer. Range: 1 to 30.
   timeoutSeconds: 5
   certificate:
-    # builtin: the controller issues and rotates it.
-    # certManager: cert-manager does, from a CA that the chart sets up, or from issuerRef.
-    # existing: you keep tls.crt, tls.key and ca.crt in secretName.
+    # Who issues and rotates the certificate. `builtin`: the controller. `certManager`: cert-manager, with
+    # issuerRef or else a CA that the chart sets up. `existing`: you do.
     source: builtin
-    # Not for `existing`. The last third of it is the kubelets' time to hand over new files, which takes them
-    # up to about two minutes.
+    # How long a certificate that is issued for the webhook is valid. Ignored for `existing`. The last third
+    # of it must be long enough for the kubelet to update a mounted Secret, which takes up to about two
+    # minutes.
     lifetime: 8760h
-    secretName: ""
-    # {name, kind} of an issuer that fills in ca.crt.
+    # For `existing`: your Secret, with tls.crt, tls.key and ca.crt.
+    secretName: ''
+    # For `certManager`: the {name, kind} of an Issuer or ClusterIssuer that fills in ca.crt.
     issuerRef: {}
   resources:
     requests: {cpu: 20m, memory: 64Mi}
-  # As for the controller.
+  # These five are the PodSpec's fields of the same names.
   nodeSelector: {}
   tolerations: []
-  affinity: {}
   topologySpreadConstraints: []
-  priorityClassName: ""
+  priorityClassName: ''
+  # If empty, the replicas prefer to run on different nodes.
+  affinity: {}
+  # Extra labels and annotations for the pods.
   podLabels: {}
   podAnnotations: {}
+  # Extra environment variables, written like a container's `env`.
   env: []
 
-# Of the chart's own pods. On OpenShift, set runAsUser and runAsGroup to null.
+# The securityContext of the chart's own pods, not of pool pods. On OpenShift, set runAsUser and runAsGroup to
+# null.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 10001
   runAsGroup: 10001
   seccompProfile: {type: RuntimeDefault}
 
-# A node drain takes one replica of each program at a time.
+# Create PodDisruptionBudgets for the controller and the webhook, so that node drains evict one replica of
+# each at a time.
 podDisruptionBudgets: true
 
-# Ingress policies for the controllers, the webhook and pool pods.
 networkPolicy:
+  # Create NetworkPolicies for the controller, the webhook and pool pods. Pool pods are covered only for the
+  # namespaces listed in `namespaces`, even with allNamespaces or tenants.
   enabled: false
-  # NetworkPolicy peers that may call the controller and the functions. By default, Fission's router. Always
-  # name a namespace, since an Environment can give its pods any labels.
+  # NetworkPolicy peers that may call the controller and the functions. The default is Fission's router.
+  # Always include a namespaceSelector, because an Environment can give its pods any labels.
   callers:
-    - namespaceSelector:
-        matchLabels: {kubernetes.io/metadata.name: fission}
-      podSelector:
-        matchLabels: {svc: router, application: fission-router}
-  # If Fission's own networkPolicy.enabled is on, its namespace: we are then let in to its executor, for
-  # forwarding. Otherwise leave it empty, since the first policy on a pod shuts everyone else out.
-  fissionNamespace: ""
+  - namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: fission}
+    podSelector:
+      matchLabels: {svc: router, application: fission-router}
+  # Fission's namespace, if Fission's own networkPolicy.enabled is on. The chart then adds a policy there that
+  # lets the controller forward calls to Fission's executor. Otherwise leave it empty: as the only policy on
+  # the executor, it would block every other caller.
+  fissionNamespace: ''
 
 crds:
-  # Create those of Fission's Environment, Function and Package kinds that the cluster lacks. They are never
-  # changed or removed afterwards. `helm template` cannot see what is lacking, and so renders none.
+  # Create Fission's Environment, Function and Package CRDs where the cluster lacks them. The chart never
+  # changes or deletes them afterwards. `helm template` cannot see the cluster, and so renders none.
   install: true
 
-# OTEL_* variables for the controller, which passes all but credentials on to the fetchers. For example,
-#   OTEL_EXPORTER_OTLP_ENDPOINT: http://collector.tracing:4317
+# OpenTelemetry's OTEL_* environment variables for the controller, which passes them on to the fetchers,
+# except for credentials. For example: {OTEL_EXPORTER_OTLP_ENDPOINT: 'http://collector.tracing:4317'}
 otel: {}
 
-# Both programs serve /metrics, by default on port 8080.
+# The controller and the webhook serve /metrics, by default on port 8080.
 monitoring:
-  # The prometheus.io/* pod annotations. Left out when there is a ServiceMonitor.
+  # Put the prometheus.io/* annotations on their pods, unless there is a ServiceMonitor.
   annotations: true
-  # These two need the Prometheus operator. `labels` are for its selectors.
+  # A ServiceMonitor for the Prometheus operator. Set `labels` to match its serviceMonitorSelector.
   serviceMonitor:
     enabled: false
     interval: 30s
     labels: {}
+  # Alerts, as a PrometheusRule for the Prometheus operator. Set `labels` to match its ruleSelector.
   rules:
     enabled: false
     labels: {}
-  # A ConfigMap for Grafana's dashboard sidecar.
+  # A dashboard, in a ConfigMap that Grafana's sidecar finds by these labels.
   dashboard:
     enabled: false
-    labels: {grafana_dashboard: "1"}
+    labels: {grafana_dashboard: '1'}
 
 uninstall:
-  # Run `warmpool cleanup` before `helm uninstall`. It stops the controllers and removes what they made.
+  # Run `warmpool cleanup` as a hook of `helm uninstall`. It stops the controllers and deletes what they
+  # created.
   cleanup: true
-  # Leave pools and specialized pods running, with their Services, account and keys, for a later install.
+  # Leave pools and specialized pods running, with their Services, ServiceAccount and keys, for a later
+  # install to adopt.
   keepPods: false
-  # Seconds that pods get to finish their work.
+  # How long the cleanup gives pods to finish their work. Range: 1 to 3600.
   gracePeriodSeconds: 10

@@ -1,43 +1,15 @@
-"""The manual, against the code and the chart."""
+"""The manual, against the code."""
 
-import functools
 import re
 
 import pytest
-import yaml
 
-import controller.settings
-import webhook.settings
 from controller.causes import RetireReason
 from controller.core.pod_state import TRANSITIONS
 from hack import ROOT
-from shared import labels, settings
+from shared import labels
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-VALUES = yaml.safe_load((ROOT / "charts/warmpool/values.yaml").read_text())
-
-
-def rows(heading):
-    section = (ROOT / "docs/configuration.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    lines = [line for line in section.splitlines() if line.startswith("| `--")]
-    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-
-
-@pytest.mark.parametrize(
-    ("heading", "module"), [("Controller", controller.settings), ("Webhook", webhook.settings)]
-)
-def test_each_setting_is_listed_with_its_default_and_fissions_variables(heading, module):
-    table = rows("Both servers") + rows(heading)
-    listed = {
-        flag.strip("`"): (default.strip("`"), re.findall("`(.*?)`", names))
-        for flag, default, _, names, _ in table
-    }
-    assert listed == {
-        item.flag: (item.default, list(item.aliases)) for item in settings.describe(module.Settings)
-    }
-    for _, _, value, _, _ in table:
-        if value:
-            functools.reduce(dict.__getitem__, value.strip("`").split("."), VALUES)
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "charts/warmpool/README.md"]
 
 
 def test_every_stored_name_and_every_reason_for_retiring_is_explained():
@@ -53,7 +25,7 @@ def test_the_table_of_a_pods_phases_is_the_codes():
     assert listed == {phase.value: {item.value for item in after} for phase, after in TRANSITIONS.items()}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         file = page.parent / target if target else page
