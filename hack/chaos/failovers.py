@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 import random
-import signal
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from hack.chaos.world import ENVIRONMENTS, World
+from hack.chaos.world import BUSY, REAL, World
 from hack.local.faults import Fault
 from hack.local.programs import Controller
 from hack.local.proxy import Request
@@ -51,9 +50,11 @@ class ColdStart:
 
 
 @contextlib.asynccontextmanager
-async def _cold_start(world: World, dice: random.Random, leader: Controller) -> AsyncIterator[ColdStart]:
+async def _cold_start(
+    world: World, dice: random.Random, leader: Controller, envs: Sequence[str] = (*BUSY, REAL)
+) -> AsyncIterator[ColdStart]:
     name = f"new-{next(world.serial)}"
-    function = await world.function(name, dice.choice(ENVIRONMENTS))
+    function = await world.function(name, dice.choice(envs))
     try:
         yield ColdStart(leader, function)
     finally:
@@ -80,7 +81,7 @@ async def kill_before_the_fetcher_call(world: World, dice: random.Random) -> Non
 
 
 async def kill_during_the_load(world: World, dice: random.Random) -> None:
-    async with _cold_start(world, dice, await world.leader()) as cold:
+    async with _cold_start(world, dice, await world.leader(), BUSY) as cold:  # a real load cannot be held
         load = world.node.on_load(cold.function, hold=True)
         try:
             async with cold.under_way():
@@ -93,8 +94,9 @@ async def kill_during_the_load(world: World, dice: random.Random) -> None:
 
 async def kill_before_the_record_and_lose_it(world: World, dice: random.Random) -> None:
     async with _cold_start(world, dice, await world.leader()) as cold:
-        _hold_records(cold.leader, drop=True)
+        records = _hold_records(cold.leader, drop=True)
         await moment(cold.leader.get(cold.function))
+        await moment(records.reached())
         await world.end(cold.leader)
 
 
@@ -115,28 +117,6 @@ async def kill_after_the_record(world: World, dice: random.Random) -> None:
         await world.end(cold.leader)
 
 
-async def freeze_the_leader_past_its_lease(world: World, dice: random.Random) -> None:
-    """Calls pile up in its sockets meanwhile, and it wakes to them with its pods still held in memory."""
-    leader = await world.leader()
-    leader.signal(signal.SIGSTOP)
-    try:
-        await world.leader(other_than=leader)
-        await asyncio.sleep(dice.uniform(0, 2))
-    finally:
-        leader.signal(signal.SIGCONT)
-
-
-async def cut_the_leader_off_past_its_lease(world: World, dice: random.Random) -> None:
-    """From the API server only: callers and pods still reach it."""
-    leader = await world.leader()
-    await leader.proxy.refuse()
-    try:
-        await world.leader(other_than=leader)
-        await asyncio.sleep(dice.uniform(0, 2))
-    finally:
-        await leader.proxy.open()
-
-
 async def stop_the_leader_cleanly(world: World, dice: random.Random) -> None:
     await world.end(await world.leader(), cleanly=True)
 
@@ -147,14 +127,17 @@ async def restart_the_api_server(world: World, dice: random.Random) -> None:
     await world.space.cluster.start_api_server()
 
 
+async def restart_etcd(world: World, dice: random.Random) -> None:
+    await world.space.cluster.plane.restart_etcd(after=dice.uniform(0, 2))
+
+
 ALL = (
     kill_before_the_fetcher_call,
     kill_during_the_load,
     kill_before_the_record_and_lose_it,
     kill_before_the_record_and_deliver_it_late,
     kill_after_the_record,
-    freeze_the_leader_past_its_lease,
-    cut_the_leader_off_past_its_lease,
     stop_the_leader_cleanly,
     restart_the_api_server,
+    restart_etcd,
 )

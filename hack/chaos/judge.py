@@ -1,43 +1,64 @@
 """Lists what went wrong. It asks the pods, the callers and the API server, and believes no controller."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from hack.chaos.traffic import LONG_WAIT, Traffic
-from hack.chaos.world import PATIENCE, World
+from hack.chaos.history import Answer, Losses
+from hack.chaos.traffic import Traffic
+from hack.chaos.world import INFINITE, PATIENCE, World
+from hack.local.pod import Pod
+from hack.local.real import Real
 from hack.namespace import is_ready, name_of
 from hack.waiting import eventually
 from shared import labels
 from shared.wire import Json
 
 
+def loads_of(pod: Pod) -> int:
+    """Of a simulated pod, all that got past its fence. Of a real one, those that succeeded."""
+    return len(pod.loads) + _fetcher_log(pod).count('"loaded a function"')
+
+
+def _fetcher_log(pod: Pod) -> str:
+    fetcher = pod.sandbox.processes.get(labels.FETCHER_CONTAINER) if isinstance(pod.sandbox, Real) else None
+    return fetcher.logs if fetcher else ""
+
+
+def _is_shared(pod: Pod) -> bool:
+    return bool(pod.manifest["metadata"]["labels"][labels.ENVIRONMENT_NAME] == INFINITE)
+
+
 def double_loads(world: World) -> Iterator[str]:
-    """Being asked counts, since Fission's fetcher would not refuse."""
+    """A simulated pod takes a second load, which a real one would refuse, so the fence alone must stop it."""
     for pod in world.node.pods(world.space.name):
-        if len(pod.loads) > 1:
+        if loads_of(pod) > 1 and not _is_shared(pod):
             yield f"loaded twice: {pod.name}, with {', '.join(load.function for load in pod.loads)}"
 
 
-def wrong_answers(world: World, traffic: Traffic) -> Iterator[str]:
-    for answer in traffic.answers:
-        called, reply = answer.function["metadata"], answer.reply
-        if reply.status != 200:
-            if reply.address not in world.harmed:  # no controller can know of a crash before it is told
-                yield f"empty pod: {called['name']} was sent to {world.node.pod(reply.address).name}"
-        elif (got := reply.json())["uid"] != called["uid"]:
-            yield f"wrong function: {got['function']} in {got['pod']} answered for {called['name']}"
-        elif got["generation"] < called["generation"] and labels.ROLLOUT not in called.get("annotations", {}):
-            yield f"old code: {got} answered for generation {called['generation']}"
+def mistake(answer: Answer) -> str:
+    """What is wrong with it, if anything."""
+    called, got = answer.function["metadata"], answer.body
+    if got is None:
+        return "gone or empty pod"
+    if got["function"] != called["name"]:
+        return "wrong function"
+    if got["generation"] < called["generation"] and labels.ROLLOUT not in called.get("annotations", {}):
+        return "old code"
+    return ""
+
+
+def wrong_answers(answers: Iterable[Answer], losses: Losses) -> Iterator[str]:
+    for answer in answers:
+        if (what := mistake(answer)) and not losses.cover(answer.address, answer.time, answer.time):
+            called = f"{name_of(answer.function)}, generation {answer.function['metadata']['generation']}"
+            yield f"{what}: {called}, got {answer.body} from {answer.address} at {answer.time:.3f}"
 
 
 async def stuck_rollouts(world: World, traffic: Traffic) -> list[str]:
     """Once the faults have ended, every function must come to run its latest code."""
 
     async def is_current(function: Json) -> bool:
-        answered = await traffic.call(function, LONG_WAIT)
-        return (
-            answered and traffic.answers[-1].reply.json()["generation"] >= function["metadata"]["generation"]
-        )
+        return bool((await traffic.insist(function))["generation"] >= function["metadata"]["generation"])
 
     stuck = []
     for name, function in world.functions.items():
@@ -54,18 +75,24 @@ def crashes(world: World) -> Iterator[str]:
             yield f"crash: {controller.name} exited with status {controller.process.returncode}"
         if "Traceback" in controller.logs:
             yield f"crash: {controller.name} logged a traceback"
+    for pod in world.node.pods(world.space.name):
+        if "Traceback" in _fetcher_log(pod):
+            yield f"crash: the fetcher of {pod.name} logged a traceback"
+    if world.node.errors:
+        yield f"crash: the stand-in node failed: {world.node.errors}"
 
 
 async def leaks(world: World) -> list[str]:
-    """Without calls, only full pools of unused pods may remain; without Environments, nothing."""
+    """Without calls, only full pools of unused or shared pods may remain; without Environments, nothing."""
     space = world.space
 
     async def only_pools() -> bool:
         pods = await space.pods(terminating=True)
         for pod in pods:
             state = pod["metadata"]["labels"][labels.STATE]
-            unused = state == labels.IDLE and is_ready(pod) and not world.node.pod(pod).loads
-            assert unused, f"{name_of(pod)} remains, {state}"
+            seen = world.node.pod(pod)
+            unused = state == labels.IDLE and not loads_of(seen)
+            assert is_ready(pod) and (unused or _is_shared(seen)), f"{name_of(pod)} remains, {state}"
         found = [pod["metadata"]["labels"][labels.ENVIRONMENT_NAME] for pod in pods]
         sizes = {env: found.count(env) for env in world.sizes}
         assert sizes == world.sizes, f"the pools hold {sizes}, not {world.sizes}"

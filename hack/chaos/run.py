@@ -11,52 +11,79 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from hack.chaos import failovers, judge, troubles
-from hack.chaos.traffic import Stalled, Traffic
-from hack.chaos.world import ENVIRONMENTS, MAX_POOL_SIZE, World
+from hack.chaos import failovers, judge, limits, rivals, troubles
+from hack.chaos.traffic import Traffic
+from hack.chaos.world import BUSY, INFINITE, MAX_POOL_SIZE, QUIET, REAL, Stalled, World
+from hack.local.real import Real
 from hack.local.space import Space
 
 Strike = Callable[[World, random.Random], Awaitable[None]]
 
-TROUBLES_PER_ROUND = 2
+FAILOVERS: Sequence[Strike] = (*failovers.ALL, *rivals.ALL)
+TROUBLES_PER_ROUND = 4
 TRIES = 5
-ONE_OF_EACH = len(failovers.ALL) * (1 + TROUBLES_PER_ROUND)  # so many faults include every kind
+ONE_OF_EACH = len(FAILOVERS) * (1 + TROUBLES_PER_ROUND)  # so many faults include every kind
 
 
 @dataclass(frozen=True)
 class Report:
     faults: Counter[str]  # only those that struck
     calls: Counter[str]
-    loads: int
+    coverage: dict[str, int]  # how often the run came to what the judge's rules are about
     violations: list[str]
 
 
-async def run(space: Space, seed: int, faults: int, kinds: Sequence[Strike] = failovers.ALL) -> Report:
+async def run(space: Space, seed: int, faults: int, kinds: Sequence[Strike] = FAILOVERS) -> Report:
     """Strikes at least `faults` times, unless a violation shows sooner. `kinds` are the failovers to use."""
     dice, world = random.Random(seed), World(space)
-    traffic = Traffic(world, random.Random(dice.random()))
-    major, minor = _deck(kinds, dice), _deck(troubles.ALL, dice)
+    traffic = Traffic(world, dice)
+    major, minor = _hands(kinds, 1, dice), _hands(troubles.ALL, TROUBLES_PER_ROUND, dice)
     struck: Counter[str] = Counter()
 
     def violations() -> list[str]:
-        return [*judge.double_loads(world), *judge.wrong_answers(world, traffic), *judge.crashes(world)]
+        wrong = judge.wrong_answers(world.answers, world.losses)
+        return [*judge.double_loads(world), *wrong, *judge.crashes(world)]
 
     await world.start()
     try:
         async with traffic.flowing():
             while struck.total() < faults and not violations():
-                strikes = [next(major), *itertools.islice(minor, TROUBLES_PER_ROUND)]
+                strikes = [*next(major), *next(minor)]
                 names = [strike.__name__.replace("_", " ") for strike in strikes]
                 print(f"{time.strftime('%X')} {struck.total():4} {' + '.join(names)}", flush=True)
                 await _round(world, traffic, [(strike, random.Random(dice.random())) for strike in strikes])
                 struck.update(names)
         # Use up whatever the pools hold, so that a used pod that was put back is loaded again.
-        for name in (*(f"{env}-once" for env in ENVIRONMENTS * MAX_POOL_SIZE), *world.functions):
-            await traffic.insist(world.functions[name])
+        once = [*(world.functions[f"{env}-once"] for env in BUSY), world.contested[QUIET]]
+        for function in (*once * MAX_POOL_SIZE, world.contested[REAL]):
+            await traffic.insist(function)
         at_the_end = await judge.stuck_rollouts(world, traffic) + await judge.leaks(world)
-    except Stalled as error:
-        at_the_end = [f"stall: {error}{await world.describe()}"]
-    return Report(struck, traffic.outcomes, len(world.node.loads(space.name)), violations() + at_the_end)
+    except* Stalled as stalls:
+        at_the_end = [f"stall: {stalls.exceptions[0]!r}{await world.describe()}"]
+    usages = list(limits.usages(world.leases, world.terms(), world.losses))
+    found = [*violations(), *limits.excesses(usages), *at_the_end]
+    return Report(struck, _outcomes(world), _coverage(world, usages), found)
+
+
+def _outcomes(world: World) -> Counter[str]:
+    return world.failures + Counter(judge.mistake(answer) or "answered" for answer in world.answers)
+
+
+def _coverage(world: World, usages: Sequence[limits.Usage]) -> dict[str, int]:
+    pods = world.node.pods(world.space.name)
+    addresses = [pod.ip for pod in pods if pod.ip]
+    terms = sorted(world.terms(), key=lambda term: term.start)
+    full = Counter(usage.rule for usage in usages if usage.held == usage.allowed)
+    return {
+        "terms": len(terms),
+        "terms begun while another leader led": sum(b.start < a.end for a, b in itertools.pairwise(terms)),
+        "loads": sum(map(judge.loads_of, pods)),
+        "loads by real fetchers": sum(judge.loads_of(pod) for pod in pods if isinstance(pod.sandbox, Real)),
+        "loads that a simulated fence refused": sum(pod.history.refused.count("/specialize") for pod in pods),
+        "pods at a reused address": len(addresses) - len(set(addresses)),
+        "leases that reached requestsPerPod": full["requestsPerPod"],
+        "leases that reached concurrency": full["concurrency"],
+    }
 
 
 async def _round(world: World, traffic: Traffic, strikes: list[tuple[Strike, random.Random]]) -> None:
@@ -80,12 +107,15 @@ async def _round(world: World, traffic: Traffic, strikes: list[tuple[Strike, ran
 
 
 async def _recover(world: World, traffic: Traffic) -> None:
-    """Until there are two controllers, and each pool has served a cold start."""
-    await world.replenish()
-    for env in ENVIRONMENTS:
-        await traffic.insist(world.functions[f"{env}-once"])
+    """Until there are two controllers, each busy pool has served a cold start, and the others a call."""
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(world.replenish())
+        for name in (*(f"{env}-once" for env in BUSY), f"{INFINITE}-plain", f"{REAL}-lasting"):
+            tasks.create_task(traffic.insist(world.functions[name]))
 
 
-def _deck(kinds: Sequence[Strike], dice: random.Random) -> Iterator[Strike]:
+def _hands(kinds: Sequence[Strike], size: int, dice: random.Random) -> Iterator[list[Strike]]:
+    """Deals out a shuffled deck, again and again. No hand has a kind twice."""
     while True:
-        yield from dice.sample(kinds, len(kinds))
+        deck = dice.sample(kinds, len(kinds))
+        yield from (deck[start : start + size] for start in range(0, len(deck), size))

@@ -3,89 +3,90 @@
 import asyncio
 import contextlib
 import random
-from collections import Counter
+import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 
 import aiohttp
 
-from hack.chaos.world import PATIENCE, World
+from hack.chaos.history import Answer, Lease
+from hack.chaos.world import PATIENCE, Stalled, World
+from hack.local.programs import Controller
 from hack.namespace import name_of
-from hack.router import Refused, Reply
+from hack.router import Refused
 from hack.waiting import eventually
 from shared.wire import Json
 
-CALLERS = 8
+CALLERS = 6
+BURSTS = (1, 1, 2, 5)  # calls of one function at once, so that its limits are reached
 WAIT, LONG_WAIT = 3, 20  # seconds before a caller leaves
 _FAILURES = (aiohttp.ClientError, TimeoutError)
-
-
-class Stalled(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class Answer:
-    function: Json  # the one that was called
-    reply: Reply  # from the pod
 
 
 class Traffic:
     def __init__(self, world: World, dice: random.Random) -> None:
         self._world = world
-        self._dice = dice
-        self.answers: list[Answer] = []
-        self.outcomes: Counter[str] = Counter()
+        self._dice = random.Random(dice.random())  # so that the number of calls changes no fault
 
     @contextlib.asynccontextmanager
     async def flowing(self) -> AsyncIterator[None]:
-        callers = [asyncio.create_task(self._caller()) for _ in range(CALLERS)]
+        stop = asyncio.Event()
+        callers = [asyncio.create_task(self._caller(stop)) for _ in range(CALLERS)]
         try:
             yield
         finally:
-            for caller in callers:
-                caller.cancel()
-            for outcome in await asyncio.gather(*callers, return_exceptions=True):
-                if isinstance(outcome, Exception):
-                    raise outcome
+            stop.set()
+            await asyncio.gather(*callers)
 
-    async def _caller(self) -> None:
-        while True:
+    async def _caller(self, stop: asyncio.Event) -> None:
+        while not stop.is_set():
             functions = list(self._world.functions.values())
-            weights = [1 if function["spec"].get("onceOnly") else 8 for function in functions]
-            await self.call(self._dice.choices(functions, weights)[0])
-            await asyncio.sleep(self._dice.uniform(0, 0.3))
+            weights = [1 if function["spec"].get("onceOnly") else 10 for function in functions]
+            (function,) = self._dice.choices(functions, weights)
+            await asyncio.gather(*(self.call(function) for _ in range(self._dice.choice(BURSTS))))
+            await asyncio.sleep(self._dice.uniform(0, 0.6))
 
-    async def insist(self, function: Json) -> None:
+    async def insist(self, function: Json) -> Json:
         """Calls until it is answered."""
         try:
-            await eventually(lambda: self.call(function, LONG_WAIT), PATIENCE)
+            return await eventually(lambda: self.call(function, LONG_WAIT), PATIENCE, interval=0.1)
         except AssertionError:
             raise Stalled(f"{name_of(function)} got no answer for {PATIENCE} s") from None
 
-    async def call(self, function: Json, wait: float = WAIT) -> bool:
-        """One try, with no retry."""
-        outcome = await self._try(function, wait)
-        self.outcomes[outcome] += 1
-        return outcome == "answered"
-
-    async def _try(self, function: Json, wait: float) -> str:
-        controller = self._dice.choice(self._world.controllers)
+    async def call(self, function: Json, wait: float = WAIT, at: Controller | None = None) -> Json | None:
+        """One try, with no retry. Gives the pod's answer, if it came to that."""
+        world, asked = self._world, time.time()
+        controller = at or self._dice.choice(world.controllers)
         try:
             async with asyncio.timeout(wait):
                 address = await controller.get(function)
         except Refused as refusal:
-            return f"refused with {refusal.status}"
+            world.failures[f"refused with {refusal.status}"] += 1
+            return None
         except _FAILURES:
-            return "no answer from a controller"
+            world.failures["no answer from a controller"] += 1
+            return None
+        lease = Lease(function, address, asked, time.time())
+        world.leases.append(lease)
+        body = await self._invoke(controller, lease)
+        await self._untap(lease)
+        return body
+
+    async def _invoke(self, controller: Controller, lease: Lease) -> Json | None:
+        path = f"/?sleep={self._dice.uniform(0, 0.1):.3f}"
         try:
-            reply = await controller.invoke(function, address, f"/?sleep={self._dice.uniform(0, 0.05):.3f}")
+            reply = await controller.invoke(lease.function, lease.address, path)
         except _FAILURES:
-            outcome = "pod killed by a fault" if address in self._world.harmed else "pod gone"
-        else:
-            self.answers.append(Answer(function, reply))
-            outcome = "answered" if reply.status == 200 else "pod empty"
-        with contextlib.suppress(Refused, *_FAILURES):  # its lease must then expire
+            reply = None
+        body: Json | None = reply.json() if reply and reply.status == 200 else None
+        self._world.answers.append(Answer(lease.function, lease.address, lease.got, body))
+        return body
+
+    async def _untap(self, lease: Lease) -> None:
+        lease.returned = time.time()
+        try:
             async with asyncio.timeout(WAIT):
-                await self._dice.choice(self._world.controllers).untap(function, address)
-        return outcome
+                await self._dice.choice(self._world.controllers).untap(lease.function, lease.address)
+        except (Refused, *_FAILURES):  # it may yet arrive, as at a frozen controller
+            lease.settled = time.time() + LONG_WAIT
+        else:
+            lease.settled = time.time()

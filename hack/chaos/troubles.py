@@ -2,11 +2,12 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from hack.chaos.failovers import moment
-from hack.chaos.world import BROKEN, ENVIRONMENTS, MAX_POOL_SIZE, SECRET, World, retried
+from hack.chaos.world import BROKEN, BUSY, INFINITE, MAX_POOL_SIZE, SECRET, World, retried
 from hack.local.faults import Fault
 from hack.local.node import NODES
 from hack.local.pod import Pod
@@ -14,12 +15,14 @@ from hack.local.proxy import Proxy, Request
 from hack.namespace import is_ready
 from hack.waiting import eventually
 
+NOTICED_WITHIN = 15  # seconds for a controller to learn of a pod's end; it gives up a silent watch after 10
 
-async def _endure(faults: Sequence[Fault[Any]], dice: random.Random) -> None:
+
+async def _endure(faults: Sequence[Fault[Any]], dice: random.Random, longest: float = 2) -> None:
     """Until one has struck, and a while longer."""
     try:
         await moment(eventually(lambda: any(fault.struck for fault in faults)))
-        await asyncio.sleep(dice.uniform(0.3, 2))
+        await asyncio.sleep(dice.uniform(0.3, longest))
     finally:
         for fault in faults:
             fault.release()
@@ -60,59 +63,72 @@ async def lose_replies_to_writes(world: World, dice: random.Random) -> None:
     await _spoil_writes(world, dice, after=True, drop=True)
 
 
+async def slow_down_the_api_server(world: World, dice: random.Random) -> None:
+    """Each request takes effect at once, and its reply comes late."""
+    delay = dice.uniform(0.3, 2)
+    proxies = [controller.proxy for controller in world.controllers]
+    await _endure([proxy.inject(delay=delay, after=True, watch=False) for proxy in proxies], dice, longest=6)
+
+
+async def restart_the_webhook(world: World, dice: random.Random) -> None:
+    webhook = world.space.cluster.webhook
+    await webhook.stop()
+    await asyncio.sleep(dice.uniform(0, 1))
+    await webhook.start()
+
+
 async def lose_replies_to_loads(world: World, dice: random.Random) -> None:
     await _endure([world.node.on_load(world.space.name, after=True, drop=True, times=2)], dice)
 
 
-async def _victims(world: World, dice: random.Random, count: int) -> list[Pod]:
+async def _harm(world: World, dice: random.Random, count: int, how: Callable[[Pod], Awaitable[None]]) -> None:
     def running() -> list[Pod]:
         return [
             pod for pod in world.node.pods(world.space.name) if is_ready(pod.manifest) and not pod.deleted
         ]
 
+    async def harm(pod: Pod) -> None:
+        began = time.time()
+        try:
+            await how(pod)
+        finally:
+            world.losses.add(pod.address, began, time.time() + NOTICED_WITHIN)
+
     pods = await moment(eventually(running))
-    pods = dice.sample(pods, min(count, len(pods)))
-    world.harmed.update(pod.address for pod in pods)
-    return pods
+    await asyncio.gather(*map(harm, dice.sample(pods, min(count, len(pods)))))
 
 
 async def kill_pods(world: World, dice: random.Random) -> None:
     async def kill(pod: Pod) -> None:
         await retried(lambda: world.space.delete("Pod", pod.name, grace=0))
 
-    await asyncio.gather(*map(kill, await _victims(world, dice, dice.randint(1, 5))))
+    await _harm(world, dice, dice.randint(1, 5), kill)
 
 
 async def crash_a_runtime(world: World, dice: random.Random) -> None:
-    (pod,) = await _victims(world, dice, 1)
-    await moment(pod.restart_runtime())
+    await _harm(world, dice, 1, lambda pod: moment(pod.restart_runtime()))
 
 
 async def resize_a_pool(world: World, dice: random.Random) -> None:
-    env = dice.choice(ENVIRONMENTS)
+    env = dice.choice(BUSY)
     world.sizes[env] = dice.choice([size for size in range(MAX_POOL_SIZE + 1) if size != world.sizes[env]])
     await world.change("Environment", env, {"poolsize": world.sizes[env]})
 
 
 async def roll_a_pool(world: World, dice: random.Random) -> None:
     image = f"{world.space.image}:{next(world.serial)}"
-    await world.change("Environment", dice.choice(ENVIRONMENTS), {"runtime": {"image": image}})
-
-
-async def _deploy(world: World, name: str, entry: str = "") -> None:
-    entry = entry or f"main.main{next(world.serial)}"
-    world.functions[name] = await world.change("Function", name, {"package": {"functionName": entry}})
+    await world.change("Environment", dice.choice((*BUSY, INFINITE)), {"runtime": {"image": image}})
 
 
 async def edit_a_function(world: World, dice: random.Random) -> None:
-    await _deploy(world, dice.choice(sorted(world.functions)))
+    await world.deploy(dice.choice(sorted(world.functions)))
 
 
 async def deploy_broken_code_safely(world: World, dice: random.Random) -> None:
     """And mend it, once a load of it has failed."""
-    name, loads = f"{dice.choice(ENVIRONMENTS)}-safe", world.node.loads
+    name, loads = f"{dice.choice(BUSY)}-safe", world.node.loads
     before = len(loads(world.functions[name]))
-    await _deploy(world, name, BROKEN)
+    await world.deploy(name, broken=True)
     try:
         await moment(
             eventually(
@@ -121,7 +137,7 @@ async def deploy_broken_code_safely(world: World, dice: random.Random) -> None:
         )
         await asyncio.sleep(dice.uniform(0, 2))
     finally:
-        await _deploy(world, name)
+        await world.deploy(name)
 
 
 async def rotate_the_secret(world: World, dice: random.Random) -> None:
@@ -142,6 +158,8 @@ ALL = (
     stall_watches,
     fail_writes,
     lose_replies_to_writes,
+    slow_down_the_api_server,
+    restart_the_webhook,
     lose_replies_to_loads,
     kill_pods,
     crash_a_runtime,

@@ -1,25 +1,17 @@
-"""`warmpool` with its fence cut out, to show that the chaos test notices.
+"""`warmpool` without the fetcher's fence, to show that the chaos test notices.
 
-A new leader then treats a pod that an earlier one held, and did not record, as if it were unused.
+A leader then tells no fetcher its epoch, and takes it that each would have answered "unused".
 """
 
 import sys
 from unittest import mock
 
-from controller.core.pod_state import Phase, PodState
-from controller.records import Pod
+from controller.core.pod_state import FenceReply
+from controller.leader.fetchers import Fetchers
 from warmpool.__main__ import main
 
 COMMAND = (sys.executable, "-m", "hack.chaos.unfenced")
 
-_observe = PodState.observe
-
-
-def _trusting(pod: PodState, observed: Pod, our_term: str, now: float) -> None:
-    unrecorded = pod.phase is Phase.NEW and not (observed.claimed or observed.loaded)
-    _observe(pod, observed, observed.term if unrecorded else our_term, now)
-
-
 if __name__ == "__main__":
-    with mock.patch.object(PodState, "observe", _trusting):
+    with mock.patch.object(Fetchers, "fence", mock.AsyncMock(return_value=FenceReply.UNUSED)):
         sys.exit(main())

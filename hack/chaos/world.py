@@ -2,10 +2,15 @@
 
 import asyncio
 import itertools
+import math
+import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from typing import Any, TypeVar
 
 from hack.api import UNREACHABLE, ApiError
+from hack.chaos.history import Answer, Lease, Losses, Span
 from hack.local.faults import Fault
 from hack.local.programs import Controller
 from hack.local.space import Space
@@ -19,20 +24,67 @@ T = TypeVar("T")
 PATIENCE = 180  # seconds; after the API server restarts, Kubernetes' own controllers back off for long
 LEASE = 4  # seconds; on a busy machine a shorter one lapses with no fault at all
 FLAGS = (f"--lease-duration={LEASE}s", "--reaper-interval=200ms", "--watch-timeout=10s")
-ENVIRONMENTS = ("red", "blue")
-POOL_SIZE, MAX_POOL_SIZE = 3, 5
+SIGNING_SECRET = "chaos" * 8
 SECRET = "login"  # of every function
 BROKEN = "main.broken"  # an entry point that never loads
 
-# Short, since they bound how long a pod outlives its last call and its leader.
-TIMEOUTS: Json = {"functionTimeout": 2, "idletimeout": 1}
+# Real pods are two processes each, so most pools are simulated.
+BUSY = ("red", "blue")
+INFINITE, REAL, QUIET = "infinite", "real", "quiet"
+MAX_POOL_SIZE = 5
+ENVIRONMENTS: dict[str, Json] = {
+    **{name: {"poolsize": 3} for name in BUSY},
+    INFINITE: {"poolsize": 1, "allowedFunctionsPerContainer": "infinite"},
+    REAL: {"poolsize": 1, "real": True},
+    QUIET: {"poolsize": 3},
+}
+
+# The timeouts are short, since they bound how long a pod outlives its last call and its leader.
+DEFAULTS: Json = {"functionTimeout": 2, "idletimeout": 1, "requestsPerPod": 1, "concurrency": 3}
 KINDS: dict[str, Json] = {
     "plain": {},
-    "shared": {"requestsPerPod": 3},
+    "shared": {"requestsPerPod": 2, "concurrency": 2},
     "single": {"concurrency": 1},
     "once": {"onceOnly": True},
     "safe": {"annotations": {labels.ROLLOUT: "safe"}, "idletimeout": 5},
+    "lasting": {"requestsPerPod": 3, "concurrency": 1, "idletimeout": 8},
 }
+CALLED = {
+    **dict.fromkeys(BUSY, ("plain", "shared", "single", "once", "safe")),
+    INFINITE: ("plain", "shared"),
+    REAL: ("lasting",),
+}
+
+# Answers as a simulated pod does. Each generation of a function has its own entry point, `main.g1` and so on.
+CODE = """
+import asyncio, os
+
+def __getattr__(entry):
+    if not entry.startswith("g"):
+        raise AttributeError(entry)
+
+    async def answer(request):
+        await asyncio.sleep(float(request.query["sleep"]))
+        return dict(pod=os.environ["HOSTNAME"], function="{name}", generation=int(entry[1:]))
+
+    return answer
+"""
+
+
+class Stalled(Exception):
+    pass
+
+
+def terms_of(controller: Controller, died: float = math.inf) -> list[Span]:
+    """When it believed that it led, which only its log can tell."""
+    terms: list[Span] = []
+    for record in controller.logged("leading"):
+        at = datetime.fromisoformat(record["time"]).timestamp()
+        if record["message"] == "leading":
+            terms.append(Span(at, died))
+        elif record["message"] == "no longer leading" and terms and terms[-1].end == died:
+            terms[-1] = Span(terms[-1].start, at)
+    return terms
 
 
 async def retried(call: Callable[[], Awaitable[T]]) -> T:
@@ -54,33 +106,55 @@ class World:
         self.space = space
         self.node = space.node
         self.controllers: list[Controller] = []  # those that a Service would send calls to
-        self.functions: dict[str, Json] = {}  # each as a router last saw it
-        self.sizes = dict.fromkeys(ENVIRONMENTS, POOL_SIZE)
-        self.harmed: set[str] = set()  # addresses of the pods that a fault has killed or emptied
+        self.functions: dict[str, Json] = {}  # those that callers call, each as a router last saw it
+        self.contested: dict[str, Json] = {}  # by Environment; called only while there are two leaders
+        self.sizes: dict[str, int] = {env: spec["poolsize"] for env, spec in ENVIRONMENTS.items()}
         self.serial = itertools.count(1)
+        self.leases: list[Lease] = []
+        self.answers: list[Answer] = []
+        self.failures: Counter[str] = Counter()  # of the calls that got no address
+        self.losses = Losses()
+        self._died: dict[Controller, float] = {}
+        self._deploying = asyncio.Lock()
 
     async def start(self) -> None:
         await self.space.create("Secret", SECRET, stringData={"password": "0"})
         self.node.load_faults.add(Fault(lambda load: BROKEN.encode() in load.body, status=500))
-        for env in ENVIRONMENTS:
-            await self.space.environment(env, poolsize=POOL_SIZE, terminationGracePeriod=1)
-            for kind, spec in KINDS.items():
-                self.functions[f"{env}-{kind}"] = await self.function(f"{env}-{kind}", env, **spec)
+        self.node.reuse_addresses(self.space.name)
+        for env, spec in ENVIRONMENTS.items():
+            await self.space.environment(env, terminationGracePeriod=1, **spec)
+            for kind in CALLED.get(env, ()):
+                self.functions[f"{env}-{kind}"] = await self.function(f"{env}-{kind}", env, **KINDS[kind])
+        for env in (QUIET, REAL):
+            self.contested[env] = await self.function(f"{env}-once", env, **KINDS["once"])
         await self.replenish()
-        for env in ENVIRONMENTS:
-            await self.space.warm(env, POOL_SIZE)
+        for env, size in self.sizes.items():
+            await self.space.warm(env, size)
 
     async def function(self, name: str, env: str, **spec: Any) -> Json:
-        return await self.space.function(name, env, secrets=[SECRET], **TIMEOUTS | spec)
+        code = CODE.format(name=name)
+        return await self.space.function(
+            name, env, code, entry="main.g1", secrets=[SECRET], **DEFAULTS | spec
+        )
+
+    async def deploy(self, name: str, *, broken: bool = False) -> None:
+        async with self._deploying:
+            entry = BROKEN if broken else f"main.g{self.functions[name]['metadata']['generation'] + 1}"
+            self.functions[name] = await self.change("Function", name, {"package": {"functionName": entry}})
 
     async def replenish(self) -> None:
         """Starts controllers until there are two, as their Deployment would."""
         while len(self.controllers) < 2:
-            self.controllers.append(await self.space.controller(*FLAGS, proxy=True))
+            self.controllers.append(await self.space.controller(*FLAGS, proxy=True, secret=SIGNING_SECRET))
 
     async def end(self, controller: Controller, *, cleanly: bool = False) -> None:
         self.controllers.remove(controller)
         await (controller.stop() if cleanly else controller.kill())
+        self._died[controller] = time.time()
+
+    def terms(self) -> list[Span]:
+        every = self.space.controllers
+        return [term for item in every for term in terms_of(item, self._died.get(item, math.inf))]
 
     async def leader(self, *, other_than: Controller | None = None) -> Controller:
         """Waits until the Lease names a running controller."""

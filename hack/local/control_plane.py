@@ -69,6 +69,8 @@ class ControlPlane:
     async def restart_etcd(self, *, after: float = 0) -> None:
         """Kills it, and starts it `after` so many seconds. Returns once the API server reads from it."""
         await self._processes.pop("etcd").kill()
+        for url in (ETCD, ETCD_PEER):
+            (self._folder / url.removeprefix("unix://")).unlink()
         await asyncio.sleep(after)
         await self._start_etcd()
         await self._processes["etcd"].until(lambda: self._answers("/api/v1/namespaces/default"))

@@ -56,6 +56,7 @@ class Node:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._abandoned: set[str] = set()
         self._ipv6: set[str] = set()
+        self._reusing: set[str] = set()
         self._turn = itertools.count()
         self._writes = asyncio.Semaphore(16)
         self._claim = socket.socket()
@@ -95,6 +96,10 @@ class Node:
     def give_ipv6(self, namespace: str) -> None:
         """The next pod there gets ::1, of which the machine has only one."""
         self._ipv6.add(namespace)
+
+    def reuse_addresses(self, namespace: str) -> None:
+        """A new pod there gets the address of one that has finished, if there is one."""
+        self._reusing.add(namespace)
 
     async def cordon(self, name: str, cordoned: bool = True) -> None:
         await self._api.patch("Node", name, "", {"spec": {"unschedulable": cordoned}})
@@ -213,6 +218,11 @@ class Node:
         if pod.namespace in self._ipv6:
             self._ipv6.remove(pod.namespace)
             return "::1"
+        if pod.namespace in self._reusing:
+            pods = self.pods(pod.namespace)
+            taken = {"", *(other.ip for other in pods if not other.finished)}
+            if free := next((other.ip for other in reversed(pods) if other.ip not in taken), ""):
+                return free
         return next(self._addresses)
 
     def sandbox(self, pod: Pod, image: str) -> Sandbox | None:

@@ -44,15 +44,16 @@ fault (hack/local/faults.py): times=, delay=, hold=True, status=, text=, headers
 space.node (hack/local/node.py). Loads and calls are recorded and spoiled for simulated pods only.
     *loads(fn or namespace) -> [Load: .pod, .function, .uid, .generation, .applied, .body, .headers]
     *on_load(fn or namespace, **fault); *hold_readiness(namespace, delay=0) -> fault; *give_ipv6(namespace)
-    cordon("node-a" or "node-b", True); *pods(namespace), finished ones too
+    cordon("node-a" or "node-b", True); *pods(namespace), finished ones too; *reuse_addresses(namespace)
     *pod(address, name or object): .name, .address, .manifest, .loads, .deleted, .finished, .logs (real pods),
-        .history (.calls, .running, .most_running, .cut), set_ready(bool),
+        .history (.calls, .running, .most_running, .cut, .epoch, .refused), set_ready(bool),
         restart_runtime(), restart_fetcher()
     A simulated runtime answers {"pod", "function", "uid", "generation"}, after "/?sleep=SECONDS" if asked.
     `hack.manifests.pod_event(pod, reason)` is the Event that a fetcher would write for a websocket.
 
 cluster (hack/local/cluster.py): .api (hack/api.py), .node, .kubeconfig, .programs (kubectl, helm), .folder
     stop_api_server(); start_api_server(); webhook.stop(); webhook.start(*flags); token(namespace, account)
+    plane.restart_etcd(after=0)
     Kubernetes' controllers have their stock rate limits (about 20 pods a second), and our programs start with
     a soft limit of 1,024 files. For many more pods, start your own `local_cluster(throttled=False)`.
 

@@ -1,23 +1,88 @@
-"""A short chaos run. `python -m hack.chaos` makes a long one."""
+"""A short chaos run, and proof that its judge can fail one. `python -m hack.chaos` makes a long run."""
+
+import random
 
 import pytest
 
-from hack.chaos import failovers, troubles, unfenced
-from hack.chaos.run import ONE_OF_EACH, run
+from hack.chaos import judge, limits, rivals, traffic, troubles, unfenced
+from hack.chaos.history import Answer, Lease, Losses, Span
+from hack.chaos.run import FAILOVERS, ONE_OF_EACH, run
+from hack.chaos.world import Stalled, World
 
 pytestmark = pytest.mark.timeout(900)
+
+FUNCTION = {
+    "metadata": {"name": "f", "generation": 2},
+    "spec": {"requestsPerPod": 1, "concurrency": 2, "functionTimeout": 2},
+}
 
 
 async def test_every_kind_of_fault_leaves_the_invariants_whole(space):
     report = await run(space, seed=1, faults=ONE_OF_EACH)
     assert report.violations == []
-    assert len(report.faults) == len(failovers.ALL) + len(troubles.ALL)
+    assert len(report.faults) == len(FAILOVERS) + len(troubles.ALL)
+    assert all(report.coverage.values()), report.coverage
 
 
-async def test_without_the_fence_a_pod_is_loaded_twice(space, monkeypatch):
+async def test_without_the_fetchers_fence_a_pod_is_loaded_twice(space, monkeypatch):
     monkeypatch.setattr(space.cluster, "warmpool", unfenced.COMMAND)
-    # It ends at the first violation. Another fault may happen to remove the pod first, hence several rounds.
-    report = await run(
-        space, seed=1, faults=ONE_OF_EACH, kinds=[failovers.kill_before_the_record_and_lose_it]
-    )
+    # It ends at the first violation. Another fault may happen to remove the pods first, hence several rounds.
+    report = await run(space, 1, ONE_OF_EACH, kinds=[rivals.cut_the_leader_off_from_the_api_server])
     assert any(violation.startswith("loaded twice") for violation in report.violations), report.violations
+
+
+async def test_the_judge_notices_a_stuck_rollout_a_leak_a_crash_and_a_stall(space, monkeypatch):
+    world = World(space)
+    callers = traffic.Traffic(world, random.Random(1))
+    await world.start()
+    monkeypatch.setattr(judge, "PATIENCE", 0)
+    world.functions = {"red-safe": await world.change("Function", "red-safe", {"idletimeout": 600})}
+    await callers.insist(world.functions["red-safe"])
+    await world.deploy("red-safe", broken=True)
+    assert await judge.stuck_rollouts(world, callers) == ["stuck rollout: red-safe still runs old code"]
+    assert [leak.partition(":")[0] for leak in await judge.leaks(world)] == ["leak"]
+
+    for controller in world.controllers:
+        await controller.kill()
+    assert len(list(judge.crashes(world))) == 2
+    monkeypatch.setattr(traffic, "PATIENCE", 0)
+    with pytest.raises(Stalled):
+        await callers.insist(world.functions["red-safe"])
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        (None, "gone or empty pod"),
+        ({"function": "g", "generation": 2}, "wrong function"),
+        ({"function": "f", "generation": 1}, "old code"),
+    ],
+)
+def test_a_wrong_answer_is_excused_only_by_a_loss_at_that_address_and_time(body, verdict):
+    answers, losses = [Answer(FUNCTION, "a", 5, body)], Losses()
+    losses.add("a", 0, 4)
+    losses.add("b", 0, 9)
+    (violation,) = judge.wrong_answers(answers, losses)
+    assert violation.startswith(verdict)
+    losses.add("a", 4, 6)
+    assert not list(judge.wrong_answers(answers, losses))
+
+
+def lease(address, start, end):
+    return Lease(FUNCTION, address, asked=start, got=start, returned=end, settled=end)
+
+
+@pytest.mark.parametrize(
+    ("leases", "verdicts"),
+    [
+        ([lease("a", 1, 2), lease("a", 2, 3), lease("b", 1, 3)], []),
+        ([lease("a", 1, 3), lease("a", 2, 3)], ["over requestsPerPod"]),
+        ([lease("a", 1, 4), lease("b", 2, 4), lease("c", 3, 4)], ["over concurrency"]),
+        ([lease("a", 9, 12), lease("a", 11, 12)], []),  # the second term knows nothing of the first lease
+        ([lease("a", 9, 12), lease("a", 11, 14), lease("a", 13, 14)], []),  # whose untap ends the second
+        ([lease("a", 9, 14), lease("a", 11, 14), lease("a", 13, 14)], ["over requestsPerPod"]),
+    ],
+)
+def test_limits_are_judged_within_a_term(leases, verdicts):
+    usages = list(limits.usages(leases, [Span(0, 10), Span(10.5)], Losses()))
+    assert [excess.partition(":")[0] for excess in limits.excesses(usages)] == verdicts

@@ -180,6 +180,15 @@ async def test_a_pod_can_have_an_ipv6_address(space, http):
     assert await load(http, pod) == 200
 
 
+async def test_the_address_of_a_finished_pod_can_be_used_again(space):
+    space.node.reuse_addresses(space.name)
+    first, second = await run_pod(space, "a"), await run_pod(space, "b")
+    await space.delete("Pod", "a", grace=0)
+    await eventually(lambda: first.finished)
+    assert (await run_pod(space, "c")).ip == first.ip
+    assert (await run_pod(space, "d")).ip not in (first.ip, second.ip)
+
+
 async def test_an_unknown_image_cannot_be_pulled(space):
     await create_pod(space, image="nowhere")
     await eventually(lambda: shows(space, "ImagePullBackOff"))

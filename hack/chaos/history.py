@@ -1,0 +1,48 @@
+"""What happened in a run, as plain data for the judge. Times are by the machine's clock, as in the logs."""
+
+import math
+from dataclasses import dataclass
+
+from shared.wire import Json
+
+
+@dataclass
+class Lease:
+    """From a caller's side. It was granted between `asked` and `got`, and was held until `returned`."""
+
+    function: Json  # the one that was called
+    address: str
+    asked: float
+    got: float
+    returned: float = math.inf  # the untap was sent
+    settled: float = math.inf  # and can no longer be on its way
+
+
+@dataclass(frozen=True)
+class Answer:
+    function: Json  # the one that was called
+    address: str
+    time: float
+    body: Json | None  # None if nothing is at that address, or the pod there does not hold the function
+
+
+@dataclass(frozen=True)
+class Span:
+    start: float
+    end: float = math.inf
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return self.start <= end and start <= self.end
+
+
+class Losses:
+    """Pods that ended where a controller could not know it at once. For a while it may lend their address."""
+
+    def __init__(self) -> None:
+        self._spans: dict[str, list[Span]] = {}
+
+    def add(self, address: str, start: float, end: float) -> None:
+        self._spans.setdefault(address, []).append(Span(start, end))
+
+    def cover(self, address: str, start: float, end: float) -> bool:
+        return any(span.overlaps(start, end) for span in self._spans.get(address, ()))
