@@ -132,7 +132,7 @@ class Caches:
     def _note_use(self, old: Function | None, new: Function | None) -> None:
         """Says which Packages are in use. Any kind that refers to Packages reports its changes here."""
         for user, change in ((new, 1), (old, -1)):
-            if user and user.executor == labels.POOLMGR:
+            if user and user.executor == labels.POOLMGR and not user.is_history:
                 self.literals.count_user(user.package, change)
 
     async def _run_packages(self) -> None:
@@ -149,6 +149,12 @@ class Caches:
     def serves(self, namespace: str) -> bool:
         """Of a namespace that is watched. Under tenancy all are, so that leftovers can be removed."""
         return not self.settings.follows_tenants or namespace in self._served
+
+    def owns(self, namespace: str, controller: str) -> bool:
+        """Whether an object for that namespace, with that controller's mark, is ours to change."""
+        return self.environments.covers(namespace) and (
+            self.serves(namespace) or controller == self.settings.namespace
+        )
 
     @property
     def served_namespaces(self) -> list[str]:

@@ -6,7 +6,7 @@ from controller.records.fission import MAX_POOL_SIZE
 from controller.records.function import ROLLOUTS, SAFE, Function
 from controller.records.meta import amount
 from shared.admission import AdmissionSettings
-from shared.podspec.safety import PRIVATE_SECRETS
+from shared.labels import CONTROLLER, PRIVATE_SECRETS
 from shared.settings import (
     BadSetting,
     boolean,
@@ -406,6 +406,11 @@ class Settings(AdmissionSettings):
     @property
     def follows_tenants(self) -> bool:
         return self.tenancy != "static" and not self.all_namespaces
+
+    @property
+    def mark(self) -> dict[str, str]:
+        """The annotation that tells our objects from another release's, in a namespace that is no tenant."""
+        return {CONTROLLER: self.namespace} if self.follows_tenants else {}
 
     @property
     def listed_namespaces(self) -> tuple[str, ...]:

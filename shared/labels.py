@@ -34,6 +34,9 @@ RESOURCES = "warmpool/resources"  # the runtime's, before any resize
 FAILURE = "warmpool/failure"  # JSON: why it failed, while it is kept for its logs
 WEBSOCKET = "warmpool/websocket"  # when a websocket was opened, in Unix nanoseconds
 
+# Under tenancy, on what the controller makes in a namespace: the namespace that it runs in itself
+CONTROLLER = "warmpool/controller"
+
 # Annotation of a Deployment, and of the Lease
 NUDGE = "warmpool/nudge"
 ADDRESS = "warmpool/address"
@@ -56,6 +59,18 @@ FUNCTION_GENERATION = "fission.io/function-generation"
 FUNCTION_VERSION = "fission.io/function-version"
 SERVED = "fission.io/served"
 INSTANCE_ID = "executorInstanceId"  # never ours to write: Fission deletes what carries another's id
+
+KEYS_SECRET = "warmpool-fetcher-keys"
+# Secrets with signing or TLS keys, ours and Fission's, which may share a namespace with functions
+PRIVATE_SECRETS = (
+    KEYS_SECRET,
+    "warmpool-auth",
+    "warmpool-ca",
+    "warmpool-webhook-issued",
+    "warmpool-webhook-tls",
+    "fission-internal-auth",
+    "fission-internal-auth-keys",
+)
 
 FETCHER_CONTAINER = "fetcher"
 FETCHER_PORT, RUNTIME_PORT = 8000, 8888

@@ -67,6 +67,7 @@ async def listen(
     await runner.setup()
     assert runner.server
     accepting = asyncio.create_task(guard.serve(runner.server, ports, tls))
+    accepting.add_done_callback(_stop_if_crashed)
     try:
         log.info("listening", address=host_port(host, port))
         yield
@@ -76,6 +77,12 @@ async def listen(
         for opened in ports:
             opened.close()
         await runner.cleanup()
+
+
+def _stop_if_crashed(task: asyncio.Task[None]) -> None:
+    if not task.cancelled():
+        log.warning("cannot accept connections any more", error=repr(task.exception()))
+        signal.raise_signal(signal.SIGTERM)
 
 
 def refusal_response(error: Refusal | Malformed) -> web.Response:

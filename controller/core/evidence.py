@@ -20,7 +20,10 @@ def load_failed(
 ) -> None:
     names = item.function.key, item.function.uid, item.revision
     failure = PodFailure(*names, unix_now, error.status, error.cause, str(error)[:MAX_MESSAGE], loading=True)
-    _note(state, item.pod, failure, now)
+    if item.pod.shared:  # which serves on
+        state.functions[failure.uid].evidence = Evidence(failure, item.pod, now)
+    else:
+        _note(state, item.pod, failure, now)
 
 
 def runtime_ended(state: LeaderState, pod: PodState, now: float) -> None:
@@ -30,7 +33,8 @@ def runtime_ended(state: LeaderState, pod: PodState, now: float) -> None:
         return
     for item in pod.specializations:
         loading, function = not item.has_served, state.functions[item.function.uid]
-        if function.unresolved and function.unresolved.cause in (Cause.MISSING_FUNCTION, Cause.NOT_SERVED):
+        item.drop_leases()
+        if function.removed:
             continue
         what = "crashed while it loaded" if loading else "crashed"
         message = (
@@ -50,7 +54,9 @@ def inherit(state: LeaderState, pod: PodState, age: float, now: float) -> None:
         pod.distrust()
         state.drain(pod, RetireReason.FENCED, now, dead=True)
         function = state.functions.get(failure.uid)
-        if function and not (function.evidence and function.evidence.failure.at > failure.at):
+        if function is None or function.removed:
+            return
+        if not (function.evidence and function.evidence.failure.at > failure.at):
             _note(state, pod, failure, now - max(0, age))
 
 
@@ -67,6 +73,7 @@ def _note(state: LeaderState, pod: PodState, failure: PodFailure, now: float) ->
 
 
 def load_succeeded(state: LeaderState, function: FunctionState) -> None:
+    """Or the edit that failed was taken back, and older pods hold the target again."""
     if function.evidence and function.evidence.failure.loading:
         state.effects.pod_changed(function.evidence.pod)
         function.evidence = None
@@ -78,12 +85,14 @@ def is_kept(state: LeaderState, pod: PodState, now: float) -> bool:
     pool = state.pools.get(pod.observed.environment)
     if not (function and function.evidence and function.evidence.pod is pod and pool and pool.environment):
         return False
-    in_the_way = (
-        pool.obstacle or pool.limited or state.namespace_full(pool) or pod.observed.node in state.cordoned
-    )
+    short_of_room = any(other.obstacle or other.limited for other in state.pools_in(pool.key.namespace))
+    in_the_way = short_of_room or state.namespace_full(pool) or pod.observed.node in state.cordoned
+    # A load that timed out may still end, and must not run on with what has since been withdrawn.
+    failure = function.evidence.failure
+    withdrawn = failure.cause is Cause.LOAD_TIMEOUT and failure.revision != function.revision
     return (
         pod.phase is Phase.DRAINING
-        and not (pod.shared or in_the_way)
+        and not (pod.shared or in_the_way or withdrawn)
         and now < function.evidence.since + state.settings.keep_failed_pods
         and pod in state.failed_pods.get(pod.observed.key.namespace, ())
     )

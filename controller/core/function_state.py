@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from controller.causes import RetireReason
+from controller.causes import Cause, RetireReason
 from controller.core.backoff import Backoff
 from controller.core.errors import Blocked, Missing
 from controller.core.pod_state import PodState, Specialization, State
@@ -93,6 +93,14 @@ class FunctionState:
     def can_lend_later(self) -> bool:
         """Whether a waiter may get a pod although no more can be loaded."""
         return bool(self.loading) or any(item.pod.observed.ready and not item.spent for item in self.serving)
+
+    @property
+    def removed(self) -> bool:
+        """It was deleted, or is no longer ours."""
+        return self.unresolved is not None and self.unresolved.cause in (
+            Cause.MISSING_FUNCTION,
+            Cause.NOT_SERVED,
+        )
 
     @property
     def revision(self) -> str:

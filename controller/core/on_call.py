@@ -50,6 +50,9 @@ def cold_refusal(
         at_limit = room + function.pod_count >= limits.pods or places == function.leases_left
         why = f"its concurrency limit of {spec.concurrency}" if at_limit else f"its limit of {room} loads"
         return Blocked(429, Cause.CONCURRENCY, f"Function {spec.key} is at {why}", retry_after=1)
+    awaited = len(function.loading) * spec.requests_per_pod
+    if pool and len(function.waiters) >= awaited + queue and (full := state.namespace_full(pool)):
+        return full
     if places and not state.may_claim:  # with no places, it waits for a lease to end and needs no pod
         pods = len(function.loading) + (len(state.loadable(pool)) if pool else 0)
         if len(function.waiters) >= pods * spec.requests_per_pod:

@@ -66,11 +66,12 @@ def _choose_predecessor(state: LeaderState, function: FunctionState, new: Specia
         new.set_standby(old.standby and not new.leases)
 
 
-def failed(state: LeaderState, load: Load, error: Blocked, now: float) -> None:
+def failed(state: LeaderState, load: Load, error: Blocked, now: float, unix_now: float = 0) -> None:
     """An error with a status from 500 up is the pod's or the fetcher's own."""
     lost = load.specialization
     if lost.state is not State.LOADING:
         return
+    evidence.load_failed(state, lost, error, now, unix_now)
     _count_failure(state, lost, error, now)
     state.retire([lost], RetireReason.LOAD_FAILED, now)
 

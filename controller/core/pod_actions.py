@@ -94,6 +94,10 @@ def next_action(state: LeaderState, pod: PodState, now: float) -> Action | None:
             return Ask()
         case Phase.INHERITED:
             return Discard() if observed.term in ("", state.term) else Hold(_LEAVE_REPLICA_SET)
+        case Phase.HELD if pod.taken_by_another:
+            return Discard()
+        case Phase.HELD if observed.builtin_fetcher and pod.fence_reply is None:
+            return Ask()
         case Phase.DRAINING if now >= pod.busy_until():
             if evidence.is_kept(state, pod, now):
                 return _patch(state, pod)

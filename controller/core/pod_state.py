@@ -196,6 +196,11 @@ class PodState:
             self._cleared_term, self.spare = self.observed.term, self.observed.claimed
         self._changed()
 
+    def forget_silence(self) -> None:
+        """Its fetcher did not answer, and is to be asked again."""
+        self.fence_reply = None
+        self._changed()
+
     def take(self) -> None:
         """A load is about to be sent to it."""
         shared = self.shared or bool(self.environment and self.environment.shared)
@@ -365,6 +370,8 @@ class Specialization:
     def confirm(self, target: ResolvedFunction) -> None:
         """It holds that revision."""
         self.revision, self.code = target.revision, target.code
+        if not target.function.follows_package:  # or the next leader could not tell that it does
+            self.record = replace(self.record, revision=self.revision)
         self.follow(target.function, fit=True)
 
     def follow(self, function: Function, *, fit: bool) -> None:
@@ -400,6 +407,11 @@ class Specialization:
     def release(self, caller: str, now: float) -> None:
         self.leases.end(caller)
         self.last_used = now
+        self.on_change(self)
+
+    def drop_leases(self) -> None:
+        """Their requests have died with the runtime."""
+        self.leases = Leases()
         self.on_change(self)
 
     def expire_leases(self, now: float) -> bool:

@@ -6,7 +6,7 @@ from itertools import islice
 from controller.causes import RetireReason
 from controller.core import demand, on_call, readiness
 from controller.core.function_state import FunctionState
-from controller.core.pod_state import PodState, Specialization, State
+from controller.core.pod_state import FenceReply, Phase, PodState, Specialization, State
 from controller.core.state import LeaderState
 
 UNREADY_GRACE = 30.0
@@ -69,6 +69,8 @@ def _idle(state: LeaderState, function: FunctionState, now: float) -> list[Speci
 def sweep_pod(state: LeaderState, pod: PodState, now: float) -> None:
     if (evictable := _evictable(state, pod, now)) != pod.evictable:
         pod.set_evictable(evictable)
+    if pod.phase is Phase.HELD and pod.fence_reply is FenceReply.NONE:
+        pod.forget_silence()
     if pod.failure:
         state.effects.pod_changed(pod)  # it may no longer be kept
     pool = state.pools.get(pod.observed.environment)

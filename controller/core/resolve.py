@@ -22,6 +22,8 @@ class ResolvedFunction:
     revision: str
     """A digest of all that a pod is loaded from. It is stored on pods, so its inputs must not change."""
 
+    revision_if_following: str  # which its pods had when it stopped following its Package
+
     @property
     def needs_current_fetcher(self) -> bool:
         """Earlier releases' fetchers would load it wrongly, without a word."""
@@ -29,8 +31,10 @@ class ResolvedFunction:
 
     def is_held_by(self, revision: str, generation: int) -> bool:
         """Whether a pod that is recorded with these holds the same code and files."""
-        if revision == self.revision or _placement(self.function) or self.function.keyspace:
-            return revision == self.revision
+        if revision in (self.revision, self.revision_if_following):
+            return True
+        if _placement(self.function) or self.function.keyspace:
+            return False
         # The first release stored a digest that has the generation in place of the entry point.
         inputs = [generation, self.package.digest, self.secrets, self.config_maps]
         return generation == self.function.generation and revision == labels.digest(inputs)
@@ -76,14 +80,22 @@ class Catalog:
         package = self._package(function)
         secrets = [_digest("Secret", self.secrets, mount.key) for mount in function.secrets]
         config_maps = [_digest("ConfigMap", self.config_maps, mount.key) for mount in function.config_maps]
-        code = (
-            package.digest if function.follows_package else f"{function.package}@{function.package_version}"
-        )
-        inputs: list[object] = [str(function.environment), code, function.entrypoint]
-        inputs += [sorted(set(secrets)), sorted(set(config_maps)), *_placement(function)]
+        files: list[object] = [sorted(set(secrets)), sorted(set(config_maps)), *_placement(function)]
         if function.keyspace:
-            inputs += [function.keyspace, self.signing_key_id(), self.settings.state_url]
-        return ResolvedFunction(function, package, code, secrets, config_maps, labels.digest(inputs))
+            files += [function.keyspace, self.signing_key_id(), self.settings.state_url]
+
+        def revision_of(code: str) -> str:
+            return labels.digest([str(function.environment), code, function.entrypoint, *files])
+
+        following = revision_of(package.digest)
+        if function.follows_package:
+            return ResolvedFunction(
+                function, package, package.digest, secrets, config_maps, following, following
+            )
+        pinned = f"{function.package}@{function.package_version}"
+        return ResolvedFunction(
+            function, package, pinned, secrets, config_maps, revision_of(pinned), following
+        )
 
     def _check_environment(self, function: Function) -> None:
         if (environment := self.environments.get(function.environment)) is None:

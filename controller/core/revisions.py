@@ -5,6 +5,7 @@ loaded from moves that forward. A pod that is left behind is *superseded*.
 """
 
 from controller.causes import RetireReason
+from controller.core import evidence
 from controller.core.function_state import FunctionState
 from controller.core.pod_state import Specialization, State
 from controller.core.state import LeaderState
@@ -16,15 +17,18 @@ def carry_over(
 ) -> None:
     """`previous` is the spec before the edit. A new leader does not know it."""
     spec, target, generation = function.spec, function.target, item.record.generation
+    record = item.record
     if target and target.is_held_by(item.revision, generation):
         item.confirm(target)
         if item.state is State.SERVING:  # as after a change is rolled back
             function.loaded_revision = target.revision
+            if function.evidence and function.evidence.failure.revision != target.revision:
+                evidence.load_succeeded(state, function)
     elif previous and generation == previous.generation and not _supersedes(function, previous, item):
         item.follow(spec, fit=True)
     else:
         item.follow(spec, fit=False)
-    if (previous and previous.generation != spec.generation) or item.record.generation != generation:
+    if (previous and previous.generation != spec.generation) or item.record != record:
         state.effects.pod_changed(item.pod)
 
 

@@ -14,7 +14,7 @@ from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
 from shared import sockets, wire
 from shared.errors import Refusal
-from shared.podspec.safety import PRIVATE_SECRETS
+from shared.labels import PRIVATE_SECRETS
 from shared.wire import Fields, Json
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"

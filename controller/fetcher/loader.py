@@ -105,7 +105,8 @@ class Loader:
             raise Refusal(409, "this address now belongs to another pod")
 
     def _check_epoch(self, epoch: int) -> None:
-        if epoch < self._volumes.epoch:
+        """An order with none is from a controller of release 0.1.0, as after a rollback."""
+        if 0 < epoch < self._volumes.epoch:
             raise Refusal(409, f"epoch {epoch} is over: this pod has accepted epoch {self._volumes.epoch}")
 
     def _staging_for(self, order: StageOrder) -> Staging:

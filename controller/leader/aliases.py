@@ -31,7 +31,8 @@ class Aliases:
             return
         before = sum(self._pods(version_key(old.function, name)) for name in old.versions)
         if pods := before or min(self._pods(new.function), 1):
-            for name in new.versions - old.versions:
+            promoted = ({old.secondary} & new.versions) - {new.secondary}
+            for name in (new.versions - old.versions) | promoted:
                 self._queue.add((version_key(new.function, name), 1 if name == new.secondary else pods))
 
     def _pods(self, key: Key) -> int:

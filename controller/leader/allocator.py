@@ -84,6 +84,8 @@ class Allocator:
             raise Blocked(503, Cause.API_SERVER, f"cannot look up Function {call.key}: {error}") from None
         if call.uid not in ("", function.spec.origin[1]):  # a version of a later Function of that name
             raise Missing("Function", call.key)
+        if function.target and function.target.package.lacks_literal:
+            await self._caches.with_literal(function.target)  # now, since a failure later would cost a pod
         if self.closing:
             raise Deposed
         environment = function.spec.environment

@@ -10,7 +10,7 @@ import aiohttp
 
 from controller.caches import Caches
 from controller.causes import Cause
-from controller.core import evidence, ignored, on_load, resizing
+from controller.core import ignored, on_load, resizing
 from controller.core.errors import Blocked
 from controller.core.pod_state import FenceReply, PodState, Specialization, State
 from controller.core.state import LeaderState, Load
@@ -98,8 +98,7 @@ class Specializer:
                 tracing.event("MarkSpecializationFailure")
                 if specialization.state is State.LOADING:
                     self._recorder.load_failed(load, error)
-                    evidence.load_failed(self._state, specialization, error, time.monotonic(), time.time())
-                on_load.failed(self._state, load, error, time.monotonic())
+                on_load.failed(self._state, load, error, time.monotonic(), time.time())
                 return
             tracing.event("specializedPod")
             now = time.monotonic()
@@ -110,7 +109,8 @@ class Specializer:
 
     async def _order(self, load: Load, timeout: float) -> Json:
         pod, function = load.specialization.pod, load.resolved.function
-        if load.resolved.needs_current_fetcher and pod.fence_reply is FenceReply.UNABLE:
+        too_old = pod.fence_reply is FenceReply.UNABLE or (pod.spare and not pod.guarded_by_fetcher)
+        if load.resolved.needs_current_fetcher and pod.observed.builtin_fetcher and too_old:
             message = f"the fetcher of pod {pod.observed.key.name} is too old to load Function {function.key}"
             raise Blocked(502, Cause.LOAD_FAILED, message)
         token = (

@@ -75,8 +75,8 @@ class Stager:
         archives: dict[tuple[Key, str], _Archive] = {}
         candidates = defaultdict(list)
         async for spec in yielding(caches.functions.items.values()):
-            if spec.version and not (spec.version.aliased or spec.uid in self._state.functions):
-                continue  # history, which nobody is likely to call
+            if spec.is_history and spec.uid not in self._state.functions:
+                continue
             if (package := caches.packages.items.get(spec.package)) and package.immutable:
                 with contextlib.suppress(Blocked):
                     caches.catalog.resolve(spec)  # so it is ours, and may use that Package

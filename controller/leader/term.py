@@ -139,7 +139,9 @@ class Term:
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old and (new is None or new.uid != old.uid):
             on_pod.removed(self.state, old.uid, time.monotonic())
-        if new and new.environment.name and self._caches.environments.covers(new.environment.namespace):
+        if new is None or not new.environment.name:
+            return
+        if new.uid in self.state.pods or self._caches.owns(new.environment.namespace, new.controller):
             on_pod.seen(self.state, new, time.monotonic())
 
     def _on_socket_event(self, old: SocketEvent | None, new: SocketEvent | None) -> None:

@@ -63,7 +63,8 @@ class DeploymentReconciler:
 
     @property
     def _current(self) -> Deployment | None:
-        return self._caches.deployments.items.get(self.place)
+        found = self._caches.deployments.items.get(self.place)
+        return found if found and self._caches.owns(self.pool.key.namespace, found.controller) else None
 
     async def reconcile(self, environment: Environment) -> Obstacle | None:
         """Gives what holds the pool back. A template that is refused leaves the Deployment as it is."""

@@ -11,14 +11,13 @@ from controller.kube.client import Conflict
 from controller.pools.template import ACCOUNT
 from controller.records import ContentDigest, Key
 from shared import labels
-from shared.podspec.safety import KEYS_SECRET
+from shared.labels import KEYS_SECRET
 from shared.wire import Json
 
 FISSION_ACCOUNT = "fission-fetcher"
 RECHECK = 300.0  # the ServiceAccount, Role and RoleBinding are not watched
 
 _MADE = {labels.MANAGED_BY: labels.WARMPOOL}
-_METADATA = {"name": ACCOUNT, "labels": _MADE}
 _RULES = [
     {"apiGroups": [""], "resources": ["secrets", "configmaps", "pods"], "verbs": ["get"]},
     {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]},
@@ -61,14 +60,25 @@ class FetcherAccess:
             self._accounts[namespace] = account, time.monotonic() + RECHECK
         return account, key_id
 
-    async def remove(self, namespace: str) -> None:
-        """All that `ensure` may have made. The Secret goes last, so a new leader sees unfinished work."""
-        self.forget(namespace)
-        if not self._caches.settings.fetcher_service_account:
-            for resource in (resources.ROLE_BINDINGS, resources.ROLES, resources.SERVICE_ACCOUNTS):
-                await self._api.delete(resource.path(namespace, ACCOUNT))
-        if Key(namespace, KEYS_SECRET) in self._caches.secrets.items:
-            await self._api.delete(resources.SECRETS.path(namespace, KEYS_SECRET))
+    async def leftovers(self, namespace: str) -> list[str]:
+        """The paths of what we made there, in the order in which to delete it. Only the Role and the Secret
+        bear our mark, so the Role goes after what it vouches for."""
+
+        async def marked(path: str) -> bool:
+            found = await self._api.find(path) or {"metadata": {}}
+            return self._is_marked(found)
+
+        role, keys = resources.ROLES.path(namespace, ACCOUNT), resources.SECRETS.path(namespace, KEYS_SECRET)
+        paths = []
+        if not self._caches.settings.fetcher_service_account and await marked(role):
+            paths += [
+                kind.path(namespace, ACCOUNT)
+                for kind in (resources.ROLE_BINDINGS, resources.SERVICE_ACCOUNTS)
+            ]
+            paths.append(role)
+        if Key(namespace, KEYS_SECRET) in self._caches.secrets.items and await marked(keys):
+            paths.append(keys)
+        return paths
 
     async def _make_account(self, namespace: str, home: str) -> str:
         if await self._api.find(resources.SERVICE_ACCOUNTS.path(home, FISSION_ACCOUNT)):
@@ -78,7 +88,7 @@ class FetcherAccess:
             "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": home}],
         }
         with contextlib.suppress(Conflict):
-            account = {"metadata": _METADATA, "automountServiceAccountToken": False}
+            account = {"metadata": self._metadata(ACCOUNT), "automountServiceAccountToken": False}
             await self._api.create(resources.SERVICE_ACCOUNTS.path(home), account)
         for place in {namespace, home}:
             await self._converge(resources.ROLES, place, {"rules": _RULES})
@@ -87,11 +97,19 @@ class FetcherAccess:
 
     async def _converge(self, resource: resources.Resource, namespace: str, fields: Json) -> None:
         current = await self._api.find(resource.path(namespace, ACCOUNT))
+        manifest = {"metadata": self._metadata(ACCOUNT)} | fields
         if current is None:
             with contextlib.suppress(Conflict):  # another pool of the namespace came first
-                await self._api.create(resource.path(namespace), {"metadata": _METADATA} | fields)
-        elif any(current.get(name) != value for name, value in fields.items()):
-            await self._api.patch(resource.path(namespace, ACCOUNT), fields)
+                await self._api.create(resource.path(namespace), manifest)
+        elif not (self._is_marked(current) and all(current.get(name) == fields[name] for name in fields)):
+            await self._api.patch(resource.path(namespace, ACCOUNT), manifest)
+
+    def _metadata(self, name: str) -> Json:
+        return {"name": name, "labels": _MADE, "annotations": self._caches.settings.mark}
+
+    def _is_marked(self, raw: Json) -> bool:
+        annotations: Json = raw["metadata"].get("annotations", {})
+        return self._caches.settings.mark.items() <= annotations.items()
 
     async def _ensure_keys(self, namespace: str) -> None:
         key, cache, masters = Key(namespace, KEYS_SECRET), self._caches.secrets, self._keyring.executor_keys
@@ -100,7 +118,7 @@ class FetcherAccess:
         data = {
             k: base64.b64encode(v.encode()).decode() for k, v in self._keyring.pod_keys(namespace).items()
         }
-        body = {"metadata": {"name": KEYS_SECRET, "labels": _MADE}, "data": data}
+        body = {"metadata": self._metadata(KEYS_SECRET), "data": data}
         try:
             raw = await self._api.create(resources.SECRETS.path(namespace), body)
         except Conflict:

@@ -3,9 +3,9 @@
 from controller.caches import Caches
 from controller.kube.workqueue import Gate, WorkQueue
 from controller.pools.fetcher_access import FetcherAccess
-from shared.podspec.safety import KEYS_SECRET
+from shared.labels import KEYS_SECRET
 
-POLL = 2.0  # for the end of its pods
+POLL = 5.0  # for the end of its pods
 
 
 class Offboarding:
@@ -30,10 +30,12 @@ class Offboarding:
         holds_others_pools = namespace == caches.settings.function_namespace and caches.serves("default")
         if caches.serves(namespace) or holds_others_pools:
             return
-        home = caches.settings.pool_namespace(namespace)
-        if any(place == namespace for place, _ in (*caches.pods.items, *caches.deployments.items)):
-            self.queue.add_after(namespace, POLL)
-            return
-        await self._fetcher_access.remove(namespace)
-        if home != namespace:
+        self._fetcher_access.forget(namespace)
+        if leftovers := await self._fetcher_access.leftovers(namespace):
+            if any(place == namespace for place, _ in (*caches.pods.items, *caches.deployments.items)):
+                self.queue.add_after(namespace, POLL)
+                return
+            for path in leftovers:
+                await caches.api.delete(path)
+        if (home := caches.settings.pool_namespace(namespace)) != namespace:
             self.queue.add(home)

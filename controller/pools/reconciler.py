@@ -17,8 +17,8 @@ from controller.settings import Settings
 from controller.telemetry.recorder import Recorder
 from shared import logs
 from shared.errors import UserError
+from shared.labels import KEYS_SECRET
 from shared.podspec import patch_file
-from shared.podspec.safety import KEYS_SECRET
 from shared.wire import Json
 
 log = logs.Log(__name__)
@@ -74,8 +74,8 @@ class Pools:
     def _on_deployment(self, old: Deployment | None, new: Deployment | None) -> None:
         for deployment in filter(None, (old, new)):
             key = deployment.environment
-            if deployment.key.name == template.pool_name(key) and self._caches.environments.covers(
-                key.namespace
+            if deployment.key.name == template.pool_name(key) and self._caches.owns(
+                key.namespace, deployment.controller
             ):
                 self.queue.add(key)
 
@@ -100,7 +100,8 @@ class Pools:
         reconciler, pool = self._reconcilers[key], state.pool(key)
         if key.namespace == "default":  # whose pools move when --function-namespace changes
             for found in list(self._caches.deployments.items.values()):
-                if found.key.name == reconciler.place.name and found.key != reconciler.place:
+                moved = found.key.name == reconciler.place.name and found.key != reconciler.place
+                if moved and self._caches.owns(key.namespace, found.controller):
                     await deployments.delete(self._caches, found)
 
         if environment := await self._caches.confirmed_environment(key):

@@ -98,7 +98,11 @@ class Services:
     async def _restore(self, key: Key) -> None:
         """A pod's Service goes with the pod, which owns it. It must not go sooner."""
         pod = self._caches.pods.items.get(key)
-        if not (pod and pod.term and not pod.terminating and self._settings.enable_istio):
+        if (
+            not (pod and pod.uid in self._state.pods and pod.term)
+            or pod.terminating
+            or not self._settings.enable_istio
+        ):
             return
         service = self._caches.services.items.get(_pod_service_key(pod))
         if service is None:
@@ -129,13 +133,17 @@ class Services:
         current = caches.services.items.get(at)
         if current and current.subject != key:
             return  # another Function's, whose name and namespace run together in the same way
+        if current and not caches.owns(key.namespace, current.controller):
+            return
         manifest = self._manifest(kind, function, at, exists=current is not None) if function else None
         if current is None:
             if manifest:
                 await self._create(manifest)
         elif manifest is None:
             await caches.api.delete(SERVICES.path(*at), uid=current.uid)
-        elif current.selector != (selector := manifest["spec"]["selector"]):
+        elif current.selector != (selector := manifest["spec"]["selector"]) or (
+            self._settings.mark and not current.controller
+        ):
             patch = {
                 "metadata": manifest["metadata"],
                 "spec": {"selector": dict.fromkeys(current.selector) | selector},
@@ -178,7 +186,9 @@ class Services:
                 own_labels[labels.FUNCTION_VERSION] = labels.label_value(function.version.name)
         owned = at.namespace == function.key.namespace and not self._settings.disable_owner_references
         owner = function.object_reference
-        return _service(kind, at, function.key, own_labels, [owner] if owned else [], spec)
+        service = _service(kind, at, function.key, own_labels, [owner] if owned else [], spec)
+        service["metadata"]["annotations"] |= self._settings.mark
+        return service
 
     async def _create(self, manifest: Json) -> None:
         with contextlib.suppress(Conflict):  # ours, not yet seen; or an `istio-*` one of Fission's, as good

@@ -153,6 +153,7 @@ def pod_template(
         labels.CONTAINER: containers[0]["name"],
         labels.FETCHER: settings.fetcher,
         labels.KEY_ID: key_id,
+        **settings.mark,
     }
     return sealed(pod_labels, annotations, spec)
 
@@ -248,7 +249,7 @@ def _fetcher(
             {"name": f"POD_{field.upper()}", "valueFrom": {"fieldRef": {"fieldPath": f"metadata.{field}"}}}
         )
     for name, key in KEY_VARIABLES.items() if key_id else ():
-        env.append({"name": name, "valueFrom": {"secretKeyRef": {"name": safety.KEYS_SECRET, "key": key}}})
+        env.append({"name": name, "valueFrom": {"secretKeyRef": {"name": labels.KEYS_SECRET, "key": key}}})
 
     amounts = {
         "requests": {"cpu": settings.fetcher_cpu_request, "memory": settings.fetcher_memory_request},

@@ -38,6 +38,7 @@ class Deployment:
     shape: str  # digest of all that we write except `replicas`, to notice another's edit
     observed: bool  # Kubernetes has acted on this spec, and has no more pods to remove
     obstacle: Obstacle | None
+    controller: str = ""
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -62,6 +63,7 @@ class Deployment:
             shape=labels.digest({**spec, "replicas": None}),
             observed=current and status.get("replicas", 0) <= spec["replicas"],
             obstacle=refusal(failures[0], current) if failures else None,
+            controller=annotations.get(labels.CONTROLLER, ""),
         )
 
 
@@ -73,6 +75,7 @@ class Service:
     subject: Key
     selector: dict[str, str]
     export_to: str = ""
+    controller: str = ""
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -84,6 +87,7 @@ class Service:
             Key.parse(metadata.get("annotations", {}).get(SERVICE_SUBJECT, "")),
             raw["spec"].get("selector", {}),
             metadata.get("annotations", {}).get(EXPORT_TO, ""),
+            metadata.get("annotations", {}).get(labels.CONTROLLER, ""),
         )
 
 

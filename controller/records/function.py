@@ -78,6 +78,11 @@ class Function:
         return bool(self.ready or self.provisioned)
 
     @property
+    def is_history(self) -> bool:
+        """A version that no alias names, and so is seldom called."""
+        return self.version is not None and not self.version.aliased
+
+    @property
     def origin(self) -> tuple[Key, str]:
         """The key and UID of the stored Function, by which routers and runtimes know its versions too."""
         return (self.version.function, self.version.function_uid) if self.version else (self.key, self.uid)

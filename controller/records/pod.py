@@ -46,6 +46,7 @@ class Pod:
     runtime_hash: str = ""
     container: str = ""
     key_id: str = ""
+    controller: str = ""
     builtin_fetcher: bool = True
     can_stage: bool = False  # its fetcher has room for code that the runtime cannot see
     stamp: str = ""
@@ -112,6 +113,7 @@ class Pod:
             template_hash=intern(annotations.get(labels.TEMPLATE, "")),
             runtime_hash=intern(annotations.get(labels.RUNTIME, "")),
             container=intern(container),
+            controller=intern(annotations.get(labels.CONTROLLER, "")),
             key_id=intern(annotations.get(labels.KEY_ID, "")),
             builtin_fetcher=annotations.get(labels.FETCHER) != "fission",
             can_stage=any(

@@ -73,9 +73,9 @@ def _failing_reconciles() -> Metric:
         "Objects whose reconcile keeps failing",
         labels=["queue", "object_namespace"],
     )
-    for place, count in Counter(
-        (item.queue, item.namespace) for item in workqueue.persistent_failures()
-    ).items():
+    counts = Counter({("pools", ""): 0})  # so that the series exists while all is well
+    counts.update((item.queue, item.namespace) for item in workqueue.persistent_failures())
+    for place, count in counts.items():
         family.add_metric(place, count)
     return family
 

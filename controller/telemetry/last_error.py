@@ -21,12 +21,10 @@ PASSING_SHOWN = 600.0
 OF_LOADS = {Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT}
 
 
-def failed_load(function: FunctionState, refused: Failure | None) -> Failure | None:
+def failed_load(function: FunctionState) -> Failure | None:
     """Its last load, if that failed. After a failover, the kept pod or the Ready condition tells."""
     if function.evidence and (found := function.evidence.failure).loading:
         return Failure(found.at, found.status, found.cause, found.message)
-    if refused and refused.cause in OF_LOADS:
-        return refused
     if (error := function.backoff.error) and (ready := function.spec.ready):
         return Failure(unix_time(ready.since), error.status, error.cause, str(error))
     return None
@@ -38,4 +36,4 @@ def of(function: FunctionState, refused: Failure | None, blocker: Blocked | None
         recent = refused.cause in PASSING and time.time() < refused.at + PASSING_SHOWN
         if recent or (blocker and blocker.cause is refused.cause):
             return refused
-    return failed_load(function, refused)
+    return failed_load(function)

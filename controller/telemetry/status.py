@@ -45,7 +45,7 @@ class Status:
             async for function in yielding(self._caches.functions.items.values())
             if namespace in ("", function.key.namespace) and name in ("", function.key.name)
             if (entry := self._function(state, function))
-            if name or not _is_history(function, entry)
+            if name or not function.is_history or entry["pods"] or entry["lastError"] or not entry["served"]
         ]
         used = {function["environment"] for function in functions}
         reserved = costs.reserved(state)
@@ -138,7 +138,7 @@ class Status:
                 "cause": failure.cause,
                 "message": failure.message,
             },
-            "failing": last_error.failed_load(function, history.failure) is not None,
+            "failing": last_error.failed_load(function) is not None,
             "lastCrash": _crash(state, function),
             "failedPod": _failed_pod(state, function),
             "blocker": _problem(blocker),
@@ -165,12 +165,6 @@ class Status:
         if function in pool.queues[Need.CALLERS] and not pool.ready:
             return Blocked(503, Cause.EMPTY_POOL, f"calls wait for Environment {pool.key} to get a ready pod")
         return None
-
-
-def _is_history(function: Function, entry: Json) -> bool:
-    """A version that is not in use, and that we would serve."""
-    in_use = function.version is None or function.version.aliased or entry["pods"] or entry["lastError"]
-    return not in_use and bool(entry["served"])
 
 
 def _failing(state: LeaderState, namespace: str) -> list[Json]:

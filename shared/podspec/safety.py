@@ -8,17 +8,6 @@ from shared.podspec import merge, schema, spelling
 from shared.wire import Json, Malformed
 
 TOKEN_VOLUME, STATE_VOLUME = "warmpool-token", "warmpool-state"
-KEYS_SECRET = "warmpool-fetcher-keys"
-# Secrets with signing or TLS keys, ours and Fission's, which may share a namespace with functions
-PRIVATE_SECRETS = (
-    KEYS_SECRET,
-    "warmpool-auth",
-    "warmpool-ca",
-    "warmpool-webhook-issued",
-    "warmpool-webhook-tls",
-    "fission-internal-auth",
-    "fission-internal-auth-keys",
-)
 
 _PODSPEC, _CONTAINER = "runtime.podspec", "runtime.container"
 _ISTIO_VOLUMES = "sidecar.istio.io/userVolume"
@@ -115,7 +104,7 @@ def _host_process(owner: Json, path: str) -> Findings:
         yield f"{path}.securityContext.windowsOptions.hostProcess", "privileged"
 
 
-def _key_references(value: object, path: str, private: Collection[str] = PRIVATE_SECRETS) -> Findings:
+def _key_references(value: object, path: str, private: Collection[str] = labels.PRIVATE_SECRETS) -> Findings:
     """Kubernetes names a Secret in many places, always in or just under a field with "secret" in its name."""
     if isinstance(value, list):
         for index, item in enumerate(value):

@@ -12,9 +12,12 @@ from tests.compat.site import SECRET
 async def test_every_command_of_the_guide_does_what_the_guide_says(site, tmp_path):
     await site.configure()
     await site.pool("python", image=(await asyncio.to_thread(load_runtimes, site.node))["python"], poolsize=2)
+    # Main's builder manager races with `function update`. Its own CLI tries again, and v1.27's does not.
+    cli = f'{site.release.programs}/fission-cli "$@"'
+    again = f"|| {cli}" if site.release.has_kind("functionversions") else ""
     commands = f"""
         warmpool() {{ python -m warmpool "$@"; }}
-        fission() {{ {site.release.programs}/fission-cli "$@"; }}
+        fission() {{ {cli} {again}; }}
     """
     variables = [
         *(f"PYTHONPATH={ROOT}", "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={images.CACHE / 'wheels'}"),

@@ -6,6 +6,7 @@ import pytest
 
 from hack.fission import NAMESPACE
 from hack.waiting import eventually
+from shared import labels
 from tests.compat.site import CODE
 
 
@@ -36,6 +37,10 @@ async def test_wait_sees_our_ready_condition(site, tmp_path):
 async def test_update_straight_after_a_first_call_meets_no_conflict(site, tmp_path):
     await site.configure()
     await create(site, tmp_path, "updated")
+    if site.release.has_kind("functionversions"):  # or Fission's own builder manager would cause the conflict
+        await site.patch(
+            "Function", "updated", {"metadata": {"annotations": {labels.NO_AUTO_FOLLOW: "true"}}}
+        )
     for version in range(5):
         await site.call("updated")
         (file := tmp_path / "main.py").write_text(CODE.replace("TEXT", f"v{version}"))

@@ -67,10 +67,11 @@ async def test_a_literal_and_an_oci_package_behind_a_password(site, tmp_path):
 @pytest.mark.after_1_27
 async def test_files_land_at_their_mount_paths(site):
     async with on_our_own(site):
-        name = f"login-{secrets.token_hex(3)}"
-        await site.create("Secret", name, stringData={"word": "secret"})
-        await site.create("ConfigMap", name, data={"level": "debug"})
-        mounts = [{"namespace": site.name, "name": name, "mountPath": path} for path in ("db", "db/replica")]
+        mounts = []
+        for name, path in (("primary", "db"), ("replica", "db/replica")):
+            await site.create("Secret", name, stringData={"word": "secret"})
+            await site.create("ConfigMap", name, data={"level": "debug"})
+            mounts.append({"namespace": site.name, "name": name, "mountPath": path})
         fn = await site.deploy(code=READS, secrets=mounts, configmaps=mounts[:1])
         assert await site.call(fn) == {
             "/secrets/db/word": "secret",

@@ -9,7 +9,7 @@ from controller.kube.resources import Resource
 from controller.pools.fetcher_access import FISSION_ACCOUNT
 from controller.pools.template import ACCOUNT
 from controller.settings import Settings
-from shared.podspec.safety import KEYS_SECRET
+from shared.labels import KEYS_SECRET
 
 REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews")
 RESIZE = Resource("v1", "pods/resize")
@@ -68,8 +68,7 @@ def needed(settings: Settings) -> Iterator[Right]:
             (resources.SERVICE_ACCOUNTS, resources.ROLES, resources.ROLE_BINDINGS) if makes_account else ()
         ):
             yield from _rights("delete", kind, "", ACCOUNT)
-        if settings.auth_secret_name or settings.auth_secret:
-            yield from _rights("delete", resources.SECRETS, "", KEYS_SECRET)
+        yield from _rights("delete", resources.SECRETS, "", KEYS_SECRET)
 
     yield from _rights("create", resources.LEASES, home)
     yield from _rights(f"{READ} update", resources.LEASES, home, settings.lease_name)

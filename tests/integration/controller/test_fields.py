@@ -6,7 +6,7 @@ from hack import manifests
 from hack.waiting import consistently, eventually
 from shared import labels, signing
 from tests.command import Warmpool
-from tests.integration.controller.helpers import QUICK, deleted, specialized, stays
+from tests.integration.controller.helpers import QUICK, deleted, specialized, status, stays, until
 
 
 async def test_an_unknown_field_is_served_and_named_in_an_event_explain_and_doctor(space, controller):
@@ -49,8 +49,11 @@ async def test_a_stateful_function_gets_its_variables_and_a_token_that_follows_t
 async def test_a_function_that_does_not_follow_its_package_keeps_its_pod_until_it_is_updated(
     space, controller
 ):
-    function = await space.function(annotations={labels.NO_AUTO_FOLLOW: "true"}, functionTimeout=1)
+    function = await space.function(functionTimeout=1)
     address = await specialized(space, controller, function)
+    revision = (await status(controller, function))["rollout"]["revision"]
+    await space.patch("Function", function, {"metadata": {"annotations": {labels.NO_AUTO_FOLLOW: "true"}}})
+    await until(controller, function, lambda found: found["rollout"]["revision"] != revision)
     package = await space.patch("Package", function, {"spec": {"deployment": manifests.literal("new")}})
     await consistently(lambda: len(space.node.loads(function)) == 1)
     await controller.stop()

@@ -3,7 +3,7 @@
 import pytest
 
 from hack.waiting import consistently, eventually
-from tests.integration.controller.helpers import QUICK, install_kind, refusal
+from tests.integration.controller.helpers import QUICK, install_kind, refusal, specialized, writes
 
 FLAGS = (*QUICK, "--tenancy=dynamic", "--function-services")
 KINDS = ("Deployment", "Service", "PodDisruptionBudget", "ServiceAccount", "Role", "RoleBinding", "Secret")
@@ -49,4 +49,19 @@ async def test_a_tenant_is_served_without_a_restart_and_offboarding_removes_what
     await consistently(clean, 1)
     assert (await controller.call(listed)).status == 200 and await space.find(
         "Secret", "warmpool-fetcher-keys"
+    )
+
+
+async def test_what_another_release_made_in_a_namespace_that_is_no_tenant_is_left_alone(space):
+    await install_kind(space, "FissionTenant", "Cluster")
+    theirs = await space.sibling()
+    other = await theirs.controller(*QUICK, "--function-services", secret="key")
+    await theirs.environment(poolsize=1)
+    await specialized(theirs, other, await theirs.function(functionTimeout=1))
+    await theirs.warm("python", 1), await eventually(lambda: theirs.list("Service"))
+
+    controller = await space.controller(*FLAGS, secret="key", proxy=True)
+    await space.environment(poolsize=1), await space.warm("python", 1)
+    await consistently(
+        lambda: not [write for write in writes(controller.proxy) if theirs.name in write.path], 3
     )

@@ -44,8 +44,8 @@ def test_a_namespace_loads_no_more_than_its_limit_says_so_and_goes_on_when_a_pod
         world.call(), world.end_load()
     world.add_pod(), world.fill_pool()  # as its ReplicaSet does before it is scaled down
     assert (wanted, world.pool.wanted) == ([3, 3, 2, 1], 0)
-    (refusal,) = world.call("other")
-    assert (refusal.status, refusal.cause) == (429, "pod-limit") and "all 4 pods" in str(refusal)
+    for (refusal,) in (world.call("other"), world.call()):  # a cold function, and a busy one
+        assert (refusal.status, refusal.cause) == (429, "pod-limit") and "all 4 pods" in str(refusal)
     world.rotate_secret()
     assert readiness.rollout_blocker(world.state, world.state.functions["uid"]).cause == "pod-limit"
 

@@ -5,10 +5,9 @@ from dataclasses import replace
 import pytest
 
 from controller.causes import Cause
-from controller.core import evidence
-from controller.core.errors import Blocked
+from controller.core import evidence, on_spec
 from controller.records import Key, Obstacle
-from tests.unit.core.world import FUNCTION, World
+from tests.unit.core.world import ENVIRONMENT, FUNCTION, World
 
 
 def crash(world, uid="uid", **how):
@@ -58,7 +57,10 @@ def test_it_gives_way_when_its_room_is_needed(need):
     world.store()
     pod = crash(world)
     world.cordon(*["a"] * (need == "cordon"))
-    world.pool.obstacle = Obstacle(Cause.QUOTA, "full") if need == "quota" else None
+    on_spec.environment_seen(world.state, replace(ENVIRONMENT, key=Key("ns", "another")), world.now)
+    world.state.pool(Key("ns", "another")).obstacle = (
+        Obstacle(Cause.QUOTA, "full") if need == "quota" else None
+    )
     world.pass_time(5), world.settle()
     assert pod not in world.pods
 
@@ -66,7 +68,6 @@ def test_it_gives_way_when_its_room_is_needed(need):
 def test_a_crash_explains_the_load_that_it_broke_and_a_good_load_cures_both(world):
     world.fill_pool(), world.call()
     function, item = world.state.functions["uid"], world.loads[0].specialization
-    evidence.load_failed(world.state, item, Blocked(422, Cause.LOAD_FAILED, "disconnected"), world.now, 0)
     world.end_load(status=422), world.settle()
     world.crash(item.pod.observed.uid, code=7), world.settle()
     assert "crashed while it loaded" in str(function.backoff.error) and "code 7" in str(
@@ -84,3 +85,25 @@ def test_a_crash_under_a_call_is_shown_until_the_function_changes(world):
     assert evidence.recent_crash(world.state, function, world.now)
     world.store(entrypoint="mended")
     assert not evidence.recent_crash(world.state, function, world.now)
+
+
+def test_the_leases_of_a_crashed_pod_do_not_count_while_it_is_kept(world):
+    world.store(concurrency=1)
+    crash(world), world.fill_pool()
+    assert world.call() == [world.end_load()]
+
+
+def test_taking_back_an_edit_that_failed_to_load_cures_it(world):
+    world.store(rollout="safe"), world.fill_pool(), world.call(), world.end_load()
+    function = world.store(entrypoint="broken")
+    world.fill_pool(), world.pass_time(0.2), world.end_load(status=422)
+    assert function.evidence
+    world.store(entrypoint="")
+    assert not function.evidence
+
+
+def test_a_failed_load_in_a_shared_pod_is_the_functions_failure_and_not_the_pods():
+    world = World(replace(ENVIRONMENT, shared=True))
+    function = world.store()
+    world.fill_pool(), world.call(), world.end_load(status=422)
+    assert function.evidence and not function.evidence.pod.failure

@@ -66,3 +66,11 @@ def test_without_the_lease_a_pod_whose_fetcher_took_no_epoch_is_not_loaded():
     world, _ = warm_world(can_fence=False)
     world.claiming = False
     assert world.call()[0].status == 503 and not world.asked
+
+
+def test_a_fetcher_that_did_not_answer_is_asked_again():
+    world, _ = warm_world(can_fence=False)
+    world.fetchers_can_fence = True
+    world.pass_time(5), world.settle()
+    world.claiming = False
+    assert world.call() == [world.end_load()]

@@ -346,7 +346,8 @@ class World:
         on_pod.adopt(self.state, pod, functions, self.now)
 
     def _recall(self, pod):
-        self.sync(pod.observed.failure.uid)
+        if pod.observed.failure.uid in self.functions:
+            self.sync(pod.observed.failure.uid)
         evidence.inherit(self.state, pod, 0, self.now)
 
     def _longest_timeout(self, environment):

@@ -35,10 +35,15 @@ async def test_an_earlier_epoch_is_refused_also_after_a_restart(rig):
     await rig.start()
     refused = (409, "epoch 4 is over: this pod has accepted epoch 5\n")
     assert await fence(rig, 4) == await rig.specialize(load(4)) == refused
-    assert (await rig.specialize(order(CODE)))[0] == (await rig.specialize(order(None)))[0] == 409
     assert await fence(rig, 5) == UNUSED
     assert await rig.specialize(load(5)) == (200, "")
     assert await fence(rig, 6) == USED
+
+
+async def test_after_a_rollback_a_controller_that_sends_no_epoch_can_load_a_fenced_pod(rig):
+    await rig.start()
+    assert await fence(rig, 5) == UNUSED
+    assert await rig.specialize(order(CODE)) == (200, "")
 
 
 async def test_an_earlier_leader_cannot_disturb_what_is_staged(rig):

@@ -72,9 +72,7 @@
 - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [warmpool-fetcher], verbs: [delete]}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], resourceNames: [warmpool-fetcher], verbs: [delete]}
 {{- end }}
-{{- if .Values.signing.enabled }}
 - {apiGroups: [""], resources: [secrets], resourceNames: [warmpool-fetcher-keys], verbs: [delete]}
-{{- end }}
 {{- end }}
 {{- if include "warmpool.clusterWide" . }}
 {{- include "warmpool.watchedRules" . }}
