@@ -23,7 +23,12 @@ T = TypeVar("T")
 
 PATIENCE = 180  # seconds; after the API server restarts, Kubernetes' own controllers back off for long
 LEASE = 4  # seconds; on a busy machine a shorter one lapses with no fault at all
-FLAGS = (f"--lease-duration={LEASE}s", "--reaper-interval=200ms", "--watch-timeout=10s")
+FLAGS = (
+    f"--lease-duration={LEASE}s",
+    "--reaper-interval=200ms",
+    "--watch-timeout=10s",
+    "--keep-failed-pods=10s",  # a pod that is kept for its log must be gone when leaks are judged
+)
 SIGNING_SECRET = "chaos" * 8
 SECRET = "login"  # of every function
 BROKEN = "main.broken"  # an entry point that never loads
