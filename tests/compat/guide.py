@@ -3,9 +3,11 @@
 import re
 
 from hack import ROOT
+from hack.fission import NAMESPACE
 from hack.node.cluster import CHART
 
 GUIDE = ROOT / "docs/migrating.md"
+TEAM = "team"  # a second namespace of functions
 
 
 def blocks(heading, language="sh"):
@@ -19,6 +21,9 @@ def blocks(heading, language="sh"):
 async def follow(site, folder, heading):
     """Commands run in `folder`, where Helm also keeps its plugins."""
     variables = {
+        "FISSION_RELEASE": "fission",
+        "FISSION_NAMESPACE": NAMESPACE,
+        "FUNCTION_NAMESPACES": f"{TEAM},{site.name}",
         "FISSION_CHART": site.release.chart,
         "WARMPOOL_CHART": CHART,
         "WARMPOOL_IMAGE": "warmpool",

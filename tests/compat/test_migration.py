@@ -3,7 +3,9 @@
 import asyncio
 import collections
 import contextlib
+import copy
 import functools
+import re
 
 import aiohttp
 import pytest
@@ -15,7 +17,7 @@ from shared import labels
 from shared.errors import UserError
 from tests.compat import guide
 from tests.compat.recorder import Recorder, keep
-from tests.compat.site import NEWDEPLOY
+from tests.compat.site import NEWDEPLOY, SECRET
 
 OURS, STOCK, OTHER = "warmpool", "poolmgr", "newdeploy"  # how their pods' names begin
 
@@ -90,15 +92,47 @@ async def starts_cold(site):
     return pod.partition("-")[0]
 
 
-@pytest.mark.since(20)  # for newdeploy on this Kubernetes
-async def test_the_guide_moves_functions_and_moves_them_back(site, tmp_path):
+@pytest.fixture
+async def team(site):
+    """Fission alone, with a second namespace, and with its signing Secret renamed if its chart can."""
     await site.uninstall()
-    await site.install_fission({"executor": {"adoptExistingResources": True}})
+    for name in (NAMESPACE, guide.TEAM):
+        await site.api.apply({"kind": "Namespace", "metadata": {"name": name}})
+    values = {"executor": {"adoptExistingResources": True}, "additionalFissionNamespaces": [guide.TEAM]}
+    if "internalAuth.existingSecret" in (site.release.chart / "templates/_helpers.tpl").read_text():
+        values["internalAuth"] = {"existingSecret": "renamed"}
+        for name in (NAMESPACE, guide.TEAM, site.name):
+            metadata = {"name": "renamed", "namespace": name}
+            await site.api.apply({"kind": "Secret", "metadata": metadata, "stringData": {"secret": SECRET}})
+    await site.install_fission(values)
+    team = copy.copy(site)
+    team.name = guide.TEAM
+    yield team
+    for kind in ("HTTPTrigger", "Function", "Package", "Environment"):
+        await site.api.delete_all(kind, team.name)
+
+    async def finalized():  # while the executor still watches this namespace
+        return not await team.list("Function")
+
+    await eventually(finalized)
+
+
+async def fissions_pools(site):
+    pools = await site.api.list(
+        "Deployment", labels="executorType=poolmgr,managed=true,environmentName=example"
+    )
+    return {pool["metadata"]["namespace"]: pool["spec"]["replicas"] for pool in pools}
+
+
+@pytest.mark.since(20)  # for newdeploy on this Kubernetes
+async def test_the_guide_moves_functions_and_moves_them_back(site, team, tmp_path):
     if site.release.minor < 25:
         await let_the_executor_adopt_services(site)
     await site.pool(poolsize=2)
-    for name in ("hello", "other"):
-        await site.deploy(name=name, requestsPerPod=10)
+    await team.pool(poolsize=1)
+    full = {site.name: 2, team.name: 1}
+    await team.deploy(name="hello", requestsPerPod=10)
+    await site.deploy(name="other", requestsPerPod=10)
     await site.deploy(name="steady", InvokeStrategy=NEWDEPLOY)
     follow = functools.partial(guide.follow, site, tmp_path)
 
@@ -115,6 +149,11 @@ async def test_the_guide_moves_functions_and_moves_them_back(site, tmp_path):
 
         await follow("Move one function")
         await traffic.served(hello=OURS, other=STOCK, steady=OTHER)
+        with pytest.raises(UserError, match="1 check failed: forwarded") as refused:
+            await follow("Empty Fission's pools")
+        assert "Environment default/example still needs" in str(refused.value)
+        assert "Environment team/" not in str(refused.value)
+        assert await fissions_pools(site) == full
         await follow("Move the rest")
         await traffic.served(hello=OURS, other=OURS, steady=OTHER)
         assert await starts_cold(site) == OURS
@@ -124,8 +163,10 @@ async def test_the_guide_moves_functions_and_moves_them_back(site, tmp_path):
         await asyncio.to_thread(site.fission.restart, "executor")
         await site.settled(NAMESPACE)
         await follow("Empty Fission's pools")
+        assert await fissions_pools(site) == dict.fromkeys(full, 0)
 
         async def alone():
+            assert not await team.pods("managed")
             left = await site.pods(executorType="poolmgr")
             assert {pod["metadata"]["name"] for pod in left} == pods
             return not [pod for pod in left if labels.INSTANCE_ID in pod["metadata"]["annotations"]]
@@ -135,6 +176,7 @@ async def test_the_guide_moves_functions_and_moves_them_back(site, tmp_path):
         assert await alone()
 
         await follow("Refill Fission's pools")
+        assert await fissions_pools(site) == full
         await follow("Hand the functions back")
         await traffic.served(hello=STOCK, other=STOCK, steady=OTHER)
         async with traffic.router_restarting():
@@ -167,23 +209,28 @@ def adapt(file, minor):
     file.write_text(yaml.safe_dump(values))
 
 
-async def test_the_kustomize_patch_changes_only_the_routers_url(site, tmp_path):
+async def test_the_patch_and_the_post_renderer_change_only_the_routers_url(site, tmp_path):
     chart = await site.run(
-        "helm", "template", "fission", site.release.chart, f"--namespace={NAMESPACE}", "--set=analytics=false"
+        "helm", "template", "other", site.release.chart, "--namespace=my-faas", "--set=analytics=false"
     )
     (tmp_path / "fission.yaml").write_text(chart)
+    (url,) = re.findall(r'http://executor\.my-faas[^"]*', chart)
+
+    (script,) = re.findall(r'args: \["(.*)"\]', guide.blocks("Point the router at warmpool"))
+    rendered = await site.run("sed", script, tmp_path / "fission.yaml")
+    assert rendered == chart.replace("http://executor.my-faas", "http://warmpool.warmpool")
 
     async def build(patch):
         (tmp_path / "kustomization.yaml").write_text(f"resources: [fission.yaml]\n{patch}")
         return await site.run("kubectl", "kustomize", tmp_path)
 
     patch = guide.blocks("With Argo CD", "yaml")
-    right, wrong = patch, patch.replace("args/5", "args/3")
+    right, wrong = patch, patch.replace("args/4", "args/2").replace("args/5", "args/3")
     if site.release.minor < 23:
         right, wrong = wrong, right
     plain = await build("")
-    assert plain.count("http://executor.fission") == 1
-    assert await build(right) == plain.replace("http://executor.fission", "http://warmpool.warmpool")
+    assert plain.count(url) == 1
+    assert await build(right) == plain.replace(url, "http://warmpool.warmpool")
     with pytest.raises(UserError, match="test"):
         await build(wrong)
 

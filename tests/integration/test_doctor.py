@@ -79,7 +79,9 @@ async def test_a_sound_installation_passes_every_check(space):
     await eventually(lambda: space.find("Secret", "tls"))
 
     done = await Warmpool.of(space)("doctor", "-n", space.name)
-    checks = "crds leader path permissions admission certificate signing router provisioner functions"
+    checks = (
+        "crds leader path permissions admission certificate signing router provisioner forwarded functions"
+    )
     assert [line.split()[:2] for line in done.out.splitlines()[1:]] == [
         [name, "ok"] for name in checks.split()
     ]

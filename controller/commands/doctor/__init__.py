@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 from controller.commands import access, arguments, output
 from controller.commands.access import Access
-from controller.commands.doctor import admission, mesh, path, provisioner, rights, router, serving
+from controller.commands.doctor import admission, forwarded, mesh, path, provisioner, rights, router, serving
 from controller.commands.doctor.site import Finding, Result, Site, Unknown
 from controller.commands.output import Styled, Table
 from controller.kube.client import ApiError
@@ -25,6 +25,7 @@ CHECKS: dict[str, Check] = {
     "signing": router.signing,
     "router": router.routers,
     "provisioner": provisioner.fissions,
+    "forwarded": forwarded.environments,
     "functions": serving.functions,
 }
 STYLES = {"ok": output.GOOD, "warning": output.DOUBTFUL, "failed": output.BAD, "skipped": output.FAINT}
@@ -34,22 +35,33 @@ def main(argv: Sequence[str]) -> int:
     description = (
         "Checks an installation, and changes nothing. It covers all namespaces, unless -n names one."
     )
-    options = arguments.Parser("doctor", description).read(argv)
+    parser = arguments.Parser("doctor", description)
+    parser.add_argument(
+        "--check",
+        action="append",
+        choices=CHECKS,
+        metavar="NAME",
+        help=f"run only this check; may be repeated. One of {', '.join(CHECKS)}",
+    )
+    parser.add_argument("--strict", action="store_true", help="fail on a warning or a skipped check too")
+    options = parser.read(argv)
     options.all_namespaces |= not options.namespace
     return access.run(options, lambda reach: _doctor(reach, options))
 
 
 async def _doctor(reach: Access, options: argparse.Namespace) -> None:
     site = await Site.survey(reach)
-    results = await asyncio.gather(*(_run(check, site) for check in CHECKS.values()))
-    found = [(name, *finding) for name, findings in zip(CHECKS, results, strict=True) for finding in findings]
+    names = [name for name in CHECKS if name in (options.check or CHECKS)]
+    results = await asyncio.gather(*(_run(CHECKS[name], site) for name in names))
+    found = [(name, *finding) for name, findings in zip(names, results, strict=True) for finding in findings]
     if options.output:
         keys = ("check", "result", "message")
         output.show_json({"checks": [dict(zip(keys, row, strict=True)) for row in found]})
     else:
         rows = [(name, Styled(result, STYLES[result]), message) for name, result, message in found]
         output.show([Table(("CHECK", "RESULT", "DETAIL"), rows)])
-    if failed := dict.fromkeys(name for name, result, _ in found if result == "failed"):
+    failing = ("failed", "warning", "skipped") if options.strict else ("failed",)
+    if failed := dict.fromkeys(name for name, result, _ in found if result in failing):
         raise UserError(f"{output.count(len(failed), 'check')} failed: {', '.join(failed)}")
 
 
