@@ -1,9 +1,10 @@
-"""Reads a kubeconfig, or a pod's own account, with kubernetes-asyncio.
+"""Turns a kubeconfig's context, or a pod's own ServiceAccount, into a connection, with kubernetes-asyncio.
 
 Importing that library loads all its generated models, which takes about half a second. So each function
 imports it on first use, and a command that reads no kubeconfig starts without it.
 """
 
+import contextlib
 import logging
 import os
 import re
@@ -11,9 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import yaml
-
+from controller.kube import exec_plugin, proxies
+from controller.kube.kubeconfig import Context
 from shared.errors import UserError
+from shared.wire import Json
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import Configuration
@@ -28,6 +30,7 @@ logging.getLogger("kubernetes_asyncio").addHandler(logging.NullHandler())  # it 
 class Credentials:
     configuration: "Configuration"
     namespace: str  # of the context
+    impersonation: tuple[tuple[str, str], ...] = ()  # headers, some of which may repeat
 
     async def headers(self) -> dict[str, str]:
         found = (await self.configuration.auth_settings()).values()
@@ -38,54 +41,80 @@ class Credentials:
 
         try:
             # No limit on connections: each caller bounds its own, and no write may queue behind a watch.
-            return RESTClientObject(self.configuration, maxsize=0)
+            transport = RESTClientObject(self.configuration, maxsize=0)
         except OSError as error:
             raise UserError(f"cannot use the kubeconfig's certificates: {error}") from error
+        transport.pool_manager.headers.extend(self.impersonation)  # on the session, so that none lacks them
+        return transport
 
 
 def default_kubeconfig() -> str:
     """Where kubectl would look. Empty if nothing is named and nothing is there."""
-    usual = Path("~/.kube/config").expanduser()
-    return os.environ.get("KUBECONFIG") or (str(usual) if usual.exists() else "")
+    if named := os.environ.get("KUBECONFIG"):
+        return named
+    with contextlib.suppress(RuntimeError, OSError):  # a pod's user may have no home
+        if (usual := Path("~/.kube/config").expanduser()).exists():
+            return str(usual)
+    return ""
 
 
 async def load(kubeconfig: str, context: str) -> Credentials:
+    """As for kubectl, a pod's ServiceAccount is used only where there is no kubeconfig."""
     from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config import ConfigException, load_incluster_config
+    from kubernetes_asyncio.config import ConfigException
 
-    configuration = Configuration()
-    in_pod = not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ
-    kubeconfig = "" if in_pod else kubeconfig or default_kubeconfig()
-    if not (in_pod or kubeconfig):
+    kubeconfig = kubeconfig or default_kubeconfig()
+    if not kubeconfig and (context or "KUBERNETES_SERVICE_HOST" not in os.environ):
         raise UserError("there is no kubeconfig: pass --kubeconfig, or set KUBECONFIG")
+    configuration = Configuration()
+    configuration.trust_env = False  # aiohttp would read ~/.netrc, and miss a CIDR in NO_PROXY
+    configuration.disable_strict_ssl_verification = True  # Go does not ask a CA for key identifiers either
     try:
-        if in_pod:
-            load_incluster_config(client_configuration=configuration)
-            namespace = _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else ""
-        else:
-            namespace = await _read(kubeconfig, context, configuration)
-    except yaml.YAMLError:  # its message would quote the file, credentials and all
-        raise UserError(f"the kubeconfig {kubeconfig} is not valid YAML") from None
+        if kubeconfig:
+            return await _of_context(Context.read(kubeconfig, context), configuration)
+        return _of_pod(configuration)
     except (ConfigException, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
-        cause = re.sub(r"(?s)\{.*\}", "...", str(error))  # it names an entry by quoting all of it
-        source = f"the kubeconfig {kubeconfig}" if kubeconfig else "this pod's service account"
+        cause = re.sub(r"(?s)\{.*\}", "...", str(error))  # the library names an entry by quoting all of it
+        source = f"the kubeconfig {kubeconfig}" if kubeconfig else "this pod's ServiceAccount"
         raise UserError(f"cannot use {source}: {cause}") from None
+
+
+def _of_pod(configuration: "Configuration") -> Credentials:
+    from kubernetes_asyncio.config import load_incluster_config
+
+    load_incluster_config(client_configuration=configuration)
+    configuration.proxy = proxies.choose(str(configuration.host))
+    namespace = _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else ""
     return Credentials(configuration, namespace or "default")
 
 
-async def _read(paths: str, context: str, configuration: "Configuration") -> str:
-    """Fills in `configuration`, and gives the context's namespace."""
-    from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+async def _of_context(context: Context, configuration: "Configuration") -> Credentials:
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
-    files = KubeConfigMerger(paths)
-    if files.config is None:
-        raise ValueError("there is no such file")
-    # Among several files kubectl takes the first current-context, and the library would take the last.
-    chosen = (context, *(file.get("current-context") for file in files.config_files.values()))
-    if not (context := next(filter(None, chosen), "")):
-        raise ValueError("it has no current-context")
-    if not files.config["contexts"].get_with_name(context, safe=True):
-        raise ValueError(f"it has no context {context!r}")
-    loader = KubeConfigLoader(files.config, context, config_base_path=None)
-    await loader.load_and_set(configuration)
-    return str((loader.current_context or {})["context"].get("namespace") or "")
+    impersonation = tuple(context.impersonation())
+    proxy = proxies.choose(context.server, context.cluster.get("proxy-url", ""))
+    config = {
+        "clusters": [{"name": "it", "cluster": context.cluster | {"server": context.server}}],
+        "users": [{"name": "it", "user": await _user(context)}],
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+    }
+    await KubeConfigLoader(config, "it").load_and_set(configuration)
+    configuration.proxy = proxy
+    return Credentials(configuration, context.namespace or "default", impersonation)
+
+
+async def _user(context: Context) -> Json:
+    """With its token file read and its plugin run, which the library does not do as kubectl does."""
+    user = dict(context.user)
+    if (provider := user.get("auth-provider", {}).get("name")) not in (None, "oidc", "gcp"):
+        raise ValueError(f"its auth-provider {provider} is not supported; use an exec plugin")
+    if path := user.pop("tokenFile", ""):
+        user["token"] = Path(path).read_text()
+    plugin = user.pop("exec", None)
+    if plugin and not user.keys() & {"token", "username", "client-certificate", "client-certificate-data"}:
+        user |= await exec_plugin.run(plugin, context.cluster)
+    if "token" in user:
+        user["token"] = user["token"].strip()
+        if not (user["token"] and user["token"].isprintable()):
+            raise ValueError("its token is not one line of text")
+    return user

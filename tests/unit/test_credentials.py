@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from controller.kube import credentials
+from controller.kube import credentials, proxies
 from hack import ROOT
 from hack.process import free_port
 from shared.errors import UserError
@@ -46,11 +46,70 @@ async def test_errors_give_the_cause_and_no_credential(tmp_path):
         (str(tmp_path / "absent"), "", "there is no such file"),
         (str(tmp_path / "torn"), "", "is not valid YAML"),
         (write(tmp_path, "a"), "other", "it has no context 'other'"),
-        (misplaced, "", "Expected key user"),
+        (misplaced, "", "its user 'b' has the key token outside `user:`"),
     ):
         with pytest.raises(UserError, match=cause) as raised:
             await credentials.load(path, context)
         assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("user", "cause"),
+    [
+        ({"as-groups": ["admins"]}, "has as-groups without `as`"),
+        ({"as": "ann", "as-groups": "admins"}, "as-groups needs a list"),
+        ({"as": "ann\nbob"}, "as has a value that is not one line"),
+        ({"as": False}, "as has a value that is not one line"),  # which is how YAML reads `no`
+        ({"token": "hunter2\nhunter2"}, "its token is not one line"),
+        ({"tokenFile": "absent"}, "No such file or directory: '/.*/absent'"),
+        ({"auth-provider": {"name": "azure"}}, "auth-provider azure is not supported"),
+        (
+            {"exec": {"apiVersion": "v", "command": "./absent", "installHint": "Get it"}},
+            "be run: No .* Get it",
+        ),
+        ({"exec": {"apiVersion": "v", "command": "false"}}, "plugin false ended with status 1"),
+        ({"exec": {"apiVersion": "v", "command": "echo", "args": ["hunter2"]}}, "printed no ExecCredential"),
+    ],
+)
+async def test_a_user_that_cannot_be_used_is_refused_by_name(tmp_path, user, cause):
+    with pytest.raises(UserError, match=cause) as raised:
+        await credentials.load(write(tmp_path, "a", user), "")
+    assert "hunter2" not in str(raised.value)
+
+
+async def test_in_a_pod_a_kubeconfig_comes_before_the_service_account(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "pod.invalid")
+    monkeypatch.setenv("KUBECONFIG", write(tmp_path, "a"))
+    assert (await credentials.load("", "")).configuration.host == "https://a.invalid"
+
+
+@pytest.mark.parametrize(
+    ("server", "exceptions", "direct"),
+    [
+        ("192.0.2.1", "", False),
+        ("192.0.2.1", "a.invalid, 192.0.2.0/24", True),
+        ("192.0.2.1", "198.51.100.0/24,2.1x", False),
+        ("[2001:db8::1]:6443", "2001:db8::/32", True),
+        ("api.a.invalid", "A.invalid", True),
+        ("api.a.invalid", "*.a.invalid:443", True),
+        ("api.a.invalid", "a.invalid:6443", False),
+        ("a.invalid", ".a.invalid", False),
+        ("data.invalid", "a.invalid", False),
+        ("a.invalid", "*", True),
+        ("127.0.0.1:6443", "", True),
+    ],
+)
+def test_no_proxy_is_read_as_go_reads_it(monkeypatch, server, exceptions, direct):
+    monkeypatch.setenv("https_proxy", "proxy.invalid:3128")
+    monkeypatch.setenv("no_proxy", exceptions)
+    assert proxies.choose(f"https://{server}") == (None if direct else "http://proxy.invalid:3128")
+    assert proxies.choose(f"https://{server}", "http://own.invalid") == "http://own.invalid"
+
+
+def test_a_socks_proxy_is_refused_by_name():
+    with pytest.raises(ValueError, match="proxy-url names a socks5 proxy") as raised:
+        proxies.choose("https://a.invalid", "socks5://ann:hunter2@proxy.invalid")
+    assert "hunter2" not in str(raised.value)
 
 
 def imported_by(home, *arguments):
