@@ -5,7 +5,9 @@ import json
 import time
 
 from controller.certificates import issuing
+from hack.process import free_port
 from hack.waiting import eventually
+from shared import labels
 from tests.command import Warmpool
 
 KEY = "FISSION_INTERNAL_AUTH_SECRET"
@@ -79,9 +81,8 @@ async def test_a_sound_installation_passes_every_check(space):
     await eventually(lambda: space.find("Secret", "tls"))
 
     done = await Warmpool.of(space)("doctor", "-n", space.name)
-    checks = (
-        "crds leader path permissions admission certificate signing router provisioner forwarded functions"
-    )
+    checks = "crds leader rollouts reconciles path permissions admission certificate signing router"
+    checks += " provisioner forwarded pools functions"
     assert [line.split()[:2] for line in done.out.splitlines()[1:]] == [
         [name, "ok"] for name in checks.split()
     ]
@@ -120,7 +121,7 @@ async def test_it_finds_a_leader_that_is_cut_off_or_gone(space):
 
     await eventually(lapsed)
     found = await doctor(space)
-    assert f"failed: {controller.name} cannot renew its Lease" in found["leader"]
+    assert f"failed: {controller.name} cannot renew its Lease, so its pools cannot refill" in found["leader"]
     assert f"failed: {controller.name} cannot watch environments" in found["leader"]
     await controller.kill()
     assert (await doctor(space))["leader"].startswith(f"failed: no answer from {controller.url}")
@@ -230,3 +231,130 @@ async def test_it_takes_the_path_of_a_call_and_finds_a_pod_that_the_leader_canno
         f"failed: Environment {space.name}/python: the leader cannot reach pod {pod['metadata']['name']}"
     )
     assert (await path()).startswith(unreached)
+
+
+async def test_it_lists_the_environments_that_forwarded_calls_need_and_can_be_a_gate(space):
+    unwatched = await space.sibling()
+    await leading(space, f"--forward-url=http://127.0.0.1:{free_port()}")
+    steady = {"InvokeStrategy": {"ExecutionStrategy": {"ExecutorType": "newdeploy"}}}
+    for name in ("python", "node", "go"):
+        await space.environment(name, poolsize=0)
+    await space.function("served", "go")
+    await space.function("steady", "go", **steady)
+    await unwatched.function("steady", "go", **steady)
+
+    async def gate(*flags):
+        return await Warmpool.of(space)("doctor", "--check=forwarded", "--strict", *flags)
+
+    passed = await gate("-n", space.name)
+    assert [line.split()[:2] for line in passed.out.splitlines()[1:]] == [["forwarded", "ok"]]
+    for name in ("a", "b"):
+        await space.function(name, annotations={labels.SERVE: "false"})
+    await unwatched.function("far", "node")
+    failed = await gate("-A")
+    assert failed.cause == "1 check failed: forwarded"
+    text, needs = failed.raw.decode(), "still needs Fission's pool, for"
+    kept = f"{space.name}/a, {space.name}/b (its annotation warmpool/serve is false)"
+    assert f"Environment {space.name}/python {needs} {kept}" in text
+    assert f"Environment {unwatched.name}/node {needs} {unwatched.name}/far (warmpool does not watch" in text
+    assert f"{space.name}/go" not in text and f"{unwatched.name}/go" not in text
+    assert (await doctor(space, "--check=forwarded"))["forwarded"].startswith("warning: ")
+
+    await space.create("ServiceAccount", "ours")
+    await grant(space, [rule("*")])
+    proxy = await space.proxy(await space.cluster.token(space.name, "ours"))
+    blind = await gate("-n", unwatched.name, f"--kubeconfig={proxy.kubeconfig}")
+    assert blind.cause == "1 check failed: forwarded" and b"skipped" in blind.raw
+
+
+async def test_it_finds_a_webhook_replica_in_a_crash_loop_and_a_stuck_rollout(space):
+    """No node runs these pods, so the test writes their status as a kubelet would."""
+    tags = {"app.kubernetes.io/name": "warmpool", "app.kubernetes.io/component": "webhook"}
+    pod = {"schedulerName": "none", "containers": [{"name": "webhook", "image": "none"}]}
+    spec = {
+        "replicas": 3,
+        "progressDeadlineSeconds": 1,
+        "selector": {"matchLabels": tags},
+        "template": {"metadata": {"labels": tags}, "spec": pod},
+    }
+    await space.create("Deployment", "warmpool-webhook", metadata={"labels": tags}, spec=spec)
+
+    async def stuck():
+        conditions = (await space.get("Deployment", "warmpool-webhook"))["status"].get("conditions", ())
+        return any(item["reason"] == "ProgressDeadlineExceeded" for item in conditions)
+
+    await eventually(stuck)
+    names = [item["metadata"]["name"] for item in await space.pods()]
+    ended = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
+    container = {"name": "webhook", "image": "none", "imageID": "", "ready": False, "lastState": ended}
+    for name, restarts, state in (
+        (names[0], 1, {"waiting": {"reason": "CrashLoopBackOff"}}),
+        (names[1], 4, {"running": {}}),
+    ):
+        status = {"containerStatuses": [container | {"restartCount": restarts, "state": state}]}
+        await space.patch("Pod", name, {"status": status}, subresource="status")
+
+    rollout, loop, starting = (await doctor(space, "--check=rollouts"))["rollouts"].splitlines()
+    assert rollout.startswith("failed: the rollout of Deployment warmpool-webhook is stuck: ProgressDeadline")
+    assert loop == (
+        f"failed: {names[0]}, {names[1]}: container webhook is in a crash loop, last with exit code 137"
+        f" (OOMKilled); see kubectl logs -n {space.name} {names[0]} --previous"
+    )
+    assert starting.startswith(f"warning: {names[2]}: not ready")
+
+
+async def test_it_says_a_repeated_cause_once_and_warns_of_what_a_pool_does_not_get(space):
+    await leading(space, "--pool-size-limit=1")
+    await space.environment(poolsize=5, annotations={labels.MAX_SIZE: "many"})
+    for name in ("go", "node"):
+        await space.environment(name, poolsize=1, image="absent")
+        await space.function(name, name)
+    for number in range(7):
+        await space.function(f"f{number}", secrets=["login"])
+    here = space.name
+
+    await space.warm("python", 1)
+
+    async def obstructed():
+        pools = (await space.controllers[0].read("/v2/status")).json()["pools"]
+        return len({pool["obstacle"]["message"] for pool in pools if pool["obstacle"]}) == 1 and (
+            sum(bool(pool["obstacle"]) for pool in pools) == 2
+        )
+
+    await eventually(obstructed)
+    found = await doctor(space, "--check=pools", "--check=functions")
+    secretless, starved = found["functions"].splitlines()
+    assert secretless.endswith(f"{here}/f4 and 2 more: Secret {here}/login does not exist")
+    both = f"{here}/go, {here}/node"
+    assert starved.startswith(f"failed: Environment {both} cannot refill, which blocks {both}: image")
+    ignored, limit = found["pools"].splitlines()
+    assert ignored.startswith(f"warning: Environment {here}/python: ") and labels.MAX_SIZE in ignored
+    assert limit.startswith(f"warning: Environment {here}/python: ") and "and not 5" in limit
+
+
+async def test_it_finds_a_reconcile_that_keeps_failing(space):
+    controller = await leading(space, proxy=True)
+    controller.proxy.inject(method="POST", resource="deployments", status=500, text="etcd is full")
+    await space.environment()
+
+    async def failing():
+        return (await controller.read("/v2/status")).json()["failingReconciles"]
+
+    await eventually(failing, 90)
+    found = (await doctor(space, "--check=reconciles"))["reconciles"]
+    assert found.startswith("failed: Reconciling") and "etcd is full" in found
+
+
+async def test_it_finds_settings_of_fissions_executor_that_ours_lack(space):
+    url = "http://statesvc.fission:8893"
+    variables = [{"name": "STATESVC_URL", "value": url}, {"name": "FISSION_TENANCY_MODE", "value": "dynamic"}]
+    spec = {"containers": [{"name": "executor", "image": "none", "env": variables}]}
+    await space.create("Pod", "executor", metadata={"labels": {"svc": "executor"}}, spec=spec)
+    lacking = await leading(space)
+    state, tenancy = (await doctor(space, "--check=executor"))["executor"].splitlines()
+    assert state.startswith("failed: ") and state.endswith(f"set fission.stateUrl={url}")
+    assert tenancy.startswith("warning: ") and tenancy.endswith("set tenancy.mode=dynamic")
+    await lacking.stop()
+    await leading(space, f"--state-url={url}", "--tenancy=dynamic")
+    assert (await doctor(space, "--check=executor"))["executor"].startswith("ok: ")
+    await space.delete("Pod", "executor", grace=0)

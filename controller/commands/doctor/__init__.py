@@ -6,7 +6,17 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 from controller.commands import access, arguments, output
 from controller.commands.access import Access
-from controller.commands.doctor import admission, forwarded, mesh, path, provisioner, rights, router, serving
+from controller.commands.doctor import (
+    admission,
+    executor,
+    forwarded,
+    mesh,
+    path,
+    rights,
+    rollouts,
+    router,
+    serving,
+)
 from controller.commands.doctor.site import Finding, Result, Site, Unknown
 from controller.commands.output import Styled, Table
 from controller.kube.client import ApiError
@@ -17,6 +27,8 @@ Check = Callable[[Site], AsyncIterator[Finding]]
 CHECKS: dict[str, Check] = {
     "crds": serving.crds,
     "leader": serving.leader,
+    "rollouts": rollouts.deployments,
+    "reconciles": serving.reconciles,
     "path": path.replicas,
     "mesh": mesh.mesh,
     "permissions": rights.permissions,
@@ -24,8 +36,10 @@ CHECKS: dict[str, Check] = {
     "certificate": admission.certificate,
     "signing": router.signing,
     "router": router.routers,
-    "provisioner": provisioner.fissions,
+    "provisioner": executor.provisioner,
+    "executor": executor.settings,
     "forwarded": forwarded.environments,
+    "pools": serving.pools,
     "functions": serving.functions,
 }
 STYLES = {"ok": output.GOOD, "warning": output.DOUBTFUL, "failed": output.BAD, "skipped": output.FAINT}

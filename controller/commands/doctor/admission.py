@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from cryptography import x509
 
 from controller.certificates import issuing
+from controller.commands.doctor import wording
 from controller.commands.doctor.site import Finding, Site, Unknown, each
 from controller.commands.output import count, span
 from controller.kube import resources
@@ -35,15 +36,18 @@ async def dry_run(site: Site) -> AsyncIterator[Finding]:
     """Of each pool's own pod, so that the cluster's policies have their say too."""
     api, settings, only = site.reach.api, site.settings, site.reach.namespace
     pods: list[tuple[str, Json]] = []
-    for place in [settings.pool_namespace(only)] if only else settings.pool_namespaces:
+    places = settings.pool_namespaces
+    if settings.follows_tenants and site.status:  # all are watched then, but only these have pools
+        places = tuple(map(settings.pool_namespace, site.status["controller"]["namespaces"]))
+    for place in [settings.pool_namespace(only)] if only else places:
         pools = await api.items(resources.DEPLOYMENTS.path(place), {"labelSelector": labels.POOL})
         found = [(pool["metadata"]["namespace"], pool["spec"]["template"]) for pool in pools]
         pods += found or [(place or api.namespace, _PROBE)]
 
-    async def admit(item: tuple[str, Json]) -> Finding | None:
+    async def admit(item: tuple[str, Json]) -> tuple[str, Finding] | None:
         namespace, template = item
         environment = template["metadata"].get("annotations", {}).get(labels.ENVIRONMENT)
-        what = f"a pod of Environment {environment}" if environment else f"a pod in namespace {namespace}"
+        what = f"of Environment {environment}" if environment else f"in namespace {namespace}"
         pod = {**template, "metadata": template["metadata"] | {"name": "warmpool-doctor"}}
         try:
             admitted = await api.request(
@@ -51,15 +55,18 @@ async def dry_run(site: Site) -> AsyncIterator[Finding]:
             )
         except ApiError as error:
             if "cannot create resource" in str(error):
-                return "skipped", f"a dry run needs your right to create pods in namespace {namespace}"
-            return "warning" if "exceeded quota" in str(error) else "failed", f"{what} is refused: {error}"
+                return f"in namespace {namespace}", (
+                    "skipped",
+                    "was not tried: you may not create pods there",
+                )
+            return what, ("warning" if "exceeded quota" in str(error) else "failed", f"is refused: {error}")
         if labels.STAMP not in admitted["metadata"].get("annotations", {}):
-            return "failed", f"{what} does not pass warmpool's webhook; see its MutatingWebhookConfiguration"
+            return what, ("failed", "does not pass warmpool's webhook; see its MutatingWebhookConfiguration")
         return None
 
-    findings = dict.fromkeys(filter(None, await each(admit, pods)))
-    for finding in findings:
-        yield finding
+    findings = wording.by_cause(filter(None, await each(admit, pods)))
+    for names, (result, cause) in findings:
+        yield result, f"a pod {names} {cause}"
     if not findings:
         yield "ok", f"the webhook admitted {count(len(pods), 'pod')} in a dry run"
 

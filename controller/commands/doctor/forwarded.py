@@ -6,12 +6,10 @@ from controller.commands import access
 from controller.commands.doctor import wording
 from controller.commands.doctor.site import Finding, Site, Unknown
 from controller.kube.client import ApiError, NotFound
-from controller.kube.resources import FUNCTIONS, Resource
+from controller.kube.resources import FUNCTION_VERSIONS, FUNCTIONS
 from controller.records import Function, Key
 from shared import labels
 from shared.wire import Json
-
-VERSIONS = Resource("fission.io/v1", "functionversions")
 
 Need = tuple[Key, str, str]  # an Environment, the function or version that needs it, and why
 
@@ -62,13 +60,13 @@ async def _unlisted(site: Site, report: Json) -> list[Need]:
     for raw in await _versions(site):
         name = f"{raw['spec']['functionName']}:{raw['metadata']['name']}"
         found.append((name, raw | {"spec": raw["spec"]["snapshot"]}))
-    lists_versions = any(":" in item["name"] for item in report["functions"])
+    first_release = "tenancy" not in report["controller"]
     needs = []
     for name, raw in found:
         function = Function.parse(raw)
         why = access.unwatched(report, function.key.namespace)
-        if not why and ":" in name and not lists_versions:
-            why = "the controller does not know of any published version"
+        if not why and ":" in name and first_release:
+            why = "the controller's release serves no published version"
         if why and function.executor == labels.POOLMGR and function.environment.name:
             needs.append((function.environment, f"{function.key.namespace}/{name}", why))
     return needs
@@ -76,6 +74,6 @@ async def _unlisted(site: Site, report: Json) -> list[Need]:
 
 async def _versions(site: Site) -> list[Json]:
     try:
-        return await site.reach.api.items(VERSIONS.path())
+        return await site.reach.api.items(FUNCTION_VERSIONS.path())
     except NotFound:  # up to v1.27, Fission has no such kind
         return []

@@ -1,14 +1,14 @@
-"""Checks that the kinds exist, that a controller leads, and that it could serve each function."""
+"""Checks that the kinds exist, that a controller leads, and that it could serve each pool and function."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
-from controller.commands import access, advice, explain
-from controller.commands.doctor.site import CONTROLLERS, Finding, Site
+from controller.commands import access, advice, explain, status
+from controller.commands.doctor import wording
+from controller.commands.doctor.site import Finding, Site
 from controller.commands.output import count
 from controller.kube import resources
 from controller.kube.client import ApiError
-from controller.records import Pod
 from shared.wire import Json
 
 KINDS = [kind.plural for kind in (resources.ENVIRONMENTS, resources.FUNCTIONS, resources.PACKAGES)]
@@ -32,19 +32,37 @@ async def leader(site: Site) -> AsyncIterator[Finding]:
         controller = site.status["controller"]
         name, failing = controller["leader"], ", ".join(controller["failingWatches"])
         if not controller["leaseValid"]:
-            yield "failed", f"{name} cannot renew its Lease, and starts no pods; its log has the cause"
+            yield (
+                "failed",
+                f"{name} cannot renew its Lease, so its pools cannot refill; its log has the cause",
+            )
         if failing:
             yield "failed", f"{name} cannot watch {failing}; its log has the cause"
         if controller["leaseValid"] and not failing:
             yield "ok", f"{name} leads, at version {controller['version']}"
-    if site.deployment:
-        for raw in await site.reach.api.items(resources.PODS.path(site.reach.home), CONTROLLERS):
-            if not ((pod := Pod.parse(raw)).ready or pod.terminating or pod.finished):
-                logs = f"see kubectl logs {pod.key.name} -n {pod.key.namespace}"
-                yield (
-                    "warning",
-                    f"{pod.key.name} is not ready: {pod.obstacle.message if pod.obstacle else logs}",
-                )
+
+
+async def reconciles(site: Site) -> AsyncIterator[Finding]:
+    failing = status.failing_reconciles(site.report)
+    for line in failing:
+        yield "failed", line
+    if not failing:
+        yield "ok", "no reconcile keeps failing"
+
+
+async def pools(site: Site) -> AsyncIterator[Finding]:
+    """What they ask for and do not get. `functions` tells of those that cannot refill."""
+    found = site.report["pools"]
+    troubles = [
+        (f"Environment {_name(pool)}", cause)
+        for pool in found
+        for cause in (*pool.get("ignored", ()), pool.get("limit"))
+        if cause
+    ]
+    for names, cause in wording.by_cause(troubles):
+        yield "warning", f"{names}: {cause}"
+    if not troubles:
+        yield "ok", f"{count(len(found), 'pool')} with no ignored setting, and not at a limit"
 
 
 async def functions(site: Site) -> AsyncIterator[Finding]:
@@ -52,11 +70,15 @@ async def functions(site: Site) -> AsyncIterator[Finding]:
     forwards = report["controller"]["forwardUrl"]
     ours = [function for function in report["functions"] if function["served"] or not forwards]
     passed_on = len(report["functions"]) - len(ours)
-    findings = list(filter(None, map(_trouble, ours)))
-    for pool in report["pools"]:
-        if obstacle := pool["obstacle"]:
-            name = f"Environment {pool['namespace']}/{pool['name']}"
-            findings.append(("warning", f"{name} cannot refill: {obstacle['message']}"))
+    obstacles = {_name(pool): pool["obstacle"]["message"] for pool in report["pools"] if pool["obstacle"]}
+    starved: dict[str, list[str]] = {}  # functions, by their pool's obstacle
+    troubles: list[tuple[str, Finding]] = []
+    for function in ours:
+        obstacle, blocker = obstacles.get(function["environment"]), function["blocker"]
+        if obstacle and blocker and blocker["message"].endswith(obstacle):
+            starved.setdefault(obstacle, []).append(_name(function))
+        else:
+            troubles += [(_name(function), trouble) for trouble in _troubles(function)]
 
     unseen = "; those in other namespaces could not be listed"
     with contextlib.suppress(ApiError):
@@ -64,9 +86,18 @@ async def functions(site: Site) -> AsyncIterator[Finding]:
             if forwards:
                 passed_on += 1
             else:
-                why = access.unwatched(report, metadata["namespace"])
-                findings.append(("failed", f"{metadata['namespace']}/{metadata['name']}: {why}"))
+                troubles.append(
+                    (_name(metadata), ("failed", access.unwatched(report, metadata["namespace"])))
+                )
         unseen = ""
+
+    findings = [(result, f"{names}: {cause}") for names, (result, cause) in wording.by_cause(troubles)]
+    for names, cause in wording.by_cause(obstacles.items()):
+        if cause in starved:
+            blocked = wording.listed(starved[cause])
+            findings.append(("failed", f"Environment {names} cannot refill, which blocks {blocked}: {cause}"))
+        else:
+            findings.append(("warning", f"Environment {names} cannot refill: {cause}"))
     for finding in findings:
         yield finding
     if all(result != "failed" for result, _ in findings):
@@ -74,21 +105,22 @@ async def functions(site: Site) -> AsyncIterator[Finding]:
         yield "ok", f"{count(len(ours), 'function')} can be served{others}{unseen}"
 
 
-def _trouble(function: Json) -> Finding | None:
-    name, blocker, error = (
-        f"{function['namespace']}/{function['name']}",
-        function["blocker"],
-        function["lastError"],
-    )
+def _name(item: Json) -> str:
+    return f"{item['namespace']}/{item['name']}"
+
+
+def _troubles(function: Json) -> Iterator[Finding]:
+    """They do not name the function, so that others with the same cause have the same words."""
+    blocker, error = function["blocker"], function["lastError"]
     if blocker:
-        return "warning" if blocker["cause"] in advice.PASSING else "failed", f"{name}: {blocker['message']}"
-    if stuck := function.get("rollout", {}).get("blocker"):
-        return "warning", f"{name}: its rollout is blocked: {stuck['message']}"
-    if ignored := function.get("ignored"):
-        return "warning", f"{name}: {'; '.join(ignored)}"
-    if explain.unresolved(function) and error["cause"].startswith("load-"):
-        return "warning", f"{name}: its last load failed: {error['message']}"
-    return None
+        cause = blocker["message"].replace(f"Function {_name(function)}", "the Function")
+        yield "warning" if blocker["cause"] in advice.PASSING else "failed", cause
+    elif stuck := function.get("rollout", {}).get("blocker"):
+        yield "warning", f"its rollout is blocked: {stuck['message']}"
+    elif explain.unresolved(function) and error["cause"].startswith("load-"):
+        yield "warning", f"its last load failed: {error['message']}"
+    for ignored in function.get("ignored", ()):
+        yield "warning", ignored
 
 
 async def _unwatched(site: Site) -> list[Json]:
