@@ -92,9 +92,9 @@ async def _of_context(context: Context, configuration: "Configuration") -> Crede
     from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
     impersonation = tuple(context.impersonation())
-    proxy = proxies.choose(context.server, context.cluster.get("proxy-url", ""))
+    proxy = proxies.choose(context.cluster["server"], context.cluster.get("proxy-url", ""))
     config = {
-        "clusters": [{"name": "it", "cluster": context.cluster | {"server": context.server}}],
+        "clusters": [{"name": "it", "cluster": context.cluster}],
         "users": [{"name": "it", "user": await _user(context)}],
         "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
     }

@@ -39,18 +39,10 @@ class Context:
             raise ValueError(f"it has no context {name!r}")
         if (cluster := _entry(files, "cluster", context.get("cluster", ""))) is None:
             raise ValueError(f"it has no cluster {context.get('cluster', '')!r}")
-        if "server" not in cluster:
-            raise ValueError(f"its cluster {context['cluster']!r} has no server")
+        if not str(cluster.get("server")).startswith(("https://", "http://")):
+            raise ValueError(f"its cluster {context['cluster']!r} needs a server that begins with https://")
         user = _entry(files, "user", context.get("user", "")) or {}
         return cls(cluster, user, str(context.get("namespace", "")))
-
-    @property
-    def server(self) -> str:
-        """One without a scheme uses TLS if there is any setting for it."""
-        server = str(self.cluster["server"])
-        certificates = any("certificate" in key for key in (*self.cluster, *self.user))
-        secure = certificates or self.cluster.get("insecure-skip-tls-verify")
-        return server if "://" in server else f"{'https' if secure else 'http'}://{server}"
 
     def impersonation(self) -> list[tuple[str, str]]:
         """The headers for `as`, `as-uid`, `as-groups` and `as-user-extra`."""

@@ -238,6 +238,9 @@ async def test_the_patch_and_the_post_renderer_change_only_the_routers_url(site,
 async def test_the_stock_executor_deletes_its_own_pods_and_never_ours(site):
     """Our controllers are stopped, so that whatever is deleted is Fission's doing."""
     await site.configure()
+    # An executor that adopts its orphans deletes none, and after v1.27 that is the default.
+    values = {"internalAuth": {"secret": SECRET}, "executor": {"adoptExistingResources": False}}
+    await site.install_fission(values, site.recorder.url)
     await site.pool()
     await site.api.apply({"kind": "Secret", "metadata": {"name": "shared", "namespace": site.name}})
     theirs = {"annotations": {labels.SERVE: "false"}}

@@ -9,6 +9,7 @@ from hack.process import free_port
 from hack.waiting import eventually
 from shared import labels
 from tests.command import Warmpool
+from tests.integration.controller.helpers import install_kind
 
 KEY = "FISSION_INTERNAL_AUTH_SECRET"
 DAY = 86400
@@ -96,7 +97,10 @@ async def test_with_no_controller_it_finds_missing_crds_and_rights(space):
     kinds = "environments functions configmaps secrets events roles rolebindings deployments services"
     more = "serviceaccounts", "leases", "namespaces", "poddisruptionbudgets", "timetriggers"
     reads = rule("pods", verbs=("get", "list", "watch"))
-    await grant(space, [rule(*kinds.split(), *more), reads])
+    await grant(
+        space,
+        [rule(*kinds.split(), *more), rule("functionversions", "functionaliases", "replicasets"), reads],
+    )
     proxy = await space.proxy()
     proxy.inject(where=lambda request: request.path == "/apis/fission.io/v1", status=404)
 
@@ -355,6 +359,7 @@ async def test_it_finds_settings_of_fissions_executor_that_ours_lack(space):
     assert state.startswith("failed: ") and state.endswith(f"set fission.stateUrl={url}")
     assert tenancy.startswith("warning: ") and tenancy.endswith("set tenancy.mode=dynamic")
     await lacking.stop()
+    await install_kind(space, "FissionTenant", "Cluster")
     await leading(space, f"--state-url={url}", "--tenancy=dynamic")
     assert (await doctor(space, "--check=executor"))["executor"].startswith("ok: ")
     await space.delete("Pod", "executor", grace=0)

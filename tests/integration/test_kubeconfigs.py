@@ -31,7 +31,7 @@ def write(cluster, tmp_path):
     (tmp_path / "token").write_text(f"{token}\n")
     (tmp_path / "login").write_text(LOGIN % token)
     (tmp_path / "login").chmod(0o700)
-    server |= {"certificate-authority": "ca.crt", "server": server["server"].removeprefix("https://")}
+    server["certificate-authority"] = "ca.crt"
 
     def write(user, dump=yaml.safe_dump, encoding="utf-8"):
         config["users"][0]["user"] = user
