@@ -2,13 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PIP_LOG := .venv/pip.log
 
 .PHONY: help demo test lint e2e bench cluster cluster-down
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
 
-demo: $(INSTALLED) ## Serve a function from a warm pod on a throwaway local cluster
+demo: $(INSTALLED) ## Serve a function from a warm pod, and update it under traffic, on a throwaway local cluster
 	@$(BIN)/python -m hack.demo
 
 test: lint ## Lint, then run the unit and integration tests; ARGS go to pytest
@@ -34,7 +35,8 @@ cluster-down: $(INSTALLED) ## Stop that cluster and remove its state
 
 $(INSTALLED): requirements.txt requirements-dev.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed; name one with PYTHON=")'
-	@echo "Installing the pinned Python packages into .venv"
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --disable-pip-version-check --no-compile --no-deps -r requirements-dev.txt -e .
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Installing the pinned Python packages into .venv (pip's output is in $(PIP_LOG))"
+	@$(BIN)/pip install --disable-pip-version-check --no-compile --no-deps -r requirements-dev.txt -e . \
+		>$(PIP_LOG) 2>&1 || { cat $(PIP_LOG) >&2; exit 1; }
 	@touch $@

@@ -1,6 +1,7 @@
 """`make demo`: one function's life on a throwaway local cluster. Each step checks what it shows."""
 
 import asyncio
+import collections
 import difflib
 import sys
 import tempfile
@@ -11,7 +12,7 @@ import aiohttp
 import yaml
 from rich.console import Console
 
-from hack import ROOT, tools
+from hack import ROOT, manifests, tools
 from hack.api import ApiError
 from hack.local.cluster import Cluster, local_cluster
 from hack.local.node import REAL_IMAGE
@@ -26,6 +27,8 @@ from shared.wire import Json
 MANIFESTS, PATCH = ROOT / "examples/hello.yaml", ROOT / "examples/pod-spec-patch.yaml"
 POOL_SIZE, GREETING = 2, "Hello, world!\n"  # as in those manifests
 IDLE_TIMEOUT = 5
+CALLERS, LOAD_SECONDS, NEW_GREETING = 4, 2, "Hello again!\n"
+NEW_CODE = f"import time\ntime.sleep({LOAD_SECONDS})\n\ndef main():\n    return {NEW_GREETING!r}\n"
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
 
@@ -64,6 +67,7 @@ async def show(cluster: Cluster, controller: Controller) -> None:
     environment, package, function = yaml.safe_load_all(MANIFESTS.read_text())
     environment["spec"]["terminationGracePeriod"] = 1  # the defaults would make the last step take minutes
     function["spec"]["idletimeout"] = IDLE_TIMEOUT
+    function["spec"]["requestsPerPod"] = CALLERS
     environment, _, function = [await cluster.api.create(item) for item in (environment, package, function)]
     pool = await space.warm(environment, POOL_SIZE)
     for pod in pool:
@@ -91,13 +95,55 @@ async def show(cluster: Cluster, controller: Controller) -> None:
     for pod in await space.warm(environment, POOL_SIZE):
         say(f"{name_of(pod)} is ready{'' if name_of(pod) in map(name_of, pool) else ' (new)'}")
 
-    step(f"6. After {IDLE_TIMEOUT} s without a call, the function's pod is reaped")
+    step(f"6. Deploy new code that takes {LOAD_SECONDS} s to load, while {CALLERS} callers keep calling")
+    await deploy_under_traffic(space, controller, function)
+
+    step(f"7. After {IDLE_TIMEOUT} s without a call, the function's pod is reaped")
 
     async def reaped() -> bool:
-        return not await space.find("Pod", used.name)
+        return not await space.pods(terminating=True, functionName=name_of(function))
 
     await eventually(reaped, what="the idle pod to be reaped")
-    say(f"{used.name} is gone")
+    say("only the pool's pods are left")
+
+
+async def deploy_under_traffic(space: Namespace, controller: Controller, function: Json) -> None:
+    await space.patch("Function", function, {"metadata": {"annotations": {labels.ROLLOUT: "safe"}}})
+    say(f"with the annotation {labels.ROLLOUT}=safe, the old pod serves until the new one has loaded")
+    await controller.call(function)  # in case its pod has been reaped by now
+    answers: collections.Counter[str] = collections.Counter()
+    durations: list[float] = []
+    done = asyncio.Event()
+
+    async def caller() -> None:
+        while not done.is_set():
+            began = time.perf_counter()
+            try:
+                answers[(await controller.call(function)).text] += 1
+            except (Refused, aiohttp.ClientError, TimeoutError) as error:
+                answers[repr(error)] += 1
+            durations.append(time.perf_counter() - began)
+            await asyncio.sleep(0.02)
+
+    callers = [asyncio.create_task(caller()) for _ in range(CALLERS)]
+    try:
+        await eventually(lambda: answers[GREETING] >= 50, what="calls to the old code")
+        # The two edits that `fission function update` makes.
+        package = await space.patch(
+            "Package", function, {"spec": {"deployment": manifests.literal(NEW_CODE)}}
+        )
+        reference = {"resourceversion": package["metadata"]["resourceVersion"]}
+        function = await space.patch("Function", function, {"spec": {"package": {"packageref": reference}}})
+        await eventually(lambda: answers[NEW_GREETING] >= 100, what="calls to the new code")
+    finally:
+        done.set()
+        await asyncio.gather(*callers)
+
+    old, new, slowest = answers.pop(GREETING), answers.pop(NEW_GREETING), max(durations)
+    say(f"{len(durations)} calls: {old} got the old code, {new} the new, and {answers.total()} failed")
+    say(f"the slowest took {slowest * 1000:.0f} ms")
+    check(not answers, f"calls failed during the deploy: {dict(answers)}")
+    check(slowest < LOAD_SECONDS / 2, "a caller waited for the new code to load")
 
 
 async def admission_changes(space: Namespace, pod: Json) -> list[str]:
