@@ -1,5 +1,7 @@
 # Needs Linux, make and Python 3.11 or later. All else is installed under .venv/ and .tools/ on first use.
 PYTHON ?= python3
+# Each has a cluster of its own. More than one for each core starve each other.
+WORKERS ?= 2
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PIP_LOG := .venv/pip.log
@@ -13,7 +15,7 @@ demo: $(INSTALLED) ## Serve a function from a warm pod, and update it under traf
 	@$(BIN)/python -m hack.demo
 
 test: lint ## Lint, then run the unit and integration tests; ARGS go to pytest
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and the import contracts
 	$(BIN)/ruff check

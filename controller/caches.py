@@ -47,7 +47,12 @@ class Caches:
         self.deployments = self._watch(
             resources.DEPLOYMENTS, pools, records.Deployment.parse, labels=labels.POOL
         )
-        self.services = self._watch(resources.SERVICES, pools, records.Service.parse, labels=labels.SERVICE)
+        self.services = self._watch(
+            resources.SERVICES,
+            pools if settings.makes_services else (),
+            records.Service.parse,
+            labels=labels.SERVICE,
+        )
         self.socket_events = self._watch(
             resources.EVENTS,
             pools,

@@ -441,6 +441,10 @@ class Settings(AdmissionSettings):
         return self.disruption_budgets and self.watch_nodes
 
     @property
+    def makes_services(self) -> bool:
+        return self.enable_istio or self.function_services
+
+    @property
     def data_plane(self) -> bool:
         """Sidecars route by ClusterIP Service, so a mesh rules out calls to bare pod addresses."""
         return self.function_services and not self.enable_istio

@@ -52,10 +52,12 @@ class Services:
                 self._on_service(None, service)
             for function in caches.functions.items.values() if self._settings.enable_istio else ():
                 self.function_changed(function.key)
+            for namespace in () if self._settings.makes_services else self._settings.pool_namespaces:
+                self._queue.add(("leftovers", Key(namespace, "")))
             await self._queue.run()
 
     def function_changed(self, key: Key) -> None:
-        if self._settings.enable_istio or self._settings.data_plane:
+        if self._settings.makes_services:
             self._queue.add(("istio" if self._settings.enable_istio else "function", key))
 
     async def reach(self, pod: PodState) -> float:
@@ -92,8 +94,17 @@ class Services:
         kind, subject = item
         if kind == "pod":
             await self._restore(subject)
+        elif kind == "leftovers":
+            await self._remove_leftovers(subject.namespace)
         elif kind in ("function", "istio") and self._caches.functions.covers(subject.namespace):
             await self._converge(kind, subject)
+
+    async def _remove_leftovers(self, namespace: str) -> None:
+        """Of earlier settings. While we make no Services we watch none, which spares a connection."""
+        api, query = self._caches.api, {"labelSelector": f"{labels.SERVICE} in (function,istio)"}
+        for service in map(Service.parse, await api.items(SERVICES.path(namespace), query)):
+            if self._caches.owns(service.subject.namespace, service.controller):
+                await api.delete(SERVICES.path(*service.key), uid=service.uid)
 
     async def _restore(self, key: Key) -> None:
         """A pod's Service goes with the pod, which owns it. It must not go sooner."""

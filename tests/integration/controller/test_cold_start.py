@@ -181,7 +181,7 @@ async def test_a_load_of_unknown_outcome_moves_its_callers_to_another_pod(space,
 
 
 async def test_a_load_is_given_up_after_the_specialization_timeout(space):
-    controller = await space.controller("--specialization-timeout=500ms")
+    controller = await space.controller(*QUICK, "--specialization-timeout=500ms")
     await space.environment()
     strategy = {"ExecutionStrategy": {"ExecutorType": "poolmgr", "SpecializationTimeout": 2}}
     function = await space.function(InvokeStrategy=strategy)

@@ -63,6 +63,19 @@ async def test_what_was_deleted_while_no_controller_ran_is_cleaned_up(space):
     await eventually(clean, 120)  # a pod of an unknown function is given the default timeout of 60 s
 
 
+async def test_turning_function_services_off_removes_them(space):
+    controller = await space.controller("--function-services")
+    await space.environment()
+    await controller.call(await space.function())
+    await eventually(lambda: space.list("Service"))
+    await space.controller(), await controller.stop()
+
+    async def removed():
+        return not await space.list("Service")
+
+    await eventually(removed)
+
+
 async def test_the_standby_is_ready_passes_calls_on_and_takes_over_at_once_after_a_clean_stop(space):
     leader = await space.controller("--lease-duration=10m", secret="key")  # which no test would outwait
     await space.environment()

@@ -83,7 +83,9 @@ async def test_hundreds_of_callers_cause_bounded_loads_and_the_rest_get_429(spac
     await eventually(lambda: sum(call.done() for call in calls) == 297)
     calls += [asyncio.create_task(controller.get(other)) for _ in range(2)]
     await slow.reached(5)
-    assert "5 calls are waiting" in (await refusal(controller.get(other))).text
+    assert (
+        f"2 calls of Function {space.name}/other are waiting" in (await refusal(controller.get(other))).text
+    )
     slow.release()
     outcomes = await asyncio.gather(*calls, return_exceptions=True)
     assert Counter(o.status if isinstance(o, Refused) else 200 for o in outcomes) == {200: 5, 429: 297}

@@ -37,7 +37,7 @@ async def test_a_pod_whose_runtime_restarted_is_retired_also_when_found_so_at_ad
 
     await controller.stop()
     await space.node.pod(second).restart_runtime()
-    reply = await (await space.controller()).call(function)
+    reply = await (await space.controller(*QUICK)).call(function)
     assert reply.status == 200 and reply.address not in (first, second)
     await deleted(space, second)
 
