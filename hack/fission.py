@@ -36,6 +36,7 @@ EXECUTOR_URL = f"http://executor.{NAMESPACE}"
 VALUES = {
     "repository": "docker.io",
     "routerServiceType": "ClusterIP",
+    "router": {"replicas": 1},  # as up to v1.27. Two routers count a pod's requests apart.
     "analytics": False,
     "persistence": {"enabled": False},
     "preUpgradeChecks": {"enabled": False},

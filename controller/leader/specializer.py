@@ -13,6 +13,7 @@ from controller.causes import Cause
 from controller.core import ignored, on_load, resizing
 from controller.core.errors import Blocked
 from controller.core.pod_state import FenceReply, PodState, Specialization, State
+from controller.core.resolve import ResolvedFunction
 from controller.core.state import LeaderState, Load
 from controller.keyring import Keyring
 from controller.leader import orders
@@ -30,6 +31,14 @@ DISK_FAULT = "cannot write the function's files"  # which the first release's fe
 
 def load_time(function: Function, settings: Settings) -> float:
     return max(function.specialization_timeout, settings.specialization_timeout)
+
+
+def _is_too_old(pod: PodState, resolved: ResolvedFunction, settings: Settings) -> bool:
+    """While a pool rolls, its old idle pods take loads. Some would serve it wrongly, without a word."""
+    if resolved.function.keyspace and pod.spare and settings.state_url not in ("", pod.observed.state_url):
+        return True
+    old_fetcher = pod.fence_reply is FenceReply.UNABLE or (pod.spare and not pod.guarded_by_fetcher)
+    return resolved.needs_current_fetcher and pod.observed.builtin_fetcher and old_fetcher
 
 
 class Specializer:
@@ -109,9 +118,10 @@ class Specializer:
 
     async def _order(self, load: Load, timeout: float) -> Json:
         pod, function = load.specialization.pod, load.resolved.function
-        too_old = pod.fence_reply is FenceReply.UNABLE or (pod.spare and not pod.guarded_by_fetcher)
-        if load.resolved.needs_current_fetcher and pod.observed.builtin_fetcher and too_old:
-            message = f"the fetcher of pod {pod.observed.key.name} is too old to load Function {function.key}"
+        if _is_too_old(pod, load.resolved, self._state.settings):
+            message = (
+                f"pod {pod.observed.key.name} is from before an upgrade that Function {function.key} needs"
+            )
             raise Blocked(502, Cause.LOAD_FAILED, message)
         token = (
             self._keyring.state_token(function.key.namespace, function.keyspace) if function.keyspace else ""

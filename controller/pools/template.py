@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from controller.records import Environment, Key
-from controller.records.pod import SAFE_TO_EVICT
+from controller.records.pod import SAFE_TO_EVICT, STATE_URL
 from controller.settings import Settings
 from shared import labels, overlay
 from shared.podspec import injector, merge, safety, schema
@@ -222,7 +222,7 @@ def _runtime(environment: Environment, settings: Settings, mounts: list[Json]) -
         **_prestop(environment, settings),
     }
     if settings.state_url:
-        state = {"FISSION_STATE_URL": settings.state_url, "FISSION_STATE_TOKEN_PATH": _STATE_TOKEN}
+        state = {STATE_URL: settings.state_url, "FISSION_STATE_TOKEN_PATH": _STATE_TOKEN}
         base["env"] = [{"name": name, "value": value} for name, value in state.items()]
     container = merge.merge_container(base, environment.container)
     return {**container, "name": runtime_name(environment)}

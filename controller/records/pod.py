@@ -16,6 +16,7 @@ from shared import labels, overlay
 from shared.podspec.safety import STATE_VOLUME
 from shared.wire import Json
 
+STATE_URL = "FISSION_STATE_URL"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -49,6 +50,7 @@ class Pod:
     controller: str = ""
     builtin_fetcher: bool = True
     can_stage: bool = False  # its fetcher has room for code that the runtime cannot see
+    state_url: str = ""  # that its runtime is told
     stamp: str = ""
     resources: Resources = field(default_factory=Resources)  # of the runtime, as asked of its node
     requests: Resources = field(default_factory=Resources)  # what the whole pod reserves there
@@ -120,6 +122,7 @@ class Pod:
                 item["name"] == STATE_VOLUME and item.get("subPath")
                 for item in runtime.get("volumeMounts", ())
             ),
+            state_url=intern(_variable(runtime, STATE_URL)),
             stamp=intern(annotations.get(labels.STAMP, "")),
             resources=Resources.of(runtime.get("resources", {})),
             requests=_requests(spec),
@@ -152,6 +155,10 @@ class Pod:
             low_deletion_cost=annotations.get(DELETION_COST, "").startswith("-"),
             foreign_id=labels.INSTANCE_ID in annotations,
         )
+
+
+def _variable(container: Json, name: str) -> str:
+    return next((item.get("value", "") for item in container.get("env", ()) if item["name"] == name), "")
 
 
 def _limit(container: Json, resource: str) -> float:

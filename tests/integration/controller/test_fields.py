@@ -1,12 +1,14 @@
 """Fields that came after Fission v1.27, and fields that nobody knows."""
 
+import asyncio
+
 import orjson
 
 from hack import manifests
 from hack.waiting import consistently, eventually
 from shared import labels, signing
 from tests.command import Warmpool
-from tests.integration.controller.helpers import QUICK, deleted, specialized, status, stays, until
+from tests.integration.controller.helpers import QUICK, deleted, offered, specialized, status, stays, until
 
 
 async def test_an_unknown_field_is_served_and_named_in_an_event_explain_and_doctor(space, controller):
@@ -44,6 +46,20 @@ async def test_a_stateful_function_gets_its_variables_and_a_token_that_follows_t
             "token": token,
         }
         assert token not in str(order["LoadReq"]) + controller.logs
+
+
+async def test_a_stateful_function_is_not_loaded_into_a_pod_from_before_the_state_url_was_set(
+    space, controller
+):
+    old = {pod["metadata"]["name"] for pod in await space.idle()}
+    await controller.stop()
+    unready = space.node.hold_readiness(space.name)
+    successor = await space.controller(*QUICK, "--state-url=http://statesvc:8893")
+    await offered(successor, 2)
+    call = asyncio.create_task(successor.get(await space.function(state={})))
+    await eventually(lambda: len(successor.logged("load failed")) == 2)
+    unready.release()
+    assert space.node.pod(await call).name not in old
 
 
 async def test_a_function_that_does_not_follow_its_package_keeps_its_pod_until_it_is_updated(
