@@ -49,7 +49,7 @@ def runtime_ended(state: LeaderState, pod: PodState, now: float) -> None:
 
 
 def inherit(state: LeaderState, pod: PodState, age: float, now: float) -> None:
-    """For a pod that an earlier leader kept, so many seconds after it failed."""
+    """Takes over a failed pod that an earlier leader kept. `age` is the seconds since it failed."""
     if pod.phase is Phase.INHERITED and (failure := pod.observed.failure):
         pod.distrust()
         state.drain(pod, RetireReason.FENCED, now, dead=True)
@@ -73,21 +73,21 @@ def _note(state: LeaderState, pod: PodState, failure: PodFailure, now: float) ->
 
 
 def load_succeeded(state: LeaderState, function: FunctionState) -> None:
-    """Or the edit that failed was taken back, and older pods hold the target again."""
+    """Forgets a failed load. Also called when the failing edit is reverted to a revision that serves."""
     if function.evidence and function.evidence.failure.loading:
         state.effects.pod_changed(function.evidence.pod)
         function.evidence = None
 
 
 def is_kept(state: LeaderState, pod: PodState, now: float) -> bool:
-    """For its log. It gives way to anything that needs its room."""
+    """Whether a failed pod stays so that its log can be read. It goes if its namespace needs the room."""
     function = state.functions.get(pod.failure.uid) if pod.failure else None
     pool = state.pools.get(pod.observed.environment)
     if not (function and function.evidence and function.evidence.pod is pod and pool and pool.environment):
         return False
     short_of_room = any(other.obstacle or other.limited for other in state.pools_in(pool.key.namespace))
     in_the_way = short_of_room or state.namespace_full(pool) or pod.observed.node in state.cordoned
-    # A load that timed out may still end, and must not run on with what has since been withdrawn.
+    # A load that timed out may yet finish. Its pod must not go on running replaced code or Secrets.
     failure = function.evidence.failure
     withdrawn = failure.cause is Cause.LOAD_TIMEOUT and failure.revision != function.revision
     return (

@@ -58,7 +58,8 @@ def _why_outdated(state: LeaderState, pod: PodState) -> RetireReason | None:
     environment = state.pool(pod.observed.environment).environment
     if environment and not environment.error and environment.runtime_hash != pod.observed.runtime_hash:
         return RetireReason.ENVIRONMENT_CHANGED
-    # The reason may have passed, but its ReplicaSet has made another, and the pool needs only one.
+    # A shared pod that left its ReplicaSet stays outdated, even if its node is uncordoned. The ReplicaSet has
+    # made a replacement, and an `infinite` pool needs only one pod.
     return RetireReason.SURPLUS if pod.shared and pod.spare else None
 
 

@@ -97,7 +97,8 @@ class PodState:
         self.staging = False
         self.stage_after = 0.0
         self.superseded: dict[Loaded, float] = {}  # older code in a shared pod, and until when it may run
-        self.removals = 0  # of functions, whose code a shared pod then holds in vain
+        # How many functions have left this shared pod. A rise tells the pruner that there is code to remove.
+        self.removals = 0
         self.resize_refusal = ""  # by the API server
         self.resize_retry_at = 0.0
         self.failure: PodFailure | None = None
@@ -368,9 +369,10 @@ class Specialization:
         self.on_change(self)
 
     def confirm(self, target: ResolvedFunction) -> None:
-        """It holds that revision."""
+        """Notes that the pod already holds what `target` would load."""
         self.revision, self.code = target.revision, target.code
-        if not target.function.follows_package:  # or the next leader could not tell that it does
+        # Store the pinned revision. After the Package changes, a new leader could not match the old one.
+        if not target.function.follows_package:
             self.record = replace(self.record, revision=self.revision)
         self.follow(target.function, fit=True)
 

@@ -36,7 +36,8 @@ class Pool:
     )
     background_at: float = 0  # when its last background load began
     rollout: Rollout = field(default_factory=Rollout)
-    proven: Environment | None = None  # its latest edit of which a pod has become ready
+    # The latest version of the Environment from which a pod has become ready.
+    proven: Environment | None = None
 
     size: Size | None = None  # the stock of idle pods for callers
     waited_at: float = -math.inf  # when a caller was last seen waiting for one
@@ -49,7 +50,7 @@ class Pool:
     known_since: float = 0  # to this leader
     refill: float = 2.0  # seconds from a pod's creation until it is handed out, averaged
 
-    ignored: tuple[str, ...] = ()  # what its Environment asks for in vain
+    ignored: tuple[str, ...] = ()  # a message for each setting of its Environment that is ignored
     obstacle: Obstacle | None = None
     refusal: Blocked | None = None  # set while waiting would be pointless
     empty_since: float | None = None  # when it was first seen with no pods and no reported cause

@@ -22,7 +22,9 @@ class ResolvedFunction:
     revision: str
     """A digest of all that a pod is loaded from. It is stored on pods, so its inputs must not change."""
 
-    revision_if_following: str  # which its pods had when it stopped following its Package
+    # The revision that it would have without disable-package-auto-follow. Pods that were loaded before
+    # that annotation was set are recorded with this one, and need no reload.
+    revision_if_following: str
 
     @property
     def needs_current_fetcher(self) -> bool:

@@ -27,7 +27,7 @@ from shared.errors import Refusal
 
 LOADS_AT_ONCE, MAX_LOADS = 16, 2048  # in an `infinite` pod; the rest of them wait their turn
 READS_AT_ONCE = 4  # of one load's Secrets and ConfigMaps
-RECENT = 10  # seconds for which a load is safe from a list to keep that was made before it
+RECENT = 10  # seconds for which /prune spares a finished load, which its `keep` list may predate
 
 _USED = "this pod already has a function"
 
@@ -42,7 +42,7 @@ class Loader:
         self._lock = threading.Lock()  # over all that follows
         self._volumes = volumes.Volumes(settings)
         self._staging: Staging | None = None
-        self._loading: list[str] = []  # by filename, as the next
+        self._loading: list[str] = []  # the filenames of the loads under way
         self._finished = dict.fromkeys(self._volumes.filenames(), time.monotonic())
 
     @property

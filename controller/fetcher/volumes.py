@@ -17,7 +17,7 @@ STATE_TOKEN = ".fission-state-token"
 
 
 class Volumes:
-    """For one thread at a time, `scratch` apart."""
+    """Not thread-safe, except for `scratch`."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

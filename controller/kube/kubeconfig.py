@@ -13,7 +13,8 @@ import yaml
 from shared.wire import Json
 
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-_IDENTITY = ("as", "token")  # indented too little, they would leave us acting as someone else
+# Keys that are refused beside `user:`. Ignoring such a slip of indentation would change who we act as.
+_IDENTITY = ("as", "token")
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 
 

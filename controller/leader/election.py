@@ -37,7 +37,7 @@ class Election:
         self._valid_until = 0.0
         self._renewed = asyncio.Event()
         self._unconfirmed: dict[tuple[str, str], float] = {}  # when each holder and renewTime was sent
-        self._timed_out = False  # the last write
+        self._timed_out = False  # whether the last write of the Lease timed out
 
     @property
     def lease(self) -> LeaderLease | None:

@@ -50,7 +50,8 @@ class FunctionReconciler:
         )
         self._changed: set[Key] = set()
         self._sources_changed = asyncio.Event()
-        self._package_read: dict[str, int] = {}  # by UID: the generation for which it was done
+        # Function UID -> the generation for which its Package was last read from the API server.
+        self._package_read: dict[str, int] = {}
 
     async def run(self) -> None:
         caches = self._caches
@@ -185,7 +186,8 @@ class FunctionReconciler:
             self._queue.add((spec.key, spec.uid))
 
     def _name_ignored(self, spec: Function) -> None:
-        if spec.version:  # which was said of its Function, and cannot be changed
+        # A version cannot be edited, and its ignored settings were reported on the live Function.
+        if spec.version:
             return
         try:
             self._caches.catalog.check_ours(spec)

@@ -52,6 +52,7 @@ class Pruner:
             log.warning("cannot prune a shared pod", pod=str(pod.observed.key), error=error)
         else:
             unfinished = reply.status >= 500 or (reply.status == 200 and orjson.loads(reply.text)["spared"])
-            if not (unfinished or lingering):  # or refused for good, as by the first release's fetcher
+            # A 4xx counts as done too: release 0.1.0's fetcher has no /prune, so a retry is pointless.
+            if not (unfinished or lingering):
                 self._pruned[uid] = removals
         self.pod_changed(pod)

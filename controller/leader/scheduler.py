@@ -68,7 +68,8 @@ class Scheduler:
         if function is None or function.spec != spec:
             with contextlib.suppress(Blocked):
                 function = await self._functions.sync(key, spec.uid)
-        if function is None:  # not ours, which a change of its Package alone can alter
+        # Not served by us. That can change with no event for the Function, so look again later.
+        if function is None:
             if spec.provisioning or key in self._triggers:
                 self._queue.add_after(key, REPLAN_EVERY)
             return

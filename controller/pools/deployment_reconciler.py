@@ -60,7 +60,8 @@ class DeploymentReconciler:
         self._shape = ""  # of the Deployment, as we last wrote it
         self._stall_check: StallCheck | None = None
         self._gone_at: float | None = None
-        if self._current:  # an earlier leader may have just shrunk it
+        # The previous leader may have just lowered `replicas`. Hold no pod until the ReplicaSet has acted.
+        if self._current:
             on_pool.set_rollout(state, self.pool, Rollout(rollout.Stage.APPLYING))
 
     @property

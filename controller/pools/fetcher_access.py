@@ -61,8 +61,11 @@ class FetcherAccess:
         return account, key_id
 
     async def leftovers(self, namespace: str) -> list[str]:
-        """The paths of what we made there, in the order in which to delete it. Only the Role and the Secret
-        bear our mark, so the Role goes after what it vouches for."""
+        """The API paths of what we made in `namespace`, in the order in which to delete them.
+
+        The Role's annotation decides for the RoleBinding and the ServiceAccount too. So the Role is deleted
+        after them, and an interrupted removal can be repeated.
+        """
 
         async def marked(path: str) -> bool:
             found = await self._api.find(path) or {"metadata": {}}

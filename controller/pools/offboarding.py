@@ -5,7 +5,7 @@ from controller.kube.workqueue import Gate, WorkQueue
 from controller.pools.fetcher_access import FetcherAccess
 from shared.labels import KEYS_SECRET
 
-POLL = 5.0  # for the end of its pods
+POLL = 5.0  # seconds between checks of whether the namespace's pods have gone
 
 
 class Offboarding:

@@ -100,7 +100,10 @@ class Services:
             await self._converge(kind, subject)
 
     async def _remove_leftovers(self, namespace: str) -> None:
-        """Of earlier settings. While we make no Services we watch none, which spares a connection."""
+        """Deletes the Services that we made while Istio or function Services were on.
+
+        With both off, Services are not watched, so they are listed here, once in each term.
+        """
         api, query = self._caches.api, {"labelSelector": f"{labels.SERVICE} in (function,istio)"}
         for service in map(Service.parse, await api.items(SERVICES.path(namespace), query)):
             if self._caches.owns(service.subject.namespace, service.controller):

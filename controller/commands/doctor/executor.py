@@ -21,7 +21,7 @@ async def provisioner(site: Site) -> AsyncIterator[Finding]:
 
 
 async def settings(site: Site) -> AsyncIterator[Finding]:
-    """Those that ours must match. Without an executor that has any, it finds nothing."""
+    """Compares the state URL and tenancy mode of Fission's executor with ours, if it sets either."""
     urls = await _values(site, "STATESVC_URL")
     modes = [item for item in await _values(site, "FISSION_TENANCY_MODE") if item[1] != "static"]
     if not (urls or modes):

@@ -55,7 +55,7 @@ def _unserved(report: Json) -> list[Need]:
 
 
 async def _unlisted(site: Site, report: Json) -> list[Need]:
-    """What the controller forwards without knowing of it."""
+    """Forwarded functions that the status omits: those of unwatched namespaces, and versions under 0.1.0."""
     found = [(raw["metadata"]["name"], raw) for raw in await site.reach.api.items(FUNCTIONS.path())]
     for raw in await _versions(site):
         name = f"{raw['spec']['functionName']}:{raw['metadata']['name']}"

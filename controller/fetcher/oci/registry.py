@@ -81,7 +81,7 @@ class Registry:
         self._origin = client.origin(url)
 
     def _sign_in(self) -> None:
-        """With the same login if that has worked, since a token expires. Else with the next."""
+        """Gets a new Authorization header: from the login that has worked before, or else the next one."""
         while True:
             if self._on_trial and not self._login:
                 notes = "".join(f"; {note}" for note in self._logins.notes)

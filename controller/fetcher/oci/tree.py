@@ -41,7 +41,7 @@ class Tree:
         self._has_links = False
 
     def build(self, layers: Sequence[Path], target: Path) -> Generator[None, None, None]:
-        """In short steps, which any thread may take."""
+        """Unpacks into `target`. It yields often, so that another thread can take over the work."""
         (self._work / TOP).mkdir()
         try:
             for number, layer in enumerate(layers):
@@ -130,7 +130,7 @@ class Tree:
 
     @contextlib.contextmanager
     def _opened(self, parts: Sequence[str], *, make: bool = False) -> Iterator[int]:
-        """With `make`, a folder takes the place of whatever else is there. Without, that is not found."""
+        """Opens a folder. A part that is no folder is replaced with `make`, or raises FileNotFoundError."""
         folder = os.open(self._work, _FOLDER)
         try:
             for name in parts:
@@ -152,7 +152,7 @@ class Tree:
             os.close(folder)
 
     def _grow(self, size: int) -> None:
-        """By one entry. What a later layer removes still counts."""
+        """Counts one entry against the limits. What a later layer removes still counts."""
         most_entries, most_bytes = self._settings.max_archive_entries, self._settings.max_unpacked_bytes
         self._entries, self._size = self._entries + 1, self._size + size
         if self._entries > most_entries:
