@@ -55,7 +55,7 @@ class Access:
     @property
     def api(self) -> Client:
         if self.cluster is None:
-            raise UserError("there is no kubeconfig: pass --kubeconfig, or set KUBECONFIG")
+            raise UserError(credentials.NO_KUBECONFIG)
         return self.cluster
 
     async def status(self, namespace: str, function: str = "") -> Json:

@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from controller.commands import access, arguments, output, pod_logs
 from controller.commands.access import Access
@@ -56,7 +56,10 @@ async def _logs(reach: Access, options: argparse.Namespace) -> None:
         what = "no failed pod is kept" if options.previous else "it has no pod, and no failed one is kept"
         raise UserError(f"Function {options.function} has no log: {what}")
     for pod in pods:
-        await _print(reach, options, pod)
+        try:
+            await _print(reach, options, pod, options.tail)
+        except NotFound:
+            print(f"Pod {pod.key.name} has just gone", file=sys.stderr)
     return None
 
 
@@ -66,17 +69,43 @@ async def _follow(
     streams: dict[str, asyncio.Task[None]] = {}  # by the pod's UID
     try:
         while True:
-            pods = {pod.uid: pod for pod in await _pods(reach, function, version, home)}
-            for uid in [uid for uid, stream in streams.items() if stream.done()]:
-                streams[uid].result()
-                if uid not in pods:
-                    del streams[uid]
-            for uid in pods.keys() - streams.keys():
-                streams[uid] = asyncio.create_task(_print(reach, options, pods[uid]))
+            with _passing_errors_reported("The pods cannot be listed"):
+                pods = {pod.uid: pod for pod in await _pods(reach, function, version, home)}
+                for uid in [uid for uid, stream in streams.items() if stream.done()]:
+                    streams[uid].result()
+                    if uid not in pods:
+                        del streams[uid]
+                for uid in pods.keys() - streams.keys():
+                    streams[uid] = asyncio.create_task(_stream(reach, options, pods[uid]))
             await asyncio.sleep(LOOK_EVERY)
     finally:
         for stream in streams.values():
             stream.cancel()
+
+
+async def _stream(reach: Access, options: argparse.Namespace, pod: Pod) -> None:
+    """Until the pod is gone. A stream that ends is opened again, at the end of the log."""
+    tail = options.tail
+    with contextlib.suppress(NotFound):
+        while True:
+            with _passing_errors_reported(
+                f"The log of pod {pod.key.name} broke off, so lines may be missing"
+            ):
+                await _print(reach, options, pod, tail)
+            if pod.failure:
+                return
+            tail = 0
+            await asyncio.sleep(LOOK_EVERY)
+
+
+@contextlib.contextmanager
+def _passing_errors_reported(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status in (401, 403, 404):
+            raise
+        print(printable(f"{what}: {error}"), file=sys.stderr, flush=True)
 
 
 async def _pool_namespace(reach: Access, function: Function) -> str:
@@ -106,21 +135,13 @@ async def _pods(reach: Access, function: Function, version: str, home: str) -> l
     return sorted(pods, key=lambda pod: (pod.created, pod.key))
 
 
-async def _print(reach: Access, options: argparse.Namespace, pod: Pod) -> None:
-    tail = LAST_LINES if pod.failure and options.tail is None and not options.previous else options.tail
+async def _print(reach: Access, options: argparse.Namespace, pod: Pod, tail: int | None) -> None:
     if pod.failure:
         print(printable(pod.failure.message), file=sys.stderr, flush=True)
-    try:
-        async for line in pod_logs.lines(
-            reach.api, pod, tail=tail, follow=options.follow and not pod.failure
-        ):
-            if options.output:
-                print(output.as_json({"pod": str(pod.key), "line": line}), flush=options.follow)
-            else:
-                print(f"[{pod.key.name}] {printable(line.expandtabs())}", flush=options.follow)
-    except NotFound:
-        print(f"Pod {pod.key.name} has just gone", file=sys.stderr)
-    except ApiError as error:
-        if error.status in (401, 403) or not options.follow:
-            raise
-        print(printable(f"The log of pod {pod.key.name} has broken off: {error}"), file=sys.stderr)
+        if tail is None and not options.previous:
+            tail = LAST_LINES
+    async for line in pod_logs.lines(reach.api, pod, tail=tail, follow=options.follow and not pod.failure):
+        if options.output:
+            print(output.as_json({"pod": str(pod.key), "line": line}), flush=options.follow)
+        else:
+            print(f"[{pod.key.name}] {printable(line.expandtabs())}", flush=options.follow)

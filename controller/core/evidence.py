@@ -8,6 +8,7 @@ from controller.causes import Cause, RetireReason
 from controller.core.errors import Blocked
 from controller.core.function_state import Evidence, FunctionState
 from controller.core.pod_state import Phase, PodState, Specialization
+from controller.core.pool import Pool
 from controller.core.state import LeaderState
 from controller.records.failure import MAX_MESSAGE, PodFailure
 
@@ -72,8 +73,8 @@ def _note(state: LeaderState, pod: PodState, failure: PodFailure, now: float) ->
             state.effects.pod_changed(other)
 
 
-def load_succeeded(state: LeaderState, function: FunctionState) -> None:
-    """Forgets a failed load. Also called when the failing edit is reverted to a revision that serves."""
+def forget_failed_load(state: LeaderState, function: FunctionState) -> None:
+    """For when a load succeeds, or the failing edit is reverted to a revision that serves."""
     if function.evidence and function.evidence.failure.loading:
         state.effects.pod_changed(function.evidence.pod)
         function.evidence = None
@@ -85,7 +86,7 @@ def is_kept(state: LeaderState, pod: PodState, now: float) -> bool:
     pool = state.pools.get(pod.observed.environment)
     if not (function and function.evidence and function.evidence.pod is pod and pool and pool.environment):
         return False
-    short_of_room = any(other.obstacle or other.limited for other in state.pools_in(pool.key.namespace))
+    short_of_room = any(_needs_room(other) for other in state.pools_in(pool.key.namespace))
     in_the_way = short_of_room or state.namespace_full(pool) or pod.observed.node in state.cordoned
     # A load that timed out may yet finish. Its pod must not go on running replaced code or Secrets.
     failure = function.evidence.failure
@@ -96,6 +97,12 @@ def is_kept(state: LeaderState, pod: PodState, now: float) -> bool:
         and now < function.evidence.since + state.settings.keep_failed_pods
         and pod in state.failed_pods.get(pod.observed.key.namespace, ())
     )
+
+
+def _needs_room(pool: Pool) -> bool:
+    if pool.obstacle and pool.obstacle.cause in (Cause.QUOTA, Cause.SCHEDULING):
+        return True
+    return pool.limited is not None and pool.wanted < pool.asked.pods  # cut by the namespace's limit
 
 
 def recent_crash(state: LeaderState, function: FunctionState, now: float) -> Evidence | None:

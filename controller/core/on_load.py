@@ -21,7 +21,7 @@ def succeeded(state: LeaderState, load: Load, now: float) -> None:
         new.inherit_last_use(now)
     if new.revision == function.revision:
         function.backoff.succeeded()
-        evidence.load_succeeded(state, function)
+        evidence.forget_failed_load(state, function)
     took = now - new.began
     function.load_seconds = max(took, (took + (function.load_seconds or 0)) / 2)  # a slow one counts in full
     while function.waiters and function.leases_left and new.lendable:
@@ -66,7 +66,7 @@ def _choose_predecessor(state: LeaderState, function: FunctionState, new: Specia
         new.set_standby(old.standby and not new.leases)
 
 
-def failed(state: LeaderState, load: Load, error: Blocked, now: float, unix_now: float = 0) -> None:
+def failed(state: LeaderState, load: Load, error: Blocked, now: float, unix_now: float) -> None:
     """An error with a status from 500 up is the pod's or the fetcher's own."""
     lost = load.specialization
     if lost.state is not State.LOADING:

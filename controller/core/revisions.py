@@ -23,7 +23,7 @@ def carry_over(
         if item.state is State.SERVING:  # as after a change is rolled back
             function.loaded_revision = target.revision
             if function.evidence and function.evidence.failure.revision != target.revision:
-                evidence.load_succeeded(state, function)
+                evidence.forget_failed_load(state, function)
     elif previous and generation == previous.generation and not _supersedes(function, previous, item):
         item.follow(spec, fit=True)
     else:

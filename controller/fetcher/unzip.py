@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from controller.fetcher import cores, forks, threads
+from controller.fetcher import cores, forks, threads, volumes
 from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
 from controller.fetcher.zips import Damaged, Entry, Zip
@@ -150,7 +150,7 @@ class _Extraction:
                     os.unlink(entry.name, dir_fd=self._folder)
                 os.symlink(target, entry.name, dir_fd=self._folder)
             for entry, path in self._links():
-                if not (os.path.realpath(path) + b"/").startswith(self._path + b"/"):
+                if volumes.link_escapes(path, self._path):
                     raise Refusal(422, f"the zip's link {entry} escapes its folder")
 
     def _links(self) -> Iterator[tuple[Entry, bytes]]:

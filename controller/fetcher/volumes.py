@@ -5,6 +5,7 @@ fetcher's private volume, and whatever lies beside that folder is out of every f
 """
 
 import contextlib
+import errno
 import os
 from pathlib import Path
 
@@ -112,3 +113,13 @@ def _write(file: Path, content: bytes, mode: int) -> None:
     partial.write_bytes(content)
     partial.chmod(mode)
     partial.rename(file)
+
+
+def link_escapes(link: bytes, folder: bytes) -> bool:
+    """`folder` has no links in it. A path too long to look at may hide one, which the kernel would follow."""
+    try:
+        os.path.realpath(link, strict=True)
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            return True
+    return not (os.path.realpath(link) + b"/").startswith(folder + b"/")

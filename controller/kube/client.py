@@ -71,7 +71,7 @@ def _unreachable(error: Exception, timeout: float) -> ApiError:
 
 @contextlib.asynccontextmanager
 async def connect(kubeconfig: str = "", context: str = "") -> AsyncIterator["Client"]:
-    client = Client(await credentials.load(kubeconfig, context), kubeconfig, context)
+    client = Client(await credentials.load(kubeconfig, context), kubeconfig)
     try:
         yield client
     finally:
@@ -79,12 +79,12 @@ async def connect(kubeconfig: str = "", context: str = "") -> AsyncIterator["Cli
 
 
 class Client:
-    def __init__(self, found: Credentials, kubeconfig: str, context: str) -> None:
+    def __init__(self, found: Credentials, kubeconfig: str) -> None:
         self.url = str(found.configuration.host)
         self.namespace = found.namespace
         self._credentials = found
         self._transport = found.transport()
-        self._source = kubeconfig, context
+        self._kubeconfig = kubeconfig
 
     async def close(self) -> None:
         await self._transport.close()
@@ -249,7 +249,9 @@ class Client:
     async def _renew_credentials(self) -> None:
         """Reads the token again, or runs the exec plugin again, for the caller's next try."""
         with contextlib.suppress(UserError):
-            self._credentials = await credentials.load(*self._source)
+            renewed = await credentials.load(self._kubeconfig, self._credentials.context)
+            if renewed.configuration.host == self.url:  # else they are another cluster's
+                self._credentials = renewed
 
 
 async def _read(stream: aiohttp.StreamReader, max_bytes: int) -> bytearray:

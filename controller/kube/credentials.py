@@ -4,10 +4,13 @@ Importing that library loads all its generated models, which takes about half a 
 imports it on first use, and a command that reads no kubeconfig starts without it.
 """
 
+import base64
 import contextlib
+import json
 import logging
 import os
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
     from kubernetes_asyncio.client import Configuration
     from kubernetes_asyncio.client.rest import RESTClientObject
 
+NO_KUBECONFIG = "there is no kubeconfig: pass --kubeconfig, or set KUBECONFIG"
+
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 logging.getLogger("kubernetes_asyncio").addHandler(logging.NullHandler())  # it logs what it raises too
@@ -30,6 +35,7 @@ logging.getLogger("kubernetes_asyncio").addHandler(logging.NullHandler())  # it 
 class Credentials:
     configuration: "Configuration"
     namespace: str  # of the context
+    context: str = ""  # its name; a pod has none
     impersonation: tuple[tuple[str, str], ...] = ()  # headers, some of which may repeat
 
     async def headers(self) -> dict[str, str]:
@@ -65,7 +71,7 @@ async def load(kubeconfig: str, context: str) -> Credentials:
 
     kubeconfig = kubeconfig or default_kubeconfig()
     if not kubeconfig and (context or "KUBERNETES_SERVICE_HOST" not in os.environ):
-        raise UserError("there is no kubeconfig: pass --kubeconfig, or set KUBECONFIG")
+        raise UserError(NO_KUBECONFIG)
     configuration = Configuration()
     configuration.trust_env = False  # aiohttp would read ~/.netrc, and miss a CIDR in NO_PROXY
     configuration.disable_strict_ssl_verification = True  # Go does not ask a CA for key identifiers either
@@ -100,14 +106,18 @@ async def _of_context(context: Context, configuration: "Configuration") -> Crede
     }
     await KubeConfigLoader(config, "it").load_and_set(configuration)
     configuration.proxy = proxy
-    return Credentials(configuration, context.namespace or "default", impersonation)
+    return Credentials(configuration, context.namespace or "default", context.name, impersonation)
 
 
 async def _user(context: Context) -> Json:
     """With its token file read and its plugin run, which the library does not do as kubectl does."""
+    if not context.cluster["server"].startswith("https://"):
+        return {}  # kubectl sends no credential without TLS either
     user = dict(context.user)
     if (provider := user.get("auth-provider", {}).get("name")) not in (None, "oidc", "gcp"):
         raise ValueError(f"its auth-provider {provider} is not supported; use an exec plugin")
+    if provider == "oidc":
+        user["token"] = _id_token(user.pop("auth-provider").get("config", {}))
     if path := user.pop("tokenFile", ""):
         user["token"] = Path(path).read_text()
     plugin = user.pop("exec", None)
@@ -118,3 +128,12 @@ async def _user(context: Context) -> Json:
         if not (user["token"] and user["token"].isprintable()):
             raise ValueError("its token is not one line of text")
     return user
+
+
+def _id_token(config: Json) -> str:
+    """It is never refreshed here. A refresh token may work only once, and kubectl would lose it."""
+    token: str = config.get("id-token", "")
+    claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")) if token else {"exp": 0}
+    if claims.get("exp", float("inf")) < time.time():
+        raise ValueError("its OIDC id-token is missing or has expired; any kubectl command renews it")
+    return token

@@ -22,6 +22,7 @@ _EMPTY: tuple[object, ...] = (None, "", [], {})
 class Context:
     """Its entries have no empty values, and their paths are absolute."""
 
+    name: str
     cluster: Json
     user: Json
     namespace: str
@@ -43,7 +44,7 @@ class Context:
         if not str(cluster.get("server")).startswith(("https://", "http://")):
             raise ValueError(f"its cluster {context['cluster']!r} needs a server that begins with https://")
         user = _entry(files, "user", context.get("user", "")) or {}
-        return cls(cluster, user, str(context.get("namespace", "")))
+        return cls(name, cluster, user, str(context.get("namespace", "")))
 
     def impersonation(self) -> list[tuple[str, str]]:
         """The headers for `as`, `as-uid`, `as-groups` and `as-user-extra`."""

@@ -61,7 +61,8 @@ class DeploymentReconciler:
         self._stall_check: StallCheck | None = None
         self._gone_at: float | None = None
         # The previous leader may have just lowered `replicas`. Hold no pod until the ReplicaSet has acted.
-        if self._current:
+        self._inherited = self._current is not None
+        if self._inherited:
             on_pool.set_rollout(state, self.pool, Rollout(rollout.Stage.APPLYING))
 
     @property
@@ -96,6 +97,10 @@ class DeploymentReconciler:
             self._template, *self._fallbacks = deployable.templates(base, settings, self._patch)
 
     async def _converge_or_fall_back(self, environment: Environment) -> None:
+        if self._inherited and self._current:
+            if await deployments.will_delete_nothing(self._caches, self._current):
+                on_pool.set_rollout(self._state, self.pool, Rollout())
+            self._inherited = False
         while self.pool.environment == environment:  # else it changed meanwhile, and is queued again
             try:
                 return await self._converge(environment)

@@ -252,6 +252,8 @@ async def test_it_lists_the_environments_that_forwarded_calls_need_and_can_be_a_
 
     passed = await gate("-n", space.name)
     assert [line.split()[:2] for line in passed.out.splitlines()[1:]] == [["forwarded", "ok"]]
+    unseen = await Warmpool.of(space)("doctor", "--check=router", "--strict")
+    assert unseen.cause == "1 check failed: router" and b"yet no pod has the label" in unseen.raw
     for name in ("a", "b"):
         await space.function(name, annotations={labels.SERVE: "false"})
     await unwatched.function("far", "node")

@@ -10,7 +10,7 @@ from hack import ROOT
 from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually
 from shared import labels
-from tests.integration.controller.helpers import QUICK, deleted, deployment, specialized, traffic
+from tests.integration.controller.helpers import QUICK_REAPER, deleted, deployment, specialized, traffic
 
 FIRST_RELEASE = "1a9cfd3"
 
@@ -43,7 +43,7 @@ async def leads(controller):
 
 @pytest.mark.parametrize("functions", ["single", "infinite"])
 async def test_its_pods_serve_on_with_no_reload_whichever_release_leads(space, old_controller, functions):
-    flags = (*QUICK, "--function-services")
+    flags = (QUICK_REAPER, "--function-services")
     old = await old_controller(*flags)
     await space.environment(allowedFunctionsPerContainer=functions)
     await space.create("Secret", "login", stringData={"password": "1"})
@@ -69,19 +69,19 @@ async def test_its_pods_serve_on_with_no_reload_whichever_release_leads(space, o
 async def test_an_adopted_pod_survives_an_edit_of_limits_and_is_replaced_for_a_new_secret(
     space, old_controller
 ):
-    old = await old_controller(*QUICK)
+    old = await old_controller(QUICK_REAPER)
     await space.environment()
     await space.create("Secret", "login", stringData={"password": "1"})
     function = await space.function(secrets=["login"], functionTimeout=2)
     address = await specialized(space, old, function)
     await old.stop()
 
-    new = await space.controller(*QUICK)
+    new = await space.controller(QUICK_REAPER)
     await leads(new)
     function = await space.patch("Function", function, {"spec": {"idletimeout": 500}})
     assert (await new.call(function)).address == address
     await new.stop()
-    newer = await space.controller(*QUICK)
+    newer = await space.controller(QUICK_REAPER)
     assert (await newer.call(function)).address == address
     await consistently(lambda: len(space.node.loads(function)) == 1)
     await space.patch("Secret", "login", {"stringData": {"password": "2"}})
@@ -102,12 +102,12 @@ async def test_either_webhook_makes_the_same_pod_of_either_template(
     flag, webhook = f"--pod-spec-patch={tmp_path}/patch", space.cluster.webhook
     await webhook.start(flag)
     await space.environment(runtime={"podspec": entries("mine") | {"terminationGracePeriodSeconds": 7}})
-    old = await old_controller(*QUICK, flag)
+    old = await old_controller(QUICK_REAPER, flag)
     function = await space.function()
     address = await specialized(space, old, function)
     before = (await deployment(space))["spec"]["template"]
     await old.stop()
-    new = await space.controller(*QUICK, flag)
+    new = await space.controller(QUICK_REAPER, flag)
 
     async def rewritten():
         template = (await deployment(space))["spec"]["template"]

@@ -1,12 +1,13 @@
 """Kubeconfigs are read as kubectl reads them, and no error quotes one."""
 
+import base64
 import json
 import subprocess
 import sys
 
 import pytest
 
-from controller.kube import credentials, proxies
+from controller.kube import client, credentials, proxies
 from hack import ROOT
 from hack.process import free_port
 from shared.errors import UserError
@@ -37,6 +38,37 @@ async def test_an_exec_plugin_supplies_the_token(tmp_path):
     user = {"exec": {"apiVersion": version, "command": "echo", "args": [answer]}}
     found = await credentials.load(write(tmp_path, "a", user), "")
     assert await found.headers() == {"authorization": "Bearer fresh"}
+
+
+async def test_no_credential_goes_to_a_server_without_tls(tmp_path):
+    path = write(tmp_path, "a", clusters=[{"name": "a", "cluster": {"server": "http://a.invalid"}}])
+    assert await (await credentials.load(path, "")).headers() == {}
+
+
+async def test_an_oidc_token_is_used_until_it_expires_and_then_left_to_kubectl(tmp_path):
+    def kubeconfig(expiry):
+        claims = base64.urlsafe_b64encode(json.dumps({"exp": expiry}).encode()).decode().rstrip("=")
+        config = {"id-token": f"head.{claims}.signature", "refresh-token": "once"}
+        return write(tmp_path, "a", {"auth-provider": {"name": "oidc", "config": config}})
+
+    assert (await (await credentials.load(kubeconfig(2**40), "")).headers())["authorization"].endswith("ture")
+    with pytest.raises(UserError, match="has expired; any kubectl command renews it"):
+        await credentials.load(kubeconfig(1), "")
+
+
+async def test_a_renewal_never_takes_the_token_of_another_cluster(tmp_path):
+    path = write(tmp_path, "a")
+    async with client.connect(path) as api:
+
+        async def renewed():
+            await api._renew_credentials()
+            return (await api._identity())["authorization"]
+
+        write(tmp_path, "a", {"token": "newer"}, **{"current-context": "b"})
+        assert await renewed() == "Bearer newer"
+        moved = [{"name": "a", "cluster": {"server": "https://b.invalid"}}]
+        write(tmp_path, "a", {"token": "token-of-b"}, clusters=moved)
+        assert await renewed() == "Bearer newer"
 
 
 async def test_errors_give_the_cause_and_no_credential(tmp_path):

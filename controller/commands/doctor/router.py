@@ -57,12 +57,19 @@ async def routers(site: Site) -> AsyncIterator[Finding]:
     ]
     for finding in dict.fromkeys(findings):
         yield finding
-    if not findings:
+    if findings:
+        return
+    if pods:
+        yield "warning", f"no router's pod has the flag {FLAG}, so it is unknown which executor it calls"
+    elif site.report["controller"]["forwardUrl"]:
+        yield "warning", f"fission.forwardUrl is set, yet no pod has the label {ROUTERS['labelSelector']}"
+    else:
         yield "ok", "there is no Fission router; warmpool runs on its own"
 
 
 def _executor_url(container: Json) -> str:
-    words = [part for word in container.get("args", ()) for part in word.split("=", 1)]
+    line = *container.get("command", ()), *container.get("args", ())
+    words = [part for word in line for part in word.split("=", 1)]
     return next((value for flag, value in pairwise(words) if flag == FLAG), "")
 
 

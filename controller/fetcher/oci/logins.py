@@ -13,7 +13,7 @@ from shared import wire
 from shared.errors import Refusal
 from shared.wire import Fields
 
-ACCOUNT = "fission-fetcher"  # its pull Secrets count too, whichever ServiceAccount the pod has
+FISSION_ACCOUNT = "fission-fetcher"  # its pull Secrets count too, whichever ServiceAccount the pod has
 
 
 class Logins:
@@ -44,7 +44,7 @@ class Logins:
     def _references(self, scope: Scope) -> Iterator[Reference]:
         yield from (Reference(self._namespace, secret) for secret in self._secrets)
         try:
-            listed = self._cluster.pull_secrets(scope, Reference(self._namespace, ACCOUNT))
+            listed = self._cluster.pull_secrets(scope, Reference(self._namespace, FISSION_ACCOUNT))
         except Refusal as refusal:
             if refusal.status not in (403, 404):
                 raise

@@ -13,7 +13,7 @@ from shared import wire
 from shared.errors import Refusal
 from shared.wire import Fields, Malformed
 
-MAX_MANIFEST = 4 * 1024 * 1024  # as registries have it
+MAX_MANIFEST = 256 * 1024  # a thousand layers; parsed JSON can take sixty times its size
 MAX_INDEXES = 3  # one within the other
 ACCEPT = (
     "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, "

@@ -19,7 +19,7 @@ from shared.errors import Refusal
 from shared.wire import Fields, Malformed
 
 DENIED = (401, 403)
-MAX_TOKEN_REPLY = 1024 * 1024
+MAX_TOKEN_REPLY = 64 * 1024
 
 _PARAMETER = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|([^\s,]*))')
 

@@ -124,7 +124,7 @@ class Tree:
                 self._scope.check()
                 if child.is_dir(follow_symlinks=False):
                     self._check_links(root, Path(child))
-                elif child.is_symlink() and not Path(os.path.realpath(child)).is_relative_to(root):
+                elif child.is_symlink() and volumes.link_escapes(os.fsencode(child), bytes(root)):
                     name = os.path.relpath(folder.resolve() / child.name, root)
                     raise Refusal(422, f"the image's link {name[:200]!r} escapes its folder")
 

@@ -8,7 +8,8 @@ from hack.router import Refused
 from hack.waiting import consistently, eventually
 from shared import labels
 
-QUICK = ("--reaper-interval=100ms", "--keep-failed-pods=0s")
+QUICK_REAPER = "--reaper-interval=100ms"
+QUICK = (QUICK_REAPER, "--keep-failed-pods=0s")
 
 
 async def refusal(call):

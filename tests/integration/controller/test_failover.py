@@ -93,6 +93,19 @@ async def test_the_standby_is_ready_passes_calls_on_and_takes_over_at_once_after
     assert not any(pod.deleted for pod in space.node.pods(space.name))
 
 
+async def test_a_new_leader_serves_from_a_growing_pool_while_kubernetes_lags(space):
+    leader = await space.controller()
+    await space.environment(poolsize=2)
+    await space.warm("python", 2)
+    function = await space.function()
+    assert await leader.stop() == 0
+    with space.cluster.plane.manager_frozen():
+        await space.environment(poolsize=3)
+        successor = await space.controller()
+        async with asyncio.timeout(30):
+            await specialized(space, successor, function)
+
+
 async def test_a_call_that_waits_at_a_stopping_leader_is_served_by_the_next(space, controller):
     standby, function = await space.controller(), await space.function()
     unready = space.node.hold_readiness(space.name)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from controller.causes import Cause
-from controller.core import evidence, on_spec
+from controller.core import evidence, on_pool, on_spec
 from controller.records import Key, Obstacle
 from tests.unit.core.world import ENVIRONMENT, FUNCTION, World
 
@@ -63,6 +63,19 @@ def test_it_gives_way_when_its_room_is_needed(need):
     )
     world.pass_time(5), world.settle()
     assert pod not in world.pods
+
+
+def test_it_stays_beside_a_pool_whose_trouble_it_would_not_cure():
+    world = World(pool_size_limit=ENVIRONMENT.poolsize)
+    world.store()
+    pod = crash(world)
+    another = replace(ENVIRONMENT, key=Key("ns", "another"), poolsize=50)
+    on_spec.environment_seen(world.state, another, world.now)
+    pool = world.state.pool(another.key)
+    on_pool.resize(world.state, pool, None, world.now)
+    pool.obstacle = Obstacle(Cause.IMAGE_PULL, "no such image")
+    world.pass_time(5), world.settle()
+    assert pool.limited and pod in world.pods
 
 
 def test_a_crash_explains_the_load_that_it_broke_and_a_good_load_cures_both(world):

@@ -182,7 +182,7 @@ class World:
         if status == 200:
             on_load.succeeded(self.state, load, self.now)
         else:
-            on_load.failed(self.state, load, Blocked(status, Cause.LOAD_FAILED, "it broke"), self.now)
+            on_load.failed(self.state, load, Blocked(status, Cause.LOAD_FAILED, "it broke"), self.now, 0)
         return load.specialization.record.address
 
     def pass_time(self, seconds):

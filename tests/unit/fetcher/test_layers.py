@@ -93,6 +93,9 @@ def test_a_sub_path_becomes_the_root_and_the_rest_is_not_counted(build):
     assert tree(out) == ["lib", "lib/a"]
 
 
+TOO_LONG = "/".join(["d" * 240] * 16 + ["l" * 230])  # for lstat, once the folder's own path is before it
+
+
 @pytest.mark.parametrize(
     ("upper", "options", "status", "cause"),
     [
@@ -101,6 +104,7 @@ def test_a_sub_path_becomes_the_root_and_the_rest_is_not_counted(build):
         (symlink("a", "/"), {}, 422, "link 'a' escapes"),
         (symlink("app/up", "..") + symlink("b", "app/up/.."), {}, 422, "link 'b' escapes"),
         (symlink("app/a", "../app/main"), {"sub_path": "app"}, 422, "link 'a' escapes"),
+        (symlink(TOO_LONG, "/") + symlink("a", TOO_LONG), {}, 422, "escapes"),
         (hard_link("a", "../0"), {}, 422, "escapes"),
         (symlink("up", "..") + hard_link("a", "up/0"), {}, 422, "leads to no file"),
         (hard_link("a", "app"), {}, 422, "leads to no file"),
@@ -110,7 +114,7 @@ def test_a_sub_path_becomes_the_root_and_the_rest_is_not_counted(build):
         (entry("a/b/c"), {"max_archive_entries": 4}, 413, "4 entries"),
         (entry("a", b"123") + entry("b", b"123"), {"max_unpacked_bytes": 5}, 413, "unpacks past"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_an_unsafe_or_oversized_image_is_refused_by_name(build, upper, options, status, cause):
     with pytest.raises(Refusal, match=cause) as refused:

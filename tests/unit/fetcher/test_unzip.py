@@ -54,6 +54,12 @@ def test_a_zip_that_escapes_or_contradicts_itself_is_refused(unpack, tmp_path, e
     assert {path.name for path in tmp_path.iterdir()} - {"out"} == {"zip"}
 
 
+def test_a_link_whose_path_is_too_long_to_look_at_is_refused(unpack):
+    hidden = "/".join(["d" * 240] * 16 + ["l" * 230])
+    with pytest.raises(Refusal, match="escapes"):
+        unpack(zipped((hidden, "../" * 17, LINK), ("a", hidden, LINK)))
+
+
 def test_an_absolute_name_is_refused(unpack, tmp_path):
     with pytest.raises(Refusal, match="escapes"):
         unpack(zipped((str(tmp_path / "escaped"), "x")))
