@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from shared import names
 from shared.errors import UserError
 
 T = TypeVar("T")
@@ -134,7 +135,7 @@ def list_of(parse: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
 
 
 namespace_name = matching(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace's name")
-object_name = matching(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", "a Kubernetes name")
+object_name = matching(names.OBJECT.pattern, "a Kubernetes name")
 
 
 @dataclass(frozen=True)

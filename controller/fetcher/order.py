@@ -8,18 +8,17 @@ from typing import NamedTuple, Self
 
 import orjson
 
-from shared import wire
+from shared import names, wire
 from shared.wire import Fields, Json, Malformed
 
 DEPLOYMENT = 1  # the only fetchType that a pool manager sends
 MAX_MOUNT_PATH = 1024
 
-_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _FILENAME = re.compile(r"[-\w][-.\w]{0,199}", re.ASCII)
 
 
 def is_name(text: str) -> bool:
-    return bool(_NAME.fullmatch(text))
+    return bool(names.OBJECT.fullmatch(text))
 
 
 class Reference(NamedTuple):
@@ -98,7 +97,7 @@ class Image(NamedTuple):
     @classmethod
     def parse(cls, fields: Fields) -> Self:
         name, digest = fields.get("image", ""), fields.get("digest", "")
-        if digest and not re.fullmatch("sha256:[0-9a-f]{64}", digest):
+        if digest and not names.DIGEST.fullmatch(digest):
             raise Malformed(f"{fields.path}.digest must be sha256: and 64 hexadecimal digits")
         if digest and "@" in name:
             raise Malformed(f"{fields.path}.digest must be empty when the image has a digest of its own")

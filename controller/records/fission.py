@@ -4,15 +4,11 @@ A stored object that makes no sense still gives a record, whose `error` says why
 no sense is ignored, and is named in `ignored`.
 """
 
-import re
-
 from controller.records.meta import Key
-from shared import labels
+from shared import labels, names
 from shared.wire import Fields, Json, Malformed
 
 MAX_POOL_SIZE = 10_000
-
-_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
 
 def count(fields: Fields, name: str, default: int = 0) -> int:
@@ -26,7 +22,7 @@ def reference(fields: Fields, namespace: str) -> Key:
     """A name that is safe in a path. Its namespace defaults to the referrer's."""
     key = Key(fields.get("namespace", "") or namespace, fields.get("name", ""))
     for part, text in zip(("namespace", "name"), key, strict=True):
-        if not _NAME.fullmatch(text):
+        if not names.OBJECT.fullmatch(text):
             problem = f"{text[:80]!r} is not a Kubernetes name" if text else "is missing"
             raise Malformed(f"{fields.path}.{part} {problem}")
     return key

@@ -6,11 +6,12 @@ import os
 from typing import NamedTuple
 
 from controller.fetcher import retry
-from controller.fetcher.oci.names import DIGEST, Name
+from controller.fetcher.oci.names import Name
 from controller.fetcher.oci.registry import Registry
 from controller.fetcher.scope import Scope
 from shared import wire
 from shared.errors import Refusal
+from shared.names import DIGEST
 from shared.wire import Fields, Malformed
 
 MAX_MANIFEST = 256 * 1024  # a thousand layers; parsed JSON can take sixty times its size

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from shared.errors import Refusal
+from shared.names import DIGEST
 
-DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 HUB = "registry-1.docker.io"
 
 _HOST = re.compile(r"([-\w]{1,63}(\.[-\w]{1,63})*|\[[0-9a-f:]+\])(:[1-9][0-9]{0,4})?", re.ASCII)
