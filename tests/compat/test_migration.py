@@ -20,6 +20,7 @@ from tests.compat.recorder import Recorder, keep
 from tests.compat.site import NEWDEPLOY, SECRET
 
 OURS, STOCK, OTHER = "warmpool", "poolmgr", "newdeploy"  # how their pods' names begin
+UNANSWERED = ("--proto=tcp", "--state=SYN_SENT")
 
 
 class Traffic:
@@ -49,6 +50,10 @@ class Traffic:
         yield
         await self._site.settled(NAMESPACE)
         await self._progress()
+        # For two minutes the kernel remembers an unanswered connection to the old pod, and would send a
+        # new one from the same port there too.
+        if await self._site.run("conntrack", "--dump", *UNANSWERED):
+            print(await self._site.run("conntrack", "--delete", *UNANSWERED))
         others = [item for item in self.failures if not isinstance(item[1], aiohttp.ClientConnectionError)]
         self.refused += len(self.failures) - len(others)
         self.failures = others
