@@ -55,12 +55,14 @@ def review(state: LeaderState, pod: PodState, now: float) -> None:
 def _why_outdated(state: LeaderState, pod: PodState) -> RetireReason | None:
     if pod.observed.node in state.cordoned and pod.movable:
         return RetireReason.CORDONED
-    environment = state.pool(pod.observed.environment).environment
+    pool = state.pool(pod.observed.environment)
+    environment = pool.environment
     if environment and not environment.error and environment.runtime_hash != pod.observed.runtime_hash:
         return RetireReason.ENVIRONMENT_CHANGED
-    # A shared pod that left its ReplicaSet stays outdated, even if its node is uncordoned. The ReplicaSet has
-    # made a replacement, and an `infinite` pool needs only one pod.
-    return RetireReason.SURPLUS if pod.shared and pod.spare else None
+    # A shared pod that left its ReplicaSet for a cordon has a replacement, even if the node is uncordoned.
+    # One that left for a new template serves on, as every loaded pod does through an upgrade.
+    replaced = pod.shared and pod.spare and pod.observed.template_hash == pool.template_hash
+    return RetireReason.SURPLUS if replaced else None
 
 
 def _put_to_use(state: LeaderState, pod: PodState, now: float) -> None:
