@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from controller.causes import Cause
+from controller.causes import Cause, RetireReason
 from controller.core import on_pool, readiness
 from controller.records import Obstacle
 from tests.unit.core.world import ENVIRONMENT, World
@@ -259,6 +259,20 @@ def test_a_shared_pod_serves_the_old_code_while_it_loads_the_new():
     world.end_load()
     function = world.state.functions["uid"]
     assert (len(function.serving), len(function.outdated), function.leases) == (1, 0, 1)
+
+
+@pytest.mark.parametrize(("why", "outdated"), [("cordon", RetireReason.SURPLUS), ("upgrade", None)])
+def test_a_shared_pod_outside_its_replica_set_is_replaced_after_a_cordon_but_not_an_upgrade(why, outdated):
+    world, _ = warm(environment=replace(ENVIRONMENT, shared=True))
+    (pod,) = world.pool.members
+    if why == "cordon":
+        world.cordon("a"), world.settle()
+        world.cordon()
+    else:
+        on_pool.set_template(world.state, world.pool, "with a newer fetcher")
+        on_pool.withdraw(world.pool)
+    world.settle()
+    assert (pod.spare, pod.outdated) == (True, outdated)
 
 
 def burst(callers):
