@@ -100,7 +100,7 @@ async def test_a_new_leader_serves_from_a_growing_pool_while_kubernetes_lags(spa
     function = await space.function()
     assert await leader.stop() == 0
     with space.cluster.plane.manager_frozen():
-        await space.environment(poolsize=3)
+        await space.patch("Environment", "python", {"spec": {"poolsize": 3}})
         successor = await space.controller()
         async with asyncio.timeout(30):
             await specialized(space, successor, function)
