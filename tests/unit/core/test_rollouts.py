@@ -266,7 +266,7 @@ def test_a_shared_pod_outside_its_replica_set_is_replaced_after_a_cordon_but_not
     world, _ = warm(environment=replace(ENVIRONMENT, shared=True))
     (pod,) = world.pool.members
     if why == "cordon":
-        world.cordon("old"), world.settle()
+        cordon_its_node(world)
         world.cordon()
     else:
         on_pool.set_template(world.state, world.pool, "with a newer fetcher")
