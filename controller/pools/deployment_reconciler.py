@@ -21,6 +21,7 @@ from shared.wire import Json, Malformed
 log = logs.Log(__name__)
 
 RETRY_REFUSED = 10.0
+DELETION_PATIENCE = 15.0
 ORPHAN_AGE = 10.0  # by when the garbage collector would have removed a deleted Deployment's pods
 
 ReconcilePod = Callable[[str], Awaitable[None]]  # by its UID
@@ -60,6 +61,7 @@ class DeploymentReconciler:
         self._shape = ""  # of the Deployment, as we last wrote it
         self._stall_check: StallCheck | None = None
         self._gone_at: float | None = None
+        self._deleting_since: float | None = None
         # The previous leader may have just lowered `replicas`. Hold no pod until the ReplicaSet has acted.
         self._inherited = self._current is not None
         if self._inherited:
@@ -124,10 +126,8 @@ class DeploymentReconciler:
             self._accepted = True
         on_pool.set_template(state, pool, digest)
 
-        applying = pool.rollout.stage is rollout.Stage.APPLYING
-        if applying and current and current.observed and not await deployments.caught_up(caches, current):
-            current = replace(current, observed=False)
-            self._again(rollout.SETTLE)
+        if current and current.seen:
+            current = replace(current, observed=await self._deletions_are_over(current))
 
         target = rollout.Wanted(digest, wanted, self._shape)
         step = rollout.next_step(pool.rollout, target, current, on_pool.cleared(pool), time.monotonic())
@@ -149,6 +149,17 @@ class DeploymentReconciler:
                 await deployments.scale(caches, found, wanted)
             case Action.MAINTAIN, Deployment() as found:
                 await self._maintain(found)
+
+    async def _deletions_are_over(self, current: Deployment) -> bool:
+        """A ReplicaSet that has missed an event deletes nothing for five minutes, so we wait only so long.
+        Then the pool serves again, and we delete the surplus pods ourselves."""
+        applying = self.pool.rollout.stage is rollout.Stage.APPLYING
+        if current.observed and (not applying or await deployments.caught_up(self._caches, current)):
+            self._deleting_since = None
+            return True
+        self._deleting_since = self._deleting_since or time.monotonic()
+        self._again(rollout.SETTLE if current.observed else 1)
+        return time.monotonic() - self._deleting_since > DELETION_PATIENCE
 
     async def _maintain(self, current: Deployment) -> None:
         """For a Deployment that is as wanted."""

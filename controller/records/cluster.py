@@ -39,6 +39,7 @@ class Deployment:
     observed: bool  # Kubernetes has acted on this spec, and has no more pods to remove
     obstacle: Obstacle | None
     controller: str = ""
+    seen: bool = False  # Kubernetes has seen this spec
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -64,6 +65,7 @@ class Deployment:
             observed=current and status.get("replicas", 0) <= spec["replicas"],
             obstacle=refusal(failures[0], current) if failures else None,
             controller=annotations.get(labels.CONTROLLER, ""),
+            seen=current,
         )
 
 

@@ -106,6 +106,24 @@ async def test_a_new_leader_serves_from_a_growing_pool_while_kubernetes_lags(spa
             await specialized(space, successor, function)
 
 
+async def test_a_replica_set_that_never_makes_its_deletions_does_not_stop_the_pool(space, controller):
+    await space.environment(poolsize=3)
+    await offered(controller, 3)
+    with space.cluster.plane.manager_frozen():
+        await space.patch("Environment", "python", {"spec": {"poolsize": 2}})
+
+        async def shrunk():
+            found = await deployment(space)
+            return found["spec"]["replicas"] == 2 and found["metadata"]
+
+        metadata = await eventually(shrunk)
+        path = f"/apis/apps/v1/namespaces/{space.name}/deployments/{metadata['name']}/status"
+        seen = await space.api.request("GET", path)
+        seen["status"] |= {"observedGeneration": metadata["generation"], "replicas": 3}
+        await space.api.request("PUT", path, seen)
+        await eventually(lambda: sum(not pod.deleted for pod in space.node.pods(space.name)) == 2)
+
+
 async def test_a_call_that_waits_at_a_stopping_leader_is_served_by_the_next(space, controller):
     standby, function = await space.controller(), await space.function()
     unready = space.node.hold_readiness(space.name)
