@@ -106,7 +106,8 @@ async def test_a_new_leader_serves_from_a_growing_pool_while_kubernetes_lags(spa
             await specialized(space, successor, function)
 
 
-async def test_a_replica_set_that_never_makes_its_deletions_does_not_stop_the_pool(space, controller):
+async def test_a_replica_set_that_never_makes_its_deletions_does_not_stop_the_pool(space):
+    controller = await space.controller()
     await space.environment(poolsize=3)
     await offered(controller, 3)
     with space.cluster.plane.manager_frozen():
