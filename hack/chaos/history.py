@@ -22,8 +22,9 @@ class Lease:
 class Answer:
     function: Json  # the one that was called
     address: str
-    time: float
+    time: float  # when the address was lent
     body: Json | None  # None if nothing is at that address, or the pod there does not hold the function
+    seconds: float = 0  # that the call then took
 
 
 @dataclass(frozen=True)

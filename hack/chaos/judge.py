@@ -49,7 +49,9 @@ def mistake(answer: Answer) -> str:
 
 def wrong_answers(answers: Iterable[Answer], losses: Losses) -> Iterator[str]:
     for answer in answers:
-        if (what := mistake(answer)) and not losses.cover(answer.address, answer.time, answer.time):
+        # A fault that ends a pod breaks the calls in it, though their address was right when it was lent.
+        until = answer.time + (answer.seconds if answer.body is None else 0)
+        if (what := mistake(answer)) and not losses.cover(answer.address, answer.time, until):
             called = f"{name_of(answer.function)}, generation {answer.function['metadata']['generation']}"
             yield f"{what}: {called}, got {answer.body} from {answer.address} at {answer.time:.3f}"
 

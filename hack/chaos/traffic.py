@@ -78,7 +78,8 @@ class Traffic:
         except _FAILURES:
             reply = None
         body: Json | None = reply.json() if reply and reply.status == 200 else None
-        self._world.answers.append(Answer(lease.function, lease.address, lease.got, body))
+        seconds = time.time() - lease.got
+        self._world.answers.append(Answer(lease.function, lease.address, lease.got, body, seconds))
         return body
 
     async def _untap(self, lease: Lease) -> None:

@@ -187,8 +187,9 @@ class Site(Namespace):
         await self.create("HTTPTrigger", name, spec=spec)
 
         async def routed():  # the wrong method shows a route without calling its function
-            async with self.http.put(f"{self.router}/{name}") as reply:
-                return reply.status == 405
+            with contextlib.suppress(aiohttp.ClientConnectorError):  # a new router is not yet in its Service
+                async with self.http.put(f"{self.router}/{name}") as reply:
+                    return reply.status == 405
 
         await eventually(routed, interval=0.2)
 

@@ -68,6 +68,14 @@ def test_a_wrong_answer_is_excused_only_by_a_loss_at_that_address_and_time(body,
     assert not list(judge.wrong_answers(answers, losses))
 
 
+def test_a_fault_under_a_call_excuses_no_answer_but_not_a_wrong_one():
+    losses = Losses()
+    losses.add("a", 6, 9)
+    assert not list(judge.wrong_answers([Answer(FUNCTION, "a", 5, None, seconds=2)], losses))
+    for body, seconds in ((None, 0.5), ({"function": "g", "generation": 2}, 2)):
+        assert list(judge.wrong_answers([Answer(FUNCTION, "a", 5, body, seconds)], losses))
+
+
 def lease(address, start, end):
     return Lease(FUNCTION, address, asked=start, got=start, returned=end, settled=end)
 

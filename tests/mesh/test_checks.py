@@ -31,7 +31,8 @@ async def test_a_namespace_scoped_sidecar_is_named_if_it_hides_the_pools_and_wor
         said = await mesh.run("kubectl", "logs", "--namespace=warmpool", "warmpool-test")
         assert "cannot reach" in said and "Istio's mesh" in said
         await mesh.api.delete("Pod", "warmpool-test", "warmpool")
-        await mesh.diagnosed("functions", f"failed: default/{waiting}: Environment default/hidden has no pod")
+        blocked = f"failed: Environment default/hidden cannot refill, which blocks default/{waiting}"
+        await mesh.diagnosed("functions", f"{blocked}: the controller cannot reach ready pods in the mesh")
         with pytest.raises(UserError, match="cannot reach ready pods in the mesh"):
             await mesh.run("warmpool", "invoke", waiting)
 
