@@ -107,8 +107,13 @@ class Gateway:
 
     async def profile(self, function: str) -> Profile:
         """After its one cold start on our side."""
+
+        async def untapped() -> Json | None:  # or the next call would take a second pod
+            (found,) = (await _status(f"?function={function}"))["functions"]
+            return None if any(pod["leases"] for pod in found["pods"]) else dict(found)
+
+        found = await eventually(untapped)
         warm = await self.call(self.sides[1], function)
-        (found,) = (await _status(f"?function={function}"))["functions"]
         start = found["recentColdStarts"][0]
         log = self._node.run("kubectl", "logs", start["pod"], f"--container={labels.FETCHER_CONTAINER}")
         (line,) = (orjson.loads(line) for line in log.splitlines() if "loaded a function" in line)
