@@ -22,6 +22,7 @@ async def test_a_sound_mesh_passes_and_only_callers_are_sent_the_pods_services(m
 
 async def test_a_namespace_scoped_sidecar_is_named_if_it_hides_the_pools_and_works_if_not(mesh):
     function = await mesh.serve()
+    await mesh.diagnosed("path", "which reaches 1 pool")  # so its pods are held before they are hidden
     async with mesh.ruled(scope("warmpool"), scope("fission", "warmpool"), scope("default")):
         await mesh.pool("hidden")
         waiting = await mesh.serve("hidden")
