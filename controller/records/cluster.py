@@ -53,7 +53,7 @@ class Deployment:
             for condition in status.get("conditions", ())
             if (condition["type"], condition["status"]) == ("ReplicaFailure", "True")
         ]
-        current = status.get("observedGeneration", 0) >= metadata["generation"]
+        seen = status.get("observedGeneration", 0) >= metadata["generation"]
         return cls(
             key=Key(metadata["namespace"], metadata["name"]),
             uid=metadata["uid"],
@@ -62,10 +62,10 @@ class Deployment:
             replicas=spec["replicas"],
             template_hash=annotations.get(labels.TEMPLATE, ""),
             shape=labels.digest({**spec, "replicas": None}),
-            observed=current and status.get("replicas", 0) <= spec["replicas"],
-            obstacle=refusal(failures[0], current) if failures else None,
+            observed=seen and status.get("replicas", 0) <= spec["replicas"],
+            obstacle=refusal(failures[0], seen) if failures else None,
             controller=annotations.get(labels.CONTROLLER, ""),
-            seen=current,
+            seen=seen,
         )
 
 
@@ -82,14 +82,15 @@ class Service:
     @classmethod
     def parse(cls, raw: Json) -> Self:
         metadata = raw["metadata"]
+        annotations = metadata.get("annotations", {})
         return cls(
             Key(metadata["namespace"], metadata["name"]),
             metadata["uid"],
             metadata.get("labels", {}).get(labels.SERVICE, ""),
-            Key.parse(metadata.get("annotations", {}).get(SERVICE_SUBJECT, "")),
+            Key.parse(annotations.get(SERVICE_SUBJECT, "")),
             raw["spec"].get("selector", {}),
-            metadata.get("annotations", {}).get(EXPORT_TO, ""),
-            metadata.get("annotations", {}).get(labels.CONTROLLER, ""),
+            annotations.get(EXPORT_TO, ""),
+            annotations.get(labels.CONTROLLER, ""),
         )
 
 
