@@ -4,14 +4,19 @@ A ReplicaSet deletes the pods that it has chosen even if they are claimed a mome
 makes it delete pods goes through these stages, and no new pod is held until the pool is steady again:
 
     STEADY ──▶ WITHDRAWING ◀──▶ SETTLING ──▶ APPLYING ──▶ STEADY
+
+The previous leader may have just made such a write, so a Deployment that we find begins as INHERITED.
 """
 
 import enum
 from dataclasses import dataclass
 
-from controller.records import Deployment
+from controller.records import Deployment, ReplicaSets
 
 SETTLE = 0.25  # seconds for the ReplicaSet controller's own cache to show what ours does
+# A ReplicaSet that has missed an event deletes nothing for five minutes, so we wait only this long.
+# Then the pool serves again, and we delete the surplus pods ourselves.
+DELETION_PATIENCE = 15.0
 
 
 class Stage(enum.Enum):
@@ -19,6 +24,7 @@ class Stage(enum.Enum):
     WITHDRAWING = "withdrawing"  # we mark the pods that may go, and take those that matter out of the set
     SETTLING = "settling"  # the API server shows all of that
     APPLYING = "applying"  # the Deployment is written, and Kubernetes is acting on it
+    INHERITED = "inherited"  # it is either steady or applying, and its ReplicaSets will tell which
 
 
 class Action(enum.Enum):
@@ -27,13 +33,15 @@ class Action(enum.Enum):
     WAIT = "wait"
     REWRITE = "rewrite"
     SCALE = "scale"
-    MAINTAIN = "maintain"  # the Deployment is as wanted
+    AWAIT_DELETIONS = "await deletions"  # the Deployment is as wanted, and Kubernetes may yet delete pods
+    MAINTAIN = "maintain"  # Kubernetes has done its part
 
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
     stage: Stage = Stage.STEADY
     settled_at: float = 0
+    deleting_since: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,12 +58,27 @@ class Step:
     again_in: float | None = None  # seconds, where no event is sure to come
 
 
+def needs_replica_sets(rollout: Rollout, current: Deployment) -> bool:
+    """Under Kubernetes' rate limit one turn of a ReplicaSet takes seconds, and its Deployment's status is
+    meanwhile that of the turn before. So only the ReplicaSets can say that their deletions are over."""
+    return rollout.stage is Stage.INHERITED or (rollout.stage is Stage.APPLYING and current.observed)
+
+
 def next_step(
-    rollout: Rollout, wanted: Wanted, current: Deployment | None, cleared: bool, now: float
+    rollout: Rollout,
+    wanted: Wanted,
+    current: Deployment | None,
+    replica_sets: ReplicaSets | None,
+    cleared: bool,
+    now: float,
 ) -> Step:
     """`cleared` says that the ReplicaSet has no pod left that matters and that it might delete."""
     if current is None:
         return Step(rollout, Action.CREATE)
+    if rollout.stage is Stage.INHERITED:
+        quiet = replica_sets and replica_sets.caught_up and replica_sets.replicas <= current.replicas
+        rollout = Rollout(Stage.STEADY if quiet else Stage.APPLYING)
+
     rolls = current.template_hash != wanted.template_hash
     if rolls or wanted.replicas < current.replicas:
         if not cleared:
@@ -65,10 +88,24 @@ def next_step(
         if now < rollout.settled_at:
             return Step(rollout, Action.WAIT, rollout.settled_at - now)
 
-    if rollout.stage is not Stage.STEADY:
+    if rollout.stage in (Stage.WITHDRAWING, Stage.SETTLING):
         rollout = Rollout(Stage.APPLYING)
     if rolls or current.shape != wanted.shape:
         return Step(rollout, Action.REWRITE, 0)
     if wanted.replicas != current.replicas:
         return Step(rollout, Action.SCALE)
-    return Step(Rollout() if current.observed else rollout, Action.MAINTAIN)
+    return _await_deletions(rollout, current, replica_sets, now)
+
+
+def _await_deletions(
+    rollout: Rollout, current: Deployment, replica_sets: ReplicaSets | None, now: float
+) -> Step:
+    if not current.seen:
+        return Step(rollout, Action.AWAIT_DELETIONS)
+    if current.observed and (rollout.stage is Stage.STEADY or (replica_sets and replica_sets.caught_up)):
+        return Step(Rollout(), Action.MAINTAIN)
+    since = now if rollout.deleting_since is None else rollout.deleting_since
+    again_in = SETTLE if current.observed else 1
+    if now - since > DELETION_PATIENCE:
+        return Step(Rollout(deleting_since=since), Action.MAINTAIN, again_in)
+    return Step(Rollout(rollout.stage, deleting_since=since), Action.AWAIT_DELETIONS, again_in)

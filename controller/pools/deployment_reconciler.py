@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
 from controller.caches import Caches
 from controller.causes import Cause, RetireReason
@@ -14,14 +13,13 @@ from controller.kube.client import ApiError
 from controller.pools import deployable, deployments, template
 from controller.pools.fetcher_access import FetcherAccess
 from controller.pools.stalls import StallCheck
-from controller.records import Deployment, Environment, Key, Obstacle, cluster
+from controller.records import Deployment, Environment, Key, Obstacle, ReplicaSets, cluster
 from shared import labels, logs, tracing
 from shared.wire import Json, Malformed
 
 log = logs.Log(__name__)
 
 RETRY_REFUSED = 10.0
-DELETION_PATIENCE = 15.0
 ORPHAN_AGE = 10.0  # by when the garbage collector would have removed a deleted Deployment's pods
 
 ReconcilePod = Callable[[str], Awaitable[None]]  # by its UID
@@ -61,11 +59,8 @@ class DeploymentReconciler:
         self._shape = ""  # of the Deployment, as we last wrote it
         self._stall_check: StallCheck | None = None
         self._gone_at: float | None = None
-        self._deleting_since: float | None = None
-        # The previous leader may have just lowered `replicas`. Hold no pod until the ReplicaSet has acted.
-        self._inherited = self._current is not None
-        if self._inherited:
-            on_pool.set_rollout(state, self.pool, Rollout(rollout.Stage.APPLYING))
+        if self._current:
+            on_pool.set_rollout(state, self.pool, Rollout(rollout.Stage.INHERITED))
 
     @property
     def _current(self) -> Deployment | None:
@@ -99,10 +94,6 @@ class DeploymentReconciler:
             self._template, *self._fallbacks = deployable.templates(base, settings, self._patch)
 
     async def _converge_or_fall_back(self, environment: Environment) -> None:
-        if self._inherited and self._current:
-            if await deployments.will_delete_nothing(self._caches, self._current):
-                on_pool.set_rollout(self._state, self.pool, Rollout())
-            self._inherited = False
         while self.pool.environment == environment:  # else it changed meanwhile, and is queued again
             try:
                 return await self._converge(environment)
@@ -126,11 +117,12 @@ class DeploymentReconciler:
             self._accepted = True
         on_pool.set_template(state, pool, digest)
 
-        if current and current.seen:
-            current = replace(current, observed=await self._deletions_are_over(current))
+        replica_sets = None
+        if current and rollout.needs_replica_sets(pool.rollout, current):
+            replica_sets = ReplicaSets.parse(await deployments.replica_sets(caches.api, current.key))
 
-        target = rollout.Wanted(digest, wanted, self._shape)
-        step = rollout.next_step(pool.rollout, target, current, on_pool.cleared(pool), time.monotonic())
+        target, cleared = rollout.Wanted(digest, wanted, self._shape), on_pool.cleared(pool)
+        step = rollout.next_step(pool.rollout, target, current, replica_sets, cleared, time.monotonic())
         on_pool.set_rollout(state, pool, step.rollout)
         if step.again_in is not None:
             self._again(step.again_in)
@@ -147,26 +139,16 @@ class DeploymentReconciler:
                 self._shape = (await deployments.rewrite(caches, found, manifest)).shape
             case Action.SCALE, Deployment() as found:
                 await deployments.scale(caches, found, wanted)
-            case Action.MAINTAIN, Deployment() as found:
+            case Action.AWAIT_DELETIONS, Deployment() as found:
                 await self._maintain(found)
-
-    async def _deletions_are_over(self, current: Deployment) -> bool:
-        """A ReplicaSet that has missed an event deletes nothing for five minutes, so we wait only so long.
-        Then the pool serves again, and we delete the surplus pods ourselves."""
-        applying = self.pool.rollout.stage is rollout.Stage.APPLYING
-        if current.observed and (not applying or await deployments.caught_up(self._caches, current)):
-            self._deleting_since = None
-            return True
-        self._deleting_since = self._deleting_since or time.monotonic()
-        self._again(rollout.SETTLE if current.observed else 1)
-        return time.monotonic() - self._deleting_since > DELETION_PATIENCE
+            case Action.MAINTAIN, Deployment() as found:
+                on_pool.remove_surplus(state, pool, time.monotonic())
+                await self._check_for_stall(time.monotonic())
+                await self._maintain(found)
 
     async def _maintain(self, current: Deployment) -> None:
         """For a Deployment that is as wanted."""
         state, pool, now = self._state, self.pool, time.monotonic()
-        if current.observed:
-            on_pool.remove_surplus(state, pool, now)
-            await self._check_for_stall(now)
         newest = max(pool.members, key=lambda pod: (pod.observed.created, pod.first_seen), default=None)
         stamp = self._stamp if self._stamp is not None else newest.observed.stamp if newest else ""
         if pool.steady and on_pool.replace_stale(state, pool, stamp, now):

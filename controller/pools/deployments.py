@@ -54,24 +54,6 @@ async def replica_sets(api: Client, deployment: Key) -> list[Json]:
     return await api.items(REPLICA_SETS.path(deployment.namespace), selector)
 
 
-async def caught_up(caches: Caches, current: Deployment) -> bool:
-    """Whether its ReplicaSets have made all their deletions. Under Kubernetes' rate limit one turn of theirs
-    takes seconds, and the Deployment's status is meanwhile that of the turn before."""
-    return all(map(_has_acted, await replica_sets(caches.api, current.key)))
-
-
-async def will_delete_nothing(caches: Caches, current: Deployment) -> bool:
-    """Whether no deletion is under way or to come, even if Kubernetes has yet to see the Deployment."""
-    sets = await replica_sets(caches.api, current.key)
-    return all(map(_has_acted, sets)) and sum(item["spec"]["replicas"] for item in sets) <= current.replicas
-
-
-def _has_acted(replica_set: Json) -> bool:
-    status = replica_set["status"]
-    observed = status.get("observedGeneration", 0) >= replica_set["metadata"]["generation"]
-    return bool(observed and status["replicas"] <= replica_set["spec"]["replicas"])
-
-
 async def nudge(caches: Caches, current: Deployment) -> None:
     """A ReplicaSet whose pods were refused backs off for minutes, but tries at once when it is changed,
     and it is given its Deployment's annotations."""

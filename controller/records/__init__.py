@@ -1,6 +1,13 @@
 """Small typed records, made from raw Kubernetes JSON at the edge."""
 
-from controller.records.cluster import ContentDigest, Deployment, LeaderLease, Service, SocketEvent
+from controller.records.cluster import (
+    ContentDigest,
+    Deployment,
+    LeaderLease,
+    ReplicaSets,
+    Service,
+    SocketEvent,
+)
 from controller.records.environment import Environment
 from controller.records.function import Function
 from controller.records.loaded import Loaded
@@ -27,6 +34,7 @@ __all__ = [
     "Package",
     "Pod",
     "Readiness",
+    "ReplicaSets",
     "Service",
     "SocketEvent",
     "TimeTrigger",

@@ -70,6 +70,22 @@ class Deployment:
 
 
 @dataclass(frozen=True, slots=True)
+class ReplicaSets:
+    """All those of one Deployment."""
+
+    replicas: int  # that they want between them
+    caught_up: bool  # each has seen its spec, and has no more pods to remove
+
+    @classmethod
+    def parse(cls, items: list[Json]) -> Self:
+        def caught_up(raw: Json) -> bool:
+            seen = raw["status"].get("observedGeneration", 0) >= raw["metadata"]["generation"]
+            return bool(seen and raw["status"]["replicas"] <= raw["spec"]["replicas"])
+
+        return cls(sum(raw["spec"]["replicas"] for raw in items), all(map(caught_up, items)))
+
+
+@dataclass(frozen=True, slots=True)
 class Service:
     key: Key
     uid: str

@@ -7,7 +7,7 @@ import pytest
 from controller.core import on_call, on_pool, reaper, rollout
 from controller.core.leases import lease_time
 from controller.core.pod_state import TRANSITIONS, IllegalTransition, Phase
-from controller.records import Deployment, Function
+from controller.records import Deployment, Function, ReplicaSets
 from hack import manifests
 from tests.unit.core.world import ENVIRONMENT, POOL, World
 
@@ -96,9 +96,17 @@ def test_a_pod_that_a_load_may_have_reached_can_never_be_held_again():
         specialization.pod.hold("10.0.0.1", world.environment)
 
 
+DEPLOYMENT = Deployment(POOL, "uid", 1, POOL, 3, "template", "shape", observed=True, obstacle=None, seen=True)
+
+
+def step_of(progress, replicas, current, replica_sets, now, cleared=True):
+    read = replica_sets if rollout.needs_replica_sets(progress, current) else None
+    wanted = rollout.Wanted("template", replicas, "shape")
+    return rollout.next_step(progress, wanted, current, read, cleared, now)
+
+
 def test_a_deployment_is_scaled_down_only_once_the_pool_has_stayed_cleared():
-    current = Deployment(POOL, "uid", 1, POOL, 3, "template", "shape", observed=True, obstacle=None)
-    progress, wanted = rollout.Rollout(), rollout.Wanted("template", 2, "shape")
+    progress = rollout.Rollout()
     for now, cleared, changes, stage, action in (
         (0.0, False, {}, "withdrawing", "withdraw"),
         (0.1, True, {}, "settling", "wait"),
@@ -106,13 +114,41 @@ def test_a_deployment_is_scaled_down_only_once_the_pool_has_stayed_cleared():
         (0.3, True, {}, "settling", "wait"),
         (0.5, True, {}, "settling", "wait"),
         (0.6, True, {}, "applying", "scale"),
-        (0.7, True, {"replicas": 2, "observed": False}, "applying", "maintain"),
+        (0.7, True, {"replicas": 2, "observed": False}, "applying", "await deletions"),
         (0.8, True, {"replicas": 2}, "steady", "maintain"),
         (0.9, False, {"replicas": 1}, "steady", "scale"),  # growing deletes nothing
     ):
-        step = rollout.next_step(progress, wanted, replace(current, **changes), cleared, now)
+        step = step_of(progress, 2, replace(DEPLOYMENT, **changes), ReplicaSets(2, True), now, cleared)
         progress = step.rollout
         assert (progress.stage.value, step.action.value) == (stage, action), now
+
+
+def test_deletions_that_a_replica_set_never_makes_are_awaited_only_so_long():
+    progress, behind = rollout.Rollout(rollout.Stage.APPLYING), ReplicaSets(3, caught_up=False)
+    for now, seen, stage, action in (
+        (0, False, "applying", "await deletions"),
+        (100, False, "applying", "await deletions"),  # the wait begins once Kubernetes has seen the write
+        (101, True, "applying", "await deletions"),
+        (116, True, "applying", "await deletions"),
+        (117, True, "steady", "maintain"),
+    ):
+        step = step_of(progress, 3, replace(DEPLOYMENT, seen=seen, observed=seen), behind, now)
+        progress = step.rollout
+        assert (progress.stage.value, step.action.value) == (stage, action), now
+
+
+@pytest.mark.parametrize(
+    ("replica_sets", "stage"),
+    [
+        (ReplicaSets(2, True), "steady"),
+        (ReplicaSets(4, True), "applying"),
+        (ReplicaSets(3, False), "applying"),
+    ],
+)
+def test_an_inherited_deployment_serves_at_once_unless_a_deletion_is_to_come(replica_sets, stage):
+    unseen = replace(DEPLOYMENT, seen=False, observed=False)
+    step = step_of(rollout.Rollout(rollout.Stage.INHERITED), 3, unseen, replica_sets, 0)
+    assert step.rollout.stage.value == stage
 
 
 @pytest.mark.parametrize("zero", [{"poolsize": 0}, {"max_size": 0}])
