@@ -408,7 +408,7 @@ class Settings(AdmissionSettings):
         return self.tenancy != "static" and not self.all_namespaces
 
     @property
-    def mark(self) -> dict[str, str]:
+    def owner_annotation(self) -> dict[str, str]:
         """The annotation that tells our objects from another release's, in a namespace that is no tenant."""
         return {CONTROLLER: self.namespace} if self.follows_tenants else {}
 

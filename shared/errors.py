@@ -1,5 +1,8 @@
 """Failures whose message is written for the person or program that caused them."""
 
+# A fetcher's answers to a load that are no fault of the function's
+POD_FAULTS = (401, 409, 429, 502, 503, 504, 507)
+
 
 class UserError(Exception):
     """Ends a command with one line and no traceback."""

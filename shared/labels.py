@@ -60,6 +60,9 @@ FUNCTION_VERSION = "fission.io/function-version"
 SERVED = "fission.io/served"
 INSTANCE_ID = "executorInstanceId"  # never ours to write: Fission deletes what carries another's id
 
+# The pool pods' ServiceAccount, with its Role and RoleBinding. Fission's is used where it exists.
+FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT = "warmpool-fetcher", "fission-fetcher"
+
 KEYS_SECRET = "warmpool-fetcher-keys"
 # Secrets with signing or TLS keys, ours and Fission's, which may share a namespace with functions
 PRIVATE_SECRETS = (
@@ -92,6 +95,11 @@ def dns_label(name: str) -> str:
     """`name` where it can name a container or a Service, else a distinct name that can."""
     valid = len(name) <= _LIMIT and re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", name)
     return name if valid else unique_name(name)
+
+
+def istio_service(function: str, namespace: str) -> str:
+    """The name that Fission gives a Function's Service in a mesh, and that users' rules refer to."""
+    return dns_label(f"istio-{function}-{namespace}")
 
 
 def unique_name(*parts: str) -> str:

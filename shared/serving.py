@@ -8,13 +8,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import uvloop
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from shared import connections, logs
 from shared.errors import Refusal
 from shared.settings import ServerSettings
-from shared.sockets import host_port as host_port
-from shared.sockets import open_port
+from shared.sockets import host_port, open_port
 from shared.wire import Malformed
 
 log = logs.Log(__name__)
@@ -91,14 +89,6 @@ def refusal_response(error: Refusal | Malformed) -> web.Response:
     if refusal.retry_after:
         headers["Retry-After"] = str(refusal.retry_after)
     return web.Response(status=refusal.status, text=f"{refusal}\n", headers=headers)
-
-
-@web.middleware
-async def refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except (Refusal, Malformed) as error:
-        return refusal_response(error)
 
 
 async def read_body(request: web.Request) -> bytes:

@@ -21,7 +21,6 @@ from shared.wire import Json
 
 MADE = f"{labels.MANAGED_BY}={labels.WARMPOOL}"
 CHART = "app.kubernetes.io/name=warmpool"
-NAMESPACES = Resource("v1", "namespaces")
 BATCH = 32  # deletions in flight
 POLL = 0.5
 OVERDUE = 15  # seconds past its grace period, after which a pod's node counts as unreachable
@@ -46,10 +45,10 @@ PODS = Kind(resources.PODS, labels.POOL)
 POOLS = Kind(resources.DEPLOYMENTS, labels.POOL)
 SERVICES = Kind(resources.SERVICES, labels.SERVICE)
 FETCHERS = (
-    Kind(resources.SECRETS, MADE, "warmpool-fetcher-keys"),
-    Kind(resources.ROLE_BINDINGS, MADE, "warmpool-fetcher"),
-    Kind(resources.ROLES, MADE, "warmpool-fetcher"),
-    Kind(resources.SERVICE_ACCOUNTS, MADE, "warmpool-fetcher"),
+    Kind(resources.SECRETS, MADE, labels.KEYS_SECRET),
+    Kind(resources.ROLE_BINDINGS, MADE, labels.FETCHER_ACCOUNT),
+    Kind(resources.ROLES, MADE, labels.FETCHER_ACCOUNT),
+    Kind(resources.SERVICE_ACCOUNTS, MADE, labels.FETCHER_ACCOUNT),
 )
 SIGNING_KEY = Kind(resources.SECRETS, MADE, "warmpool-auth")
 OWN = (Kind(resources.SECRETS, MADE, "warmpool-webhook-tls"), Kind(resources.LEASES, MADE, "warmpool"))
@@ -193,6 +192,10 @@ class _Cleaner:
             return await self._api.items(kind.resource.path(namespace), kind.query)
         except ApiError as error:
             # A namespace that is gone took our Role with it.
-            if error.status == 403 and namespace and not await self._api.find(NAMESPACES.path("", namespace)):
+            if (
+                error.status == 403
+                and namespace
+                and not await self._api.find(resources.NAMESPACES.path("", namespace))
+            ):
                 return []
             raise

@@ -61,7 +61,7 @@ class Step:
 def needs_replica_sets(rollout: Rollout, current: Deployment) -> bool:
     """Under Kubernetes' rate limit one turn of a ReplicaSet takes seconds, and its Deployment's status is
     meanwhile that of the turn before. So only the ReplicaSets can say that their deletions are over."""
-    return rollout.stage is Stage.INHERITED or (rollout.stage is Stage.APPLYING and current.observed)
+    return rollout.stage is Stage.INHERITED or (rollout.stage is Stage.APPLYING and current.trimmed)
 
 
 def next_step(
@@ -102,10 +102,10 @@ def _await_deletions(
 ) -> Step:
     if not current.seen:
         return Step(rollout, Action.AWAIT_DELETIONS)
-    if current.observed and (rollout.stage is Stage.STEADY or (replica_sets and replica_sets.caught_up)):
+    if current.trimmed and (rollout.stage is Stage.STEADY or (replica_sets and replica_sets.caught_up)):
         return Step(Rollout(), Action.MAINTAIN)
     since = now if rollout.deleting_since is None else rollout.deleting_since
-    again_in = SETTLE if current.observed else 1
+    again_in = SETTLE if current.trimmed else 1
     if now - since > DELETION_PATIENCE:
         return Step(Rollout(deleting_since=since), Action.MAINTAIN, again_in)
     return Step(Rollout(rollout.stage, deleting_since=since), Action.AWAIT_DELETIONS, again_in)

@@ -19,6 +19,7 @@ from controller.records import Environment, Function, Key, Loaded, Pod
 from controller.records.failure import PodFailure
 from controller.settings import Settings
 from shared import labels
+from shared.sockets import host_port
 
 
 @dataclass(frozen=True, slots=True)
@@ -259,13 +260,11 @@ class LeaderState:
         pod = best_pod(self.loadable(pool), target.package)
         assert pod.environment
         pod.take()
-        if not (pod.shared or need.background):
-            pool.demand, function.cold_started_at = pool.demand.claimed(now), now
-        host = f"[{pod.host}]" if ":" in pod.host else pod.host
-        address, restarts = f"{host}:{labels.RUNTIME_PORT}", pod.observed.restarts
+        address, restarts = host_port(pod.host, labels.RUNTIME_PORT), pod.observed.restarts
         record = Loaded(spec.key, spec.uid, spec.generation, target.revision, address, restarts, pod.shared)
         waiter = next(islice(function.waiters, len(function.loading) * spec.requests_per_pod, None), None)
         if not (pod.shared or need.background):
+            pool.demand, function.cold_started_at = pool.demand.claimed(now), now
             pool.bursts.note(waiter.since if waiter else now, pool.refill)
         specialization = self.install(pod, function, record, now)
         specialization.confirm(target)

@@ -12,12 +12,11 @@ from controller.fetcher.order import Order
 from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
 from shared import sockets, tracing
-from shared.errors import Refusal
+from shared.errors import POD_FAULTS, Refusal
 
 PROBE_PERIOD = 1.0  # a probe waits this long for the runtime, so the pod is ready without a next one
 RETRY_EVERY = 0.02
 MAX_ERROR_TEXT = 4096
-RESERVED = (401, 409, 429, 502, 503, 504, 507)  # our caller takes these for no fault of the function's
 
 
 class Runtime:
@@ -62,5 +61,5 @@ class Runtime:
 
 def _refusal(reply: client.Reply) -> Refusal:
     text = reply.read(MAX_ERROR_TEXT).decode(errors="replace").strip()
-    status = 500 if reply.status in RESERVED or reply.status < 400 else reply.status
+    status = 500 if reply.status in POD_FAULTS or reply.status < 400 else reply.status
     return Refusal(status, f"the runtime answered {reply.status}: {text}")

@@ -13,6 +13,7 @@ from controller.kube.client import ApiError, Conflict, NotFound
 from controller.kube.resources import LEASES
 from controller.records import Key, LeaderLease
 from shared import labels, logs, serving
+from shared.sockets import host_port
 
 log = logs.Log(__name__)
 
@@ -27,7 +28,7 @@ class Election:
     def __init__(self, caches: Caches) -> None:
         settings = caches.settings
         self.name = settings.pod_name or socket.gethostname()
-        self.address = serving.host_port(settings.advertise_host, settings.port)
+        self.address = host_port(settings.advertise_host, settings.port)
         self.term = ""  # while the Lease is ours, as far as we know
         self.epoch = 0  # the Lease's resourceVersion as that term began, so a later term's is higher
         self._api = caches.api

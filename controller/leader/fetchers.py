@@ -8,7 +8,8 @@ import orjson
 
 from controller.core.pod_state import FenceReply, PodState
 from controller.keyring import Keyring
-from shared import labels, serving, signing, tracing
+from shared import labels, signing, tracing
+from shared.sockets import host_port
 from shared.wire import Json
 
 CONNECT_TIMEOUT = 3.0
@@ -40,7 +41,7 @@ class Fetchers:
 
     async def post(self, pod: PodState, path: str, request: Json, seconds: float, host: str = "") -> Reply:
         """Raises aiohttp.ClientError or TimeoutError if there is no answer."""
-        address = serving.host_port(host or pod.host, labels.FETCHER_PORT)
+        address = host_port(host or pod.host, labels.FETCHER_PORT)
         url, body = f"http://{address}{path}", orjson.dumps(request)
         timeout = aiohttp.ClientTimeout(total=seconds, connect=min(CONNECT_TIMEOUT, seconds / 2))
         for key in self._keyring.fetcher_keys(pod.observed.key.namespace, pod.observed.key_id) or [b""]:

@@ -22,10 +22,10 @@ from controller.records import Function, Key
 from controller.settings import Settings
 from controller.telemetry.recorder import Recorder
 from shared import tracing
+from shared.errors import POD_FAULTS
 from shared.wire import Json
 
 RESIZE_TIMEOUT = 30.0
-POD_FAULTS = {401, 409, 429, 502, 503, 504, 507}  # statuses that say nothing about the function
 DISK_FAULT = "cannot write the function's files"  # which the first release's fetcher reports with a 500
 
 

@@ -8,13 +8,11 @@ from controller.caches import Caches
 from controller.keyring import Keyring
 from controller.kube import resources
 from controller.kube.client import Conflict
-from controller.pools.template import ACCOUNT
 from controller.records import ContentDigest, Key
 from shared import labels
-from shared.labels import KEYS_SECRET
+from shared.labels import FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT, KEYS_SECRET
 from shared.wire import Json
 
-FISSION_ACCOUNT = "fission-fetcher"
 RECHECK = 300.0  # the ServiceAccount, Role and RoleBinding are not watched
 
 _MADE = {labels.MANAGED_BY: labels.WARMPOOL}
@@ -25,7 +23,7 @@ _RULES = [
     {
         "apiGroups": [""],
         "resources": ["serviceaccounts"],
-        "resourceNames": [FISSION_ACCOUNT],
+        "resourceNames": [FISSION_FETCHER_ACCOUNT],
         "verbs": ["get"],
     },
     {"apiGroups": ["fission.io"], "resources": ["packages"], "verbs": ["get"]},
@@ -71,11 +69,14 @@ class FetcherAccess:
             found = await self._api.find(path) or {"metadata": {}}
             return self._is_marked(found)
 
-        role, keys = resources.ROLES.path(namespace, ACCOUNT), resources.SECRETS.path(namespace, KEYS_SECRET)
+        role, keys = (
+            resources.ROLES.path(namespace, FETCHER_ACCOUNT),
+            resources.SECRETS.path(namespace, KEYS_SECRET),
+        )
         paths = []
         if not self._caches.settings.fetcher_service_account and await marked(role):
             paths += [
-                kind.path(namespace, ACCOUNT)
+                kind.path(namespace, FETCHER_ACCOUNT)
                 for kind in (resources.ROLE_BINDINGS, resources.SERVICE_ACCOUNTS)
             ]
             paths.append(role)
@@ -84,35 +85,35 @@ class FetcherAccess:
         return paths
 
     async def _make_account(self, namespace: str, home: str) -> str:
-        if await self._api.find(resources.SERVICE_ACCOUNTS.path(home, FISSION_ACCOUNT)):
-            return FISSION_ACCOUNT
+        if await self._api.find(resources.SERVICE_ACCOUNTS.path(home, FISSION_FETCHER_ACCOUNT)):
+            return FISSION_FETCHER_ACCOUNT
         binding = {
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": ACCOUNT},
-            "subjects": [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": home}],
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": FETCHER_ACCOUNT},
+            "subjects": [{"kind": "ServiceAccount", "name": FETCHER_ACCOUNT, "namespace": home}],
         }
         with contextlib.suppress(Conflict):
-            account = {"metadata": self._metadata(ACCOUNT), "automountServiceAccountToken": False}
+            account = {"metadata": self._metadata(FETCHER_ACCOUNT), "automountServiceAccountToken": False}
             await self._api.create(resources.SERVICE_ACCOUNTS.path(home), account)
         for place in {namespace, home}:
             await self._converge(resources.ROLES, place, {"rules": _RULES})
             await self._converge(resources.ROLE_BINDINGS, place, binding)
-        return ACCOUNT
+        return FETCHER_ACCOUNT
 
     async def _converge(self, resource: resources.Resource, namespace: str, fields: Json) -> None:
-        current = await self._api.find(resource.path(namespace, ACCOUNT))
-        manifest = {"metadata": self._metadata(ACCOUNT)} | fields
+        current = await self._api.find(resource.path(namespace, FETCHER_ACCOUNT))
+        manifest = {"metadata": self._metadata(FETCHER_ACCOUNT)} | fields
         if current is None:
             with contextlib.suppress(Conflict):  # another pool of the namespace came first
                 await self._api.create(resource.path(namespace), manifest)
         elif not (self._is_marked(current) and all(current.get(name) == fields[name] for name in fields)):
-            await self._api.patch(resource.path(namespace, ACCOUNT), manifest)
+            await self._api.patch(resource.path(namespace, FETCHER_ACCOUNT), manifest)
 
     def _metadata(self, name: str) -> Json:
-        return {"name": name, "labels": _MADE, "annotations": self._caches.settings.mark}
+        return {"name": name, "labels": _MADE, "annotations": self._caches.settings.owner_annotation}
 
     def _is_marked(self, raw: Json) -> bool:
         annotations: Json = raw["metadata"].get("annotations", {})
-        return self._caches.settings.mark.items() <= annotations.items()
+        return self._caches.settings.owner_annotation.items() <= annotations.items()
 
     async def _ensure_keys(self, namespace: str) -> None:
         key, cache, masters = Key(namespace, KEYS_SECRET), self._caches.secrets, self._keyring.executor_keys

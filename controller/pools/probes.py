@@ -7,7 +7,8 @@ import aiohttp
 from controller.causes import Cause
 from controller.core.pool import Pool
 from controller.core.state import LeaderState
-from shared import labels, serving
+from shared import labels
+from shared.sockets import host_port
 from shared.wire import Json
 
 TIMEOUT = 3.0
@@ -15,7 +16,7 @@ TIMEOUT = 3.0
 
 async def ask(session: aiohttp.ClientSession, host: str) -> str:
     """Empty if the fetcher answers, else why it does not."""
-    url = f"http://{serving.host_port(host, labels.FETCHER_PORT)}/healthz"
+    url = f"http://{host_port(host, labels.FETCHER_PORT)}/healthz"
     try:
         async with session.get(url, timeout=aiohttp.ClientTimeout(total=TIMEOUT)) as reply:
             if reply.status == 200:

@@ -139,7 +139,7 @@ class Services:
         caches = self._caches
         name = labels.unique_name("warmpool-fn", key.name, key.namespace)
         if kind == "istio":
-            name = labels.dns_label(f"istio-{key.name}-{key.namespace}")
+            name = labels.istio_service(key.name, key.namespace)
         at = Key(self._settings.pool_namespace(key.namespace), name)
         function = (
             await caches.confirmed_function(key) if at in caches.services.items else caches.function(key, "")
@@ -156,7 +156,7 @@ class Services:
         elif manifest is None:
             await caches.api.delete(SERVICES.path(*at), uid=current.uid)
         elif current.selector != (selector := manifest["spec"]["selector"]) or (
-            self._settings.mark and not current.controller
+            self._settings.owner_annotation and not current.controller
         ):
             patch = {
                 "metadata": manifest["metadata"],
@@ -201,7 +201,7 @@ class Services:
         owned = at.namespace == function.key.namespace and not self._settings.disable_owner_references
         owner = function.object_reference
         service = _service(kind, at, function.key, own_labels, [owner] if owned else [], spec)
-        service["metadata"]["annotations"] |= self._settings.mark
+        service["metadata"]["annotations"] |= self._settings.owner_annotation
         return service
 
     async def _create(self, manifest: Json) -> None:

@@ -9,7 +9,6 @@ from shared import labels, overlay
 from shared.podspec import injector, merge, safety, schema
 from shared.wire import Fields, Json, Malformed
 
-ACCOUNT = "warmpool-fetcher"
 KEY_VARIABLES = {
     "FISSION_FETCHER_KEY": "fetcherKey",
     "FISSION_FETCHER_KEY_OLD": "fetcherKeyOld",
@@ -98,7 +97,7 @@ def pod_template(
     environment: Environment,
     settings: Settings,
     *,
-    account: str = ACCOUNT,
+    account: str = labels.FETCHER_ACCOUNT,
     key_id: str = "",
     variables: Mapping[str, str] | None = None,
     patch: Json | None = None,
@@ -153,7 +152,7 @@ def pod_template(
         labels.CONTAINER: containers[0]["name"],
         labels.FETCHER: settings.fetcher,
         labels.KEY_ID: key_id,
-        **settings.mark,
+        **settings.owner_annotation,
     }
     return sealed(pod_labels, annotations, spec)
 

@@ -36,7 +36,7 @@ class Deployment:
     replicas: int
     template_hash: str
     shape: str  # digest of all that we write except `replicas`, to notice another's edit
-    observed: bool  # Kubernetes has acted on this spec, and has no more pods to remove
+    trimmed: bool  # by its status, Kubernetes has seen this spec and has no more pods to remove
     obstacle: Obstacle | None
     controller: str = ""
     seen: bool = False  # Kubernetes has seen this spec
@@ -62,7 +62,7 @@ class Deployment:
             replicas=spec["replicas"],
             template_hash=annotations.get(labels.TEMPLATE, ""),
             shape=labels.digest({**spec, "replicas": None}),
-            observed=seen and status.get("replicas", 0) <= spec["replicas"],
+            trimmed=seen and status.get("replicas", 0) <= spec["replicas"],
             obstacle=refusal(failures[0], seen) if failures else None,
             controller=annotations.get(labels.CONTROLLER, ""),
             seen=seen,

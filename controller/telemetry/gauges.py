@@ -16,7 +16,7 @@ from controller.telemetry.metrics import FUNCTION, POOL
 
 
 class Gauges(Collector):
-    """Gauges that are read from copies of the caches and the leader's state, at the time of the scrape."""
+    """It works on copies, since a scrape runs on another thread."""
 
     def __init__(self, caches: Caches, state: Callable[[], LeaderState | None]) -> None:
         self._caches = caches

@@ -15,7 +15,7 @@ from hack.local.sandbox import CannotStart, Sandbox, runtime_container
 from hack.local.simulated import History, Load
 from hack.waiting import eventually
 from shared import labels
-from shared.serving import host_port
+from shared.sockets import host_port
 from shared.wire import Json
 
 RETRY = 1  # seconds between tries to start a container

@@ -18,7 +18,7 @@ from hack.local.sandbox import CannotStart, Sandbox
 from hack.process import Process
 from shared import labels
 from shared.errors import UserError
-from shared.serving import host_port
+from shared.sockets import host_port
 from shared.wire import Json
 
 RUNTIME = (sys.executable, "-u", str(ROOT / "examples/runtime/server.py"))

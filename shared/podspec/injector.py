@@ -16,7 +16,7 @@ from shared.wire import Fields, Json, Malformed, decode
 
 RULE = "istio"
 PROXY, PROXY_CONFIG = "istio-proxy", "proxy.istio.io/config"
-USER_VOLUME, USER_MOUNT = "sidecar.istio.io/userVolume", "sidecar.istio.io/userVolumeMount"
+USER_VOLUME, USER_MOUNT = safety.ISTIO_VOLUMES, "sidecar.istio.io/userVolumeMount"
 
 # What the injector adds. It merges a pod's own entry of the same name into it.
 CONTAINERS = (PROXY, "istio-init", "istio-validation", "enable-core-dump")

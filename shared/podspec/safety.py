@@ -10,7 +10,7 @@ from shared.wire import Json, Malformed
 TOKEN_VOLUME, STATE_VOLUME = "warmpool-token", "warmpool-state"
 
 _PODSPEC, _CONTAINER = "runtime.podspec", "runtime.container"
-_ISTIO_VOLUMES = "sidecar.istio.io/userVolume"
+ISTIO_VOLUMES = "sidecar.istio.io/userVolume"
 _POD_RULES = {
     "hostNetwork": "hostNetwork",
     "hostPID": "hostPID",
@@ -47,9 +47,9 @@ def check_secrets(podspec: Json, container: Json, annotations: Json, private: Co
     """For the Secrets whose names the operator chose, which only the controller is told."""
     written: Json = {_PODSPEC: podspec, _CONTAINER: container}
     with contextlib.suppress(Malformed):  # Istio's injector, which reads it in any case, adds nothing then
-        volumes = wire.decode(str(annotations.get(_ISTIO_VOLUMES, "")).encode())
+        volumes = wire.decode(str(annotations.get(ISTIO_VOLUMES, "")).encode())
         kind = "[]Volume" if isinstance(volumes, list) else "{}Volume"
-        written[f"annotation {_ISTIO_VOLUMES}"] = spelling.Reading(volumes, kind).value
+        written[f"annotation {ISTIO_VOLUMES}"] = spelling.Reading(volumes, kind).value
     for path, value in written.items():
         for field, _ in _key_references(schema.read(value, "any", path), path, private):
             raise Malformed(f"{field} is not allowed: that Secret holds the platform's keys")

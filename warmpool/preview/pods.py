@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from controller.pools import cautions, deployable, template
 from controller.records import Environment
 from controller.settings import Settings
+from shared.labels import FETCHER_ACCOUNT
 from shared.podspec import patch_file, schema
 from shared.podspec.spelling import Reading
 from shared.wire import Fields, Json, Malformed
@@ -37,7 +38,7 @@ class Previewer:
     def offline(self, manifest: Manifest) -> Preview:
         """With a check for the commonest mistakes, in place of the API server's."""
         preview = self.start(manifest)
-        self.admit(preview, self.settings.fetcher_service_account or template.ACCOUNT)
+        self.admit(preview, self.settings.fetcher_service_account or FETCHER_ACCOUNT)
         if not preview.refusal:
             preview.refusal = next(_missing_images(preview.pod["spec"]), "")
             preview.warnings += _missing_volumes(preview.pod["spec"])

@@ -10,10 +10,10 @@ from controller.kube import client, resources
 from controller.kube.client import ApiError, Client, Conflict, NotFound
 from controller.kube.resources import Resource
 from controller.pools import deployable, template
-from controller.pools.fetcher_access import FISSION_ACCOUNT
 from controller.settings import Settings
 from shared import labels
 from shared.errors import UserError
+from shared.labels import FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT
 from shared.podspec import patch_file
 from shared.wire import Json
 from warmpool.preview.files import Manifest
@@ -98,7 +98,7 @@ class _Trial:
         """The controller makes its own with the first pool. Until then `default` stands in for it."""
         if self._settings.fetcher_service_account:
             return self._settings.fetcher_service_account
-        for name in (FISSION_ACCOUNT, template.ACCOUNT):
+        for name in (FISSION_FETCHER_ACCOUNT, FETCHER_ACCOUNT):
             with contextlib.suppress(ApiError):
                 await self._api.get(resources.SERVICE_ACCOUNTS.path(namespace, name))
                 return name

@@ -113,9 +113,7 @@ async def _blind_spot(site: Site, pod: Json) -> str:
 
 async def _idle_rules(site: Site) -> list[Finding]:
     """Routers are given a pod's own Service, so rules for a Function's Service pass them by."""
-    names = {
-        labels.dns_label(f"istio-{item['name']}-{item['namespace']}") for item in site.report["functions"]
-    }
+    names = {labels.istio_service(item["name"], item["namespace"]) for item in site.report["functions"]}
     findings: list[Finding] = []
     for kind, resource in RULES.items():
         for rule in await _objects(site, resource):

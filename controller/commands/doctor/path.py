@@ -10,8 +10,8 @@ from controller.commands.output import count
 from controller.commands.routes import Reply
 from controller.kube.resources import PODS
 from controller.records import Pod
-from shared import serving
 from shared.errors import UserError
+from shared.sockets import host_port
 
 PROBE = "/v2/probe"
 
@@ -24,7 +24,7 @@ async def replicas(site: Site) -> AsyncIterator[Finding]:
     pods = [pod for pod in map(Pod.parse, found) if pod.ready and not pod.terminating]
 
     async def probe(pod: Pod) -> tuple[str, Reply]:
-        route = site.reach.route_to(pod.key, serving.host_port(pod.ip, site.settings.port))
+        route = site.reach.route_to(pod.key, host_port(pod.ip, site.settings.port))
         try:
             return pod.key.name, await route.request("POST", PROBE, None, {}, access.TIMEOUT)
         except UserError as error:

@@ -6,10 +6,8 @@ from typing import NamedTuple
 from controller.commands.doctor.site import Finding, Site, Unknown, each
 from controller.kube import resources
 from controller.kube.resources import Resource
-from controller.pools.fetcher_access import FISSION_ACCOUNT
-from controller.pools.template import ACCOUNT
 from controller.settings import Settings
-from shared.labels import KEYS_SECRET
+from shared.labels import FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT, KEYS_SECRET
 
 REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews")
 RESIZE = Resource("v1", "pods/resize")
@@ -41,10 +39,10 @@ def needed(settings: Settings) -> Iterator[Right]:
         yield from _rights(READ, resources.SECRETS, place)
         yield from _rights("create patch", resources.EVENTS, place)
         if makes_account:
-            yield from _rights("get", resources.SERVICE_ACCOUNTS, place, FISSION_ACCOUNT)
+            yield from _rights("get", resources.SERVICE_ACCOUNTS, place, FISSION_FETCHER_ACCOUNT)
             for kind in (resources.ROLES, resources.ROLE_BINDINGS):
                 yield from _rights("create", kind, place)
-                yield from _rights("get patch", kind, place, ACCOUNT)
+                yield from _rights("get patch", kind, place, FETCHER_ACCOUNT)
     for place in settings.pool_namespaces:
         yield from _rights("list watch", resources.EVENTS, place)
         yield from _rights(f"{READ} patch delete", resources.PODS, place)
@@ -67,7 +65,7 @@ def needed(settings: Settings) -> Iterator[Right]:
         for kind in (
             (resources.SERVICE_ACCOUNTS, resources.ROLES, resources.ROLE_BINDINGS) if makes_account else ()
         ):
-            yield from _rights("delete", kind, "", ACCOUNT)
+            yield from _rights("delete", kind, "", FETCHER_ACCOUNT)
         yield from _rights("delete", resources.SECRETS, "", KEYS_SECRET)
 
     yield from _rights("create", resources.LEASES, home)

@@ -11,9 +11,8 @@ from controller.fetcher.order import Reference
 from controller.fetcher.scope import Scope
 from shared import wire
 from shared.errors import Refusal
+from shared.labels import FISSION_FETCHER_ACCOUNT
 from shared.wire import Fields
-
-FISSION_ACCOUNT = "fission-fetcher"  # its pull Secrets count too, whichever ServiceAccount the pod has
 
 
 class Logins:
@@ -43,8 +42,8 @@ class Logins:
 
     def _references(self, scope: Scope) -> Iterator[Reference]:
         yield from (Reference(self._namespace, secret) for secret in self._secrets)
-        try:
-            listed = self._cluster.pull_secrets(scope, Reference(self._namespace, FISSION_ACCOUNT))
+        try:  # those of Fission's ServiceAccount count too, whichever one the pod has
+            listed = self._cluster.pull_secrets(scope, Reference(self._namespace, FISSION_FETCHER_ACCOUNT))
         except Refusal as refusal:
             if refusal.status not in (403, 404):
                 raise

@@ -96,7 +96,7 @@ def test_a_pod_that_a_load_may_have_reached_can_never_be_held_again():
         specialization.pod.hold("10.0.0.1", world.environment)
 
 
-DEPLOYMENT = Deployment(POOL, "uid", 1, POOL, 3, "template", "shape", observed=True, obstacle=None, seen=True)
+DEPLOYMENT = Deployment(POOL, "uid", 1, POOL, 3, "template", "shape", trimmed=True, obstacle=None, seen=True)
 
 
 def step_of(progress, replicas, current, replica_sets, now, cleared=True):
@@ -114,7 +114,7 @@ def test_a_deployment_is_scaled_down_only_once_the_pool_has_stayed_cleared():
         (0.3, True, {}, "settling", "wait"),
         (0.5, True, {}, "settling", "wait"),
         (0.6, True, {}, "applying", "scale"),
-        (0.7, True, {"replicas": 2, "observed": False}, "applying", "await deletions"),
+        (0.7, True, {"replicas": 2, "trimmed": False}, "applying", "await deletions"),
         (0.8, True, {"replicas": 2}, "steady", "maintain"),
         (0.9, False, {"replicas": 1}, "steady", "scale"),  # growing deletes nothing
     ):
@@ -132,7 +132,7 @@ def test_deletions_that_a_replica_set_never_makes_are_awaited_only_so_long():
         (116, True, "applying", "await deletions"),
         (117, True, "steady", "maintain"),
     ):
-        step = step_of(progress, 3, replace(DEPLOYMENT, seen=seen, observed=seen), behind, now)
+        step = step_of(progress, 3, replace(DEPLOYMENT, seen=seen, trimmed=seen), behind, now)
         progress = step.rollout
         assert (progress.stage.value, step.action.value) == (stage, action), now
 
@@ -146,7 +146,7 @@ def test_deletions_that_a_replica_set_never_makes_are_awaited_only_so_long():
     ],
 )
 def test_an_inherited_deployment_serves_at_once_unless_a_deletion_is_to_come(replica_sets, stage):
-    unseen = replace(DEPLOYMENT, seen=False, observed=False)
+    unseen = replace(DEPLOYMENT, seen=False, trimmed=False)
     step = step_of(rollout.Rollout(rollout.Stage.INHERITED), 3, unseen, replica_sets, 0)
     assert step.rollout.stage.value == stage
 
@@ -166,5 +166,4 @@ def test_in_a_pool_of_zero_a_starting_pod_outlives_its_caller(zero):
 
 def test_a_streams_lease_covers_the_wait_for_its_headers_and_its_first_tap():
     manifest = manifests.function("f", "ns", "python", streaming={"idleTimeoutSeconds": 600})
-    manifest["metadata"] |= {"uid": "uid", "generation": 1, "resourceVersion": "1"}
     assert lease_time(Function.parse(manifest)) == 640
