@@ -34,6 +34,7 @@ def runtime_ended(state: LeaderState, pod: PodState, now: float) -> None:
         return
     for item in pod.specializations:
         loading, function = not item.has_served, state.functions[item.function.uid]
+        item.drop_leases()
         if function.removed:
             continue
         what = "crashed while it loaded" if loading else "crashed"

@@ -26,8 +26,6 @@ def seen(state: LeaderState, observed: Pod, now: float) -> None:
     elif moved or _restarted(pod):
         on_load.crashed(state, pod, now)
         state.drain(pod, RetireReason.RESTARTED, now, dead=True)
-        for specialization in pod.specializations:
-            specialization.drop_leases()
         if not moved:  # else its node or its sandbox has restarted, which is not the function's doing
             evidence.runtime_ended(state, pod, now)
     elif pod.active and pod.term and observed.term != pod.term:
