@@ -13,7 +13,6 @@ from controller.api import relay
 from controller.commands.routes import Forward
 from controller.kube import client
 from controller.records import Key
-from hack import manifests
 from hack.namespace import is_ready
 from hack.waiting import eventually
 from shared import labels
@@ -73,10 +72,7 @@ async def test_a_secret_rotation_and_a_safe_deploy_are_replaced_in_the_backgroun
         await mesh.patch("Secret", "login", {"stringData": {"word": "new"}})
         await eventually(lambda: answers[-1]["secret"] == "new", 120)
 
-        code = {"deployment": manifests.literal(CODE.replace("TEXT", "second"))}
-        package = await mesh.patch("Package", function, {"spec": code})
-        reference = {"packageref": {"resourceversion": package["metadata"]["resourceVersion"]}}
-        await mesh.patch("Function", function, {"spec": {"package": reference}})
+        await mesh.update(function, CODE.replace("TEXT", "second"))
         await eventually(lambda: answers[-1]["text"] == "second", 120)
         for old in {answer["pod"] for answer in answers if answer["text"] != "second"}:
             await mesh.gone(old)

@@ -446,7 +446,6 @@ def test_a_webhook_on_the_hosts_network_has_its_own_ports_and_rolls_without_a_sp
 
 def test_pool_pods_can_do_without_a_seccomp_profile():
     raw = manifests.environment("python", "default", "image")
-    raw["metadata"] |= {"uid": "u", "generation": 1, "resourceVersion": "1"}
     for release, has_one in ((default(), True), (everything(), False)):
         pod = template.pod_template(Environment.parse(raw), release.settings("controller"))
         assert ("seccompProfile" in json.dumps(pod)) == has_one

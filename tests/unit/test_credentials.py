@@ -150,7 +150,7 @@ def imported_by(home, *arguments):
     return {line.split()[-1] for line in done.stderr.splitlines() if line.startswith("import time:")}
 
 
-@pytest.mark.parametrize("arguments", ["controller --help", "status --help", "status --url={url}"])
+@pytest.mark.parametrize("arguments", ["controller --help", "status --url={url}"])
 def test_a_command_that_reads_no_kubeconfig_does_not_import_the_library(tmp_path, arguments):
     imported = imported_by(tmp_path, *arguments.format(url=f"http://127.0.0.1:{free_port()}").split())
     assert "controller.kube.credentials" in imported

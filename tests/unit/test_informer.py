@@ -299,9 +299,6 @@ async def test_lists_that_hang_hold_up_no_read_and_the_other_lists_only_for_a_se
     assert await until(lambda: cache.values) < 1.1
 
 
-# Namespaces that come and go
-
-
 # Misses
 
 

@@ -6,8 +6,8 @@ from controller.core.pod_state import FenceReply
 from tests.unit.core.world import ENVIRONMENT, World, returning
 
 
-def warm_world(*, can_fence=True, size=3):
-    world = World(replace(ENVIRONMENT, poolsize=size))
+def warm_world(*, can_fence=True):
+    world = World(replace(ENVIRONMENT, poolsize=3))
     world.fetchers_can_fence = can_fence
     world.store()
     return world, {pod.uid for pod in world.fill_pool()}

@@ -5,28 +5,22 @@ import base64
 import contextlib
 import io
 import json
+import ssl
 import sys
 import time
 import zipfile
 
 import aiohttp
+import pytest
 from aiohttp import web
 
 from hack.bench import usage
+from hack.local import keys
 from hack.process import free_port
+from hack.waiting import eventually
 from shared import signing
 
 UID = "9e2d64b1-03fa-4c87-b5d9-7a18c0e4f36d"
-
-
-async def eventually(check, timeout=60):
-    deadline = time.monotonic() + timeout
-    while True:
-        with contextlib.suppress(aiohttp.ClientConnectionError):
-            if result := await check():
-                return result
-        assert time.monotonic() < deadline, "the condition never held"
-        await asyncio.sleep(0.02)
 
 
 def zipped(*entries, method=zipfile.ZIP_DEFLATED):
@@ -52,6 +46,18 @@ def order(archive, *, uid=UID, version=3, timeout=None, **fetch):
     }
     ours = {"podUID": uid, "archive": archive} | ({"timeoutSeconds": timeout} if timeout else {})
     return body if archive is None else {**body, "Warmpool": ours}
+
+
+def basic(password, user="user"):
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def server_tls(folder):
+    """Its certificate is `folder / "tls.crt"`."""
+    keys.write_certificate(certificate := folder / "tls.crt", key := folder / "tls.key")
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(certificate, key)
+    return tls
 
 
 def tree(folder):
@@ -148,10 +154,12 @@ class Rig:
             )
 
         async def alive():
-            assert self.process.returncode is None, self.log
-            return await self.get("/healthz") == 200
+            if self.process.returncode is not None:
+                pytest.fail(self.log)
+            with contextlib.suppress(aiohttp.ClientConnectionError):
+                return await self.get("/healthz") == 200
 
-        await eventually(alive)
+        await eventually(alive, interval=0.02)
 
     async def stop(self):
         if self.process and self.process.returncode is None:

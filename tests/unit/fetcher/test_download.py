@@ -1,23 +1,17 @@
 import asyncio
-import base64
 import gzip
-import ssl
 import time
 
 import pytest
 from aiohttp import web
 
 from controller.fetcher import retry
-from hack.local import keys
 from hack.process import free_port
+from hack.waiting import eventually
 from shared import signing
-from tests.unit.fetcher.rig import Held, Rig, answer, eventually, literal, order, tree
+from tests.unit.fetcher.rig import Held, Rig, answer, basic, literal, order, server_tls, tree
 
 KEY = b"k" * 32
-
-
-def basic(pair):
-    return f"Basic {base64.b64encode(pair).decode()}"
 
 
 async def test_a_redirect_keeps_its_escapes(rig):
@@ -43,7 +37,7 @@ async def test_credentials_and_signatures_follow_a_redirect_only_within_their_or
     first, second, back = rig.downloads
     for uri, headers in (first, second):
         assert signing.verify([KEY], "GET", uri, b"", headers, time.time())
-        assert headers["Authorization"] == basic(b"me:p@ss")
+        assert headers["Authorization"] == basic("p@ss", "me")
     for _, headers in (*other.downloads, back):
         assert not [name for name in headers if name.startswith(("X-Fission", "Authorization"))]
 
@@ -143,14 +137,12 @@ async def test_proxy_variables_count_for_downloads_alone(rig):
     assert (status, "hunter2" in text + rig.log, len(rig.loads)) == (502, False, 2)
     assert heads[0].startswith(f"GET {rig.peer}/a%2Fb ")
     assert heads[1].startswith(f"CONNECT 127.0.0.1:{rig.peer_port} ")
-    assert all(f"Proxy-Authorization: {basic(b'me:hunter2')}" in head for head in heads)
+    assert all(f"Proxy-Authorization: {basic('hunter2', 'me')}" in head for head in heads)
 
 
 @pytest.mark.parametrize(("trusted", "status"), [(True, 200), (False, 502)])
 async def test_an_https_origin_must_have_a_trusted_certificate(rig, trusted, status):
-    keys.write_certificate(certificate := rig.root / "tls.crt", key := rig.root / "tls.key")
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(certificate, key)
+    tls, certificate = server_tls(rig.root), rig.root / "tls.crt"
 
     async def origin(reader, writer):
         await reader.readuntil(b"\r\n\r\n")

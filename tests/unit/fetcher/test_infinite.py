@@ -12,7 +12,8 @@ from controller.fetcher.order import Order, PruneOrder
 from controller.fetcher.runtime import Runtime
 from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
-from tests.unit.fetcher.rig import UID, eventually, literal, order, tree, zipped
+from hack.waiting import eventually
+from tests.unit.fetcher.rig import UID, literal, order, tree, zipped
 
 CODE = literal(zipped(("main.py", "x")))
 
@@ -21,7 +22,7 @@ async def test_a_burst_of_loads_is_queued_and_a_caller_may_leave_the_queue(rig):
     await rig.start(WARMPOOL_MULTIPLE_FUNCTIONS="true")
     rig.gate.clear()
     loads = [asyncio.create_task(rig.specialize(order(CODE, filename=f"f{n}"))) for n in range(150)]
-    await eventually(lambda: asyncio.sleep(0, len(rig.loads) >= loader.LOADS_AT_ONCE))
+    await eventually(lambda: len(rig.loads) >= loader.LOADS_AT_ONCE)
     assert (await rig.specialize(order(CODE, filename="impatient", timeout=1)))[0] == 500
     assert len(rig.loads) == loader.LOADS_AT_ONCE
     rig.gate.set()
@@ -33,7 +34,7 @@ async def test_prune_is_signed_for_its_pod_and_spares_what_was_just_loaded(rig):
     await rig.start(WARMPOOL_MULTIPLE_FUNCTIONS="true", FISSION_FETCHER_KEY="00")
     rig.gate.clear()
     load = asyncio.create_task(rig.specialize(order(CODE, filename="a"), b"\0"))
-    await eventually(lambda: asyncio.sleep(0, rig.loads))
+    await eventually(lambda: rig.loads)
     body = {"podUID": UID, "keep": []}
     for sent, key, status in [
         (body, None, 401),

@@ -7,7 +7,8 @@ import socket
 import pytest
 
 from controller.fetcher import listener
-from tests.unit.fetcher.rig import eventually, literal, order
+from hack.waiting import eventually
+from tests.unit.fetcher.rig import literal, order
 
 CODE = literal(b"code")
 

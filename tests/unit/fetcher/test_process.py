@@ -10,8 +10,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from controller.fetcher.server import from_own_pod
 from hack.process import free_port
+from hack.waiting import eventually
 from shared import signing
-from tests.unit.fetcher.rig import eventually, literal, order, tree, zipped
+from tests.unit.fetcher.rig import literal, order, tree, zipped
 
 KEY, OLD_KEY = b"k" * 32, b"o" * 32
 HELLO = literal(b"print('hello')")
@@ -57,7 +58,7 @@ async def test_a_caller_that_leaves_during_the_load_leaves_the_pod_spent(rig):
     await rig.start()
     rig.gate.clear()
     call = asyncio.create_task(rig.specialize(order(HELLO)))
-    await eventually(lambda: asyncio.sleep(0, rig.loads))
+    await eventually(lambda: rig.loads)
     call.cancel()
     await rig.stop()
     await rig.start()

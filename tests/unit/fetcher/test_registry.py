@@ -1,7 +1,6 @@
 """Names, logins, and what `docker-registry` does not do: tokens, redirects, TLS and faults."""
 
 import asyncio
-import base64
 import json
 import ssl
 
@@ -16,12 +15,11 @@ from controller.fetcher.oci.pull import pull
 from controller.fetcher.order import Image
 from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
-from hack.local import keys
 from hack.process import free_port
 from hack.registry import digest_of, layer
 from shared.errors import Refusal
 from shared.settings import load
-from tests.unit.fetcher.rig import Held, answer, order, tree
+from tests.unit.fetcher.rig import Held, answer, basic, order, server_tls, tree
 
 LAYER = layer({"main.py": b""})
 MANIFEST = json.dumps({"layers": [{"digest": digest_of(LAYER), "size": len(LAYER)}]}).encode()
@@ -73,10 +71,6 @@ def test_a_login_covers_its_own_host_port_and_folders():
     assert [p for p in ours + others if logins.covers(p, Name.parse("eu.reg.example/team/app"))] == ours
     assert logins.covers("https://index.docker.io/v1/", Name.parse("hello"))
     assert not logins.covers("reg.example.*", Name.parse("reg.example:5000/app"))
-
-
-def basic(password):
-    return "Basic " + base64.b64encode(f"user:{password}".encode()).decode()
 
 
 def challenge(realm):
@@ -191,9 +185,7 @@ async def test_a_host_that_may_not_be_plain_gets_no_plain_request(rig, fetch, mo
 async def test_a_registry_with_tls_is_verified_and_cannot_lead_to_plain_http(
     rig, fetch, monkeypatch, trusted, reply, cause
 ):
-    keys.write_certificate(certificate := rig.root / "tls.crt", key := rig.root / "tls.key")
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(certificate, key)
+    tls, certificate = server_tls(rig.root), rig.root / "tls.crt"
     await web.TCPSite(rig._runner, "127.0.0.1", port := free_port(), ssl_context=tls).start()
     ours = ssl.create_default_context(cafile=certificate if trusted else None)
     monkeypatch.setattr(download, "_public_tls", lambda: ours)

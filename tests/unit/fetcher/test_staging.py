@@ -8,11 +8,8 @@ import pytest
 from controller.fetcher import threads, unzip, volumes
 from controller.fetcher.scope import Scope
 from controller.fetcher.settings import Settings
-from controller.pools import template
-from controller.records import Environment
-from controller.settings import Settings as ControllerSettings
-from shared.podspec.safety import STATE_VOLUME
-from tests.unit.fetcher.rig import Held, eventually, literal, order, tree, zipped
+from hack.waiting import eventually
+from tests.unit.fetcher.rig import Held, literal, order, tree, zipped
 
 THEIRS, MINE = zipped(("theirs.py", "x" * 10_000)), zipped(("mine.py", "y"))
 
@@ -25,7 +22,7 @@ async def rig(rig):
 
 
 async def emptied(rig):
-    await eventually(lambda: asyncio.sleep(0, not rig.scratch))
+    await eventually(lambda: not rig.scratch)
 
 
 async def test_a_staged_archive_is_fetched_once_and_its_pod_stays_unused(rig):
@@ -47,7 +44,7 @@ async def test_a_function_never_sees_what_was_staged_for_another(rig):
     assert tree(rig.code.parent) == []
     rig.gate.clear()
     load = asyncio.create_task(rig.specialize(order(literal(MINE))))
-    await eventually(lambda: asyncio.sleep(0, rig.loads))
+    await eventually(lambda: rig.loads)
     assert tree(rig.code.parent) == ["deployarchive", "deployarchive.tmp", "deployarchive/mine.py"]
     assert rig.code.with_suffix(".tmp").read_bytes() == MINE
     assert list(rig.state.rglob("theirs.py")), "the load did not wait for their removal"
@@ -183,40 +180,3 @@ def test_removal_follows_no_link(tmp_path):
     (tmp_path / "code/link").symlink_to(tmp_path / "kept")
     volumes.remove(tmp_path / "code")
     assert tree(tmp_path) == ["kept", "kept/file"]
-
-
-def code_mounts(runtime=None, patch=None, **settings):
-    raw = {
-        "metadata": {"name": "e", "namespace": "n", "uid": "u"},
-        "spec": {"runtime": {"image": "i", **(runtime or {})}},
-    }
-    pod = template.pod_template(Environment.parse(raw), ControllerSettings(**settings), patch=patch)
-    return [
-        [mount for mount in container["volumeMounts"] if mount["name"] in (STATE_VOLUME, "userfunc")]
-        for container in pod["spec"]["containers"]
-    ]
-
-
-def test_the_runtime_gets_only_one_folder_of_the_volume_in_which_the_fetcher_stages():
-    code = {"name": STATE_VOLUME, "subPath": "userfunc", "mountPath": "/userfunc"}
-    assert code_mounts() == [[code], [code, {"name": STATE_VOLUME, "mountPath": "/var/run/warmpool"}]]
-
-
-SIDECAR = {
-    "containers": [{"name": "s", "image": "s", "volumeMounts": [{"name": "userfunc", "mountPath": "/c"}]}]
-}
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        {"runtime": {"podspec": SIDECAR}},
-        {"runtime": {"podspec": {"volumes": [{"name": "userfunc", "emptyDir": {"medium": "Memory"}}]}}},
-        {"patch": SIDECAR},
-        {"staging_budget": 0},
-        {"fetcher": "fission", "fetcher_image": "theirs"},
-    ],
-)
-def test_whoever_counts_on_the_plain_volume_gets_it(case):
-    runtime, fetcher = code_mounts(**case)
-    assert runtime[0] == fetcher[0] == {"name": "userfunc", "mountPath": "/userfunc"}

@@ -26,7 +26,6 @@ def note(key, value):
 def pod_template(name="python", podspec=None, container=None, allow=(), **metadata):
     runtime = {"podspec": podspec or {}, "container": container or {}}
     raw = manifests.environment(name, "default", "image", runtime=runtime, **metadata)
-    raw["metadata"] |= {"uid": "u", "generation": 1, "resourceVersion": "1"}
     return template.pod_template(Environment.parse(raw), Settings(allow_unsafe=allow))
 
 
