@@ -1,11 +1,13 @@
 """Turns a kubeconfig's context, or a pod's own ServiceAccount, into a connection, with kubernetes-asyncio.
 
-Each function imports that library on first use, so a command that reads no kubeconfig starts without it.
+Importing that library loads all its generated models, which takes about half a second. So each function
+imports it on first use, and a command that reads no kubeconfig starts without it.
 """
 
 import base64
 import contextlib
 import json
+import logging
 import os
 import re
 import time
@@ -19,11 +21,14 @@ from shared.errors import UserError
 from shared.wire import Json
 
 if TYPE_CHECKING:
-    from controller.kube.library import Configuration, RESTClientObject
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.client.rest import RESTClientObject
 
 NO_KUBECONFIG = "there is no kubeconfig: pass --kubeconfig, or set KUBECONFIG"
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+logging.getLogger("kubernetes_asyncio").addHandler(logging.NullHandler())  # it logs what it raises too
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Credentials:
         return {item["key"]: item["value"] for item in found if item["value"]}
 
     def transport(self) -> "RESTClientObject":
-        from controller.kube.library import RESTClientObject
+        from kubernetes_asyncio.client.rest import RESTClientObject
 
         try:
             # No limit on connections: each caller bounds its own, and no write may queue behind a watch.
@@ -61,7 +66,8 @@ def default_kubeconfig() -> str:
 
 async def load(kubeconfig: str, context: str) -> Credentials:
     """As for kubectl, a pod's ServiceAccount is used only where there is no kubeconfig."""
-    from controller.kube.library import ConfigException, Configuration
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config import ConfigException
 
     kubeconfig = kubeconfig or default_kubeconfig()
     if not kubeconfig and (context or "KUBERNETES_SERVICE_HOST" not in os.environ):
@@ -80,7 +86,7 @@ async def load(kubeconfig: str, context: str) -> Credentials:
 
 
 def _of_pod(configuration: "Configuration") -> Credentials:
-    from controller.kube.library import load_incluster_config
+    from kubernetes_asyncio.config import load_incluster_config
 
     load_incluster_config(client_configuration=configuration)
     configuration.proxy = proxies.choose(str(configuration.host))
@@ -89,7 +95,7 @@ def _of_pod(configuration: "Configuration") -> Credentials:
 
 
 async def _of_context(context: Context, configuration: "Configuration") -> Credentials:
-    from controller.kube.library import KubeConfigLoader
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
     impersonation = tuple(context.impersonation())
     proxy = proxies.choose(context.cluster["server"], context.cluster.get("proxy-url", ""))

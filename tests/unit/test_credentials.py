@@ -154,11 +154,8 @@ def imported_by(home, *arguments):
 def test_a_command_that_reads_no_kubeconfig_does_not_import_the_library(tmp_path, arguments):
     imported = imported_by(tmp_path, *arguments.format(url=f"http://127.0.0.1:{free_port()}").split())
     assert "controller.kube.credentials" in imported
-    assert "kubernetes_asyncio.config" not in imported
+    assert "kubernetes_asyncio" not in imported
 
 
-def test_a_command_that_reads_a_kubeconfig_imports_the_library_without_its_generated_code(tmp_path):
-    imported = imported_by(tmp_path, "status", f"--kubeconfig={tmp_path / 'absent'}")
-    assert "kubernetes_asyncio.config" in imported
-    generated = ("kubernetes_asyncio.client.models.", "kubernetes_asyncio.client.api.")
-    assert [name for name in imported if name.startswith(generated)] == []
+def test_a_command_that_reads_a_kubeconfig_imports_the_library(tmp_path):
+    assert "kubernetes_asyncio" in imported_by(tmp_path, "status", f"--kubeconfig={tmp_path / 'absent'}")

@@ -60,4 +60,4 @@ async def test_nothing_slow_is_imported(command):
     done = await Warmpool(PYTHONPROFILEIMPORTTIME=1)(command, "--help")
     imported = {line.split()[-1] for line in done.err.splitlines()}
     assert done.status == 0 and "controller.kube.credentials" in imported
-    assert not imported & {"kubernetes_asyncio.config", "rich", "cryptography", "prometheus_client"}
+    assert not imported & {"kubernetes_asyncio", "rich", "cryptography", "prometheus_client"}
