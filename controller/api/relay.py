@@ -106,22 +106,28 @@ class Relay:
                     return await answer(term)
             if RELAYED in request.headers and not leadership.election.term:
                 raise Refusal(NOT_LEADER, "this controller does not lead")
+            unanswered = False  # sent, so that a leader may have acted on it
             async with leadership.until_change():  # a frozen leader would never answer
                 if (address := leadership.leader_address) and not leadership.election.term:
                     try:
                         headers = {"Host": host, RELAYED: caller(request)}
+                        unanswered = True
                         response = await self._send(f"http://{address}", request, body, headers)
+                        unanswered = False
                         if response.status != NOT_LEADER:
                             self._answered_at = time.monotonic()
                             return response
                     except aiohttp.ClientError as error:
                         why = f"the leader at {address} does not answer: {error}"
-                        if not (repeatable or isinstance(error, _NOT_SENT)):
+                        unanswered = not isinstance(error, _NOT_SENT)
+                        if unanswered and not repeatable:
                             raise Refusal(502, why) from None
                 if since is None and not term:  # our own handing over has its own bounds
                     since = time.monotonic()
                 with self._places.take(namespace):
                     await self._wait_to_try_again(since)
+            if unanswered and not repeatable:
+                raise Refusal(502, "the leader changed before it answered")
         raise Refusal(503, why, retry_after=1)
 
     @property

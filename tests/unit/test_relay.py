@@ -29,6 +29,7 @@ from tests.unit.virtual_time import on_virtual_time, settle, start, until
 DURATION = 10  # of the Lease, by default
 PATH = "/v2/getServiceForFunction?a=%2F"
 KEY = b"executor key"
+UNTAP = b'{"FnMetadata": {"uid": "u"}, "FnExecutorType": "poolmgr", "ServiceURL": "10.0.0.1:8888"}'
 
 
 class Term:
@@ -221,9 +222,20 @@ async def test_an_untap_whose_reply_is_lost_is_not_sent_again():
         raise aiohttp.ServerDisconnectedError
 
     network.hosts["leader"] = lose_the_reply
-    body = b'{"FnMetadata": {"uid": "u"}, "FnExecutorType": "poolmgr", "ServiceURL": "10.0.0.1:8888"}'
-    assert (await Executor(standby.relay, None).untap(request(), body)).status == 200
+    assert (await Executor(standby.relay, None).untap(request(), UNTAP)).status == 200
     assert len(network.sent) == 1
+
+
+@on_virtual_time
+async def test_an_untap_that_a_frozen_leader_got_is_not_given_to_its_successor(monkeypatch):
+    network, leader, standby = await pair()
+    released = []
+    monkeypatch.setattr(Term, "release", lambda *arguments: released.append(arguments), raising=False)
+    leader.task.cancel()
+    network.hosts["leader"] = lambda incoming, body: asyncio.Future()
+    assert (await Executor(standby.relay, None).untap(request(), UNTAP)).status == 200
+    assert (await standby.call()).body == b"standby"
+    assert len(network.sent) == 1 and not released
 
 
 @on_virtual_time
