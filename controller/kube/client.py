@@ -45,7 +45,7 @@ class Conflict(ApiError):
 class Throttled(ApiError):
     """The API server has not acted on the request, and says when to send it again."""
 
-    def __init__(self, message: str, seconds: int) -> None:
+    def __init__(self, message: str, seconds: float) -> None:
         super().__init__(429, message)
         self.seconds = seconds
 
@@ -85,6 +85,7 @@ class Client:
         self._credentials = found
         self._transport = found.transport()
         self._kubeconfig = kubeconfig
+        self._not_before: dict[tuple[str, str], float] = {}  # by method and path, from `Retry-After`
 
     async def close(self) -> None:
         await self._transport.close()
@@ -199,7 +200,9 @@ class Client:
         timeout: float = TIMEOUT,
         reuse: bool = True,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful response, still unread."""
+        """A successful response, still unread. A request that was told to wait is not sent early."""
+        if (left := self._not_before.get((method, path), 0) - time.monotonic()) > 0:
+            raise Throttled("the API server has too many requests, and has asked this one to wait", left)
         headers = {"Accept": "application/json", "Content-Type": content_type, **await self._identity()}
         if not reuse:
             headers["Connection"] = "close"
@@ -222,6 +225,11 @@ class Client:
                         response.status, await response.read(), response.headers.get("Retry-After", "")
                     )
                 yield response
+        except Throttled as error:
+            now = time.monotonic()
+            self._not_before = {request: at for request, at in self._not_before.items() if at > now}
+            self._not_before[method, path] = now + error.seconds
+            raise
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _unreachable(error, timeout) from error
 

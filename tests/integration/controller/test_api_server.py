@@ -54,6 +54,20 @@ async def test_a_deletion_is_noticed_however_the_watch_breaks(space):
         await deleted(space, address)
 
 
+async def test_a_watch_or_a_write_that_is_told_to_wait_long_is_not_sent_again_early(space):
+    controller = await space.controller(proxy=True)
+    proxy, wait = controller.proxy, {"status": 429, "headers": {"Retry-After": "600"}}
+    watch = proxy.inject(resource="configmaps", watch=True, **wait)
+    write = proxy.inject(method="POST", resource="deployments", **wait)
+    await eventually(lambda: proxy.cut_watches("configmaps"))
+    await space.environment()
+    await asyncio.gather(watch.reached(), write.reached())
+    proxy.requests.clear()
+    await eventually(lambda: min(len(controller.logged(f"{it} failed")) for it in ("watch", "reconcile")) > 3)
+    assert not [request for request in proxy.requests if request.resource == "configmaps"]
+    assert not writes(proxy, "deployments")
+
+
 async def test_a_silent_watch_is_given_up(space):
     controller = await space.controller("--watch-timeout=1s", proxy=True)
     await controller.proxy.inject(resource="environments", watch=True, hold=True, times=1).reached()
