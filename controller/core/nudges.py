@@ -31,12 +31,17 @@ class Nudges:
             due = tries.last + (min(tries.pause, MIN_PAUSE) if urgent else tries.pause)
             if now < due:
                 return due - now
-            tries.booked = max(now, self._free_at)
-            self._free_at = tries.booked + SPACING
+            tries.booked = self.book(now)
         if now < tries.booked:
             return tries.booked - now
         self._pools[pool] = _Tries(now, min(max(1.5 * tries.pause, MIN_PAUSE), MAX_PAUSE))
         return 0
+
+    def book(self, now: float) -> float:
+        """Takes the next free turn, and returns its time."""
+        turn = max(now, self._free_at)
+        self._free_at = turn + SPACING
+        return turn
 
     def forget(self, pool: Key) -> None:
         self._pools.pop(pool, None)

@@ -124,7 +124,7 @@ class Informer(Generic[T]):
                     if (raw := await self._find(key)) is not None:
                         self.put(raw)
                     if raw is None or uid not in ("", raw["metadata"].get("uid")):
-                        self._misses.add(key, uid, time.monotonic(), watched=self.healthy_in(key[0]))
+                        self._misses.add(key, uid, time.monotonic())
                     return
         await asyncio.sleep(WATCH_LAG)
 

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 MAX_MISSES = 1024  # the oldest makes room
 TRIES = 8  # reads before a miss is believed, so that to call, mend and call again needs no watch
-WATCHED_SECONDS = 10.0  # a watch that seems sound may have stalled
+# Between further reads, unless the watch reports the object first. One that seems sound may have stalled.
+WATCHED_SECONDS = 10.0
 UNWATCHED_SECONDS = 1.0
 
 
 @dataclass(slots=True)
 class _Miss:
     uid: int
-    since: float
     reads: int = 0
+    read_at: float = 0
 
 
 class Misses:
@@ -23,11 +24,11 @@ class Misses:
         # Names and UIDs are kept as hashes, since callers choose their length.
         self._misses: OrderedDict[int, _Miss] = OrderedDict()
 
-    def add(self, key: tuple[str, str], uid: str, now: float, *, watched: bool) -> None:
-        if (miss := self._current(key, uid, now, watched)) is None:
-            self.discard(key)
-            miss = self._misses[hash(key)] = _Miss(hash(uid), now)
-        miss.reads += 1
+    def add(self, key: tuple[str, str], uid: str, now: float) -> None:
+        miss = self._find(key, uid) or _Miss(hash(uid))
+        miss.reads, miss.read_at = miss.reads + 1, now
+        self._misses[hash(key)] = miss
+        self._misses.move_to_end(hash(key))
         if len(self._misses) > MAX_MISSES:
             self._misses.popitem(last=False)
 
@@ -35,9 +36,9 @@ class Misses:
         self._misses.pop(hash(key), None)
 
     def holds(self, key: tuple[str, str], uid: str, now: float, *, watched: bool) -> bool:
-        miss = self._current(key, uid, now, watched)
-        return miss is not None and miss.reads >= TRIES
+        miss, seconds = self._find(key, uid), WATCHED_SECONDS if watched else UNWATCHED_SECONDS
+        return miss is not None and miss.reads >= TRIES and now < miss.read_at + seconds
 
-    def _current(self, key: tuple[str, str], uid: str, now: float, watched: bool) -> _Miss | None:
-        miss, seconds = self._misses.get(hash(key)), WATCHED_SECONDS if watched else UNWATCHED_SECONDS
-        return miss if miss and miss.uid == hash(uid) and now < miss.since + seconds else None
+    def _find(self, key: tuple[str, str], uid: str) -> _Miss | None:
+        miss = self._misses.get(hash(key))
+        return miss if miss and miss.uid == hash(uid) else None

@@ -169,7 +169,7 @@ class DeploymentReconciler:
             self.place.namespace
         ):
             if self._stall_check is None or self._stall_check.empty_since != pool.empty_since:
-                self._stall_check = StallCheck(caches.api, pool, self.place)
+                self._stall_check = StallCheck(caches.api, pool, self.place, self._state.nudges)
             await self._stall_check.step(now)
         if pool.empty_since is not None:
             self._again(1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 
 import pytest
 
@@ -324,6 +325,17 @@ async def test_a_crowd_that_looks_for_a_missing_object_costs_one_round_of_reads(
     for _ in range(5):
         await asyncio.gather(*(cache.informer.look_for(("ns", "a")) for _ in range(100)))
     assert TRIES <= len(cache.api.times("GET")) < MAX_READS + TRIES
+
+
+@pytest.mark.parametrize("pause", [0.5, 2])
+@on_virtual_time
+async def test_steady_calls_for_a_missing_object_cost_one_read_in_ten_seconds(pause):
+    _, cache = await synced()
+    began = time.monotonic()
+    while time.monotonic() < began + 300:
+        await cache.informer.look_for(("ns", "a"))
+        await asyncio.sleep(pause)
+    assert TRIES < len(cache.api.times("GET")) <= TRIES + 30
 
 
 @on_virtual_time

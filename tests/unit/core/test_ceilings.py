@@ -110,3 +110,9 @@ def test_forty_refused_pools_are_nudged_once_a_second_between_them_and_each_gets
 
 def test_one_refused_pool_backs_off_unless_callers_wait():
     assert (len(nudge_times(1, 300)), len(nudge_times(1, 300, urgent=True))) == (14, 100)
+
+
+def test_turns_that_are_booked_for_other_changes_come_out_of_the_budget_of_nudges():
+    nudges = Nudges()
+    assert [nudges.book(100) for _ in range(3)] == [100, 101, 102]
+    assert nudges.delay(ENVIRONMENT.key, 100, urgent=True) == 3
