@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
@@ -19,6 +20,10 @@ log = logs.Log(__name__)
 
 _tracer: "Tracer | None" = None
 _NOTHING = contextlib.nullcontext()
+
+# A caller's baggage becomes names and values of our own headers, which must not make a server refuse a load.
+MAX_BAGGAGE = 512  # characters
+_BAGGAGE_NAME, _BAGGAGE_VALUE = re.compile(r"[\w.-]+", re.ASCII), re.compile(r"[ -~]*")
 
 
 def _variable(name: str) -> str:
@@ -71,22 +76,35 @@ def span(name: str, parent: Mapping[str, str] | None = None) -> AbstractContextM
 
 @contextlib.contextmanager
 def _span(tracer: "Tracer", name: str, parent: Mapping[str, str] | None) -> Iterator[None]:
-    with tracer.start_as_current_span(name, None if parent is None else _context_of(parent)) as current:
-        token = logs.trace_id.set(f"{current.get_span_context().trace_id:032x}")
-        try:
-            yield
-        finally:
-            logs.trace_id.reset(token)
+    from opentelemetry import context
+
+    with contextlib.ExitStack() as stack:
+        if parent is not None:
+            stack.callback(context.detach, context.attach(_context_of(parent)))
+        current = stack.enter_context(tracer.start_as_current_span(name))
+        stack.callback(logs.trace_id.reset, logs.trace_id.set(f"{current.get_span_context().trace_id:032x}"))
+        yield
 
 
-def _context_of(headers: Mapping[str, str]) -> "Context | None":
-    from opentelemetry import propagate
+def _context_of(headers: Mapping[str, str]) -> "Context":
+    from opentelemetry import baggage, propagate
+    from opentelemetry.context import Context
 
     try:
-        return propagate.extract(headers)
+        found = propagate.extract(headers, Context())
     except Exception as error:  # some propagators raise on a malformed header, which must not fail its call
         log.debug("ignored a call's trace headers", error=type(error).__name__)
-        return None
+        return Context()
+    if _is_plain({name: str(value) for name, value in baggage.get_all(found).items()}):
+        return found
+    log.debug("ignored a call's baggage, which is too long or not plain text")
+    return baggage.clear(found)
+
+
+def _is_plain(baggage: Mapping[str, str]) -> bool:
+    return len(str(baggage)) <= MAX_BAGGAGE and all(
+        _BAGGAGE_NAME.fullmatch(name) and _BAGGAGE_VALUE.fullmatch(value) for name, value in baggage.items()
+    )
 
 
 def event(name: str, attributes: Mapping[str, str] | None = None) -> None:

@@ -1,6 +1,7 @@
 """OpenTelemetry reads its propagators once in a process, so each case has its own."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -43,6 +44,16 @@ def test_each_of_fissions_propagators_carries_a_trace_and_survives_nonsense(name
     continued, begun_anew = map(json.loads, result.stdout.splitlines())
     assert continued.keys() >= headers.keys()
     assert TRACE in continued["traceparent"] and TRACE not in begun_anew["traceparent"]
+
+
+def test_baggage_is_passed_on_unless_a_server_might_refuse_it():
+    cases = ["user=bob", "user=" + "x" * 600, "a%0Ab=c", "user=%0D%0A%FF"]
+    result = run("tracecontext,baggage,jaeger,ottrace", *({"baggage": case} for case in cases), {})
+    plain, *others = map(json.loads, result.stdout.splitlines())
+    assert plain["baggage"] == "user=bob" and plain["uberctx-user"] == "bob"
+    assert len(others) == len(cases)
+    for headers in others:
+        assert "traceparent" in headers and not [name for name in headers if re.search("baggage|ctx", name)]
 
 
 def test_an_unknown_propagator_is_named_at_the_start():
