@@ -13,14 +13,15 @@ RUN /opt/build/bin/hatchling build --target wheel
 FROM ${BASE}
 
 # The root filesystem is read-only in the cluster, so whatever is not compiled here is compiled at every
-# start. That includes the standard library, whose bytecode the official images leave out.
+# start. That includes the standard library, whose bytecode the official images leave out. Level 2 is
+# for the controller, which runs with -OO.
 COPY requirements.txt /opt/warmpool/
+ARG COMPILE="python3 -m compileall -q -j 0 -o 0 -o 2 --hardlink-dupes --invalidation-mode unchecked-hash"
 RUN python3 -m venv --without-pip /opt/warmpool \
  && python3 -m pip --python /opt/warmpool/bin/python3 install --no-cache-dir --no-compile --no-deps \
       --only-binary :all: --requirement /opt/warmpool/requirements.txt \
- && python3 -m compileall -q -j 0 --invalidation-mode unchecked-hash /opt/warmpool/lib \
- && python3 -m compileall -q -j 0 --invalidation-mode unchecked-hash \
-      -x '/(site-packages|dist-packages|test|tests|idlelib|lib2to3|tkinter|turtledemo)/' \
+ && $COMPILE /opt/warmpool/lib \
+ && $COMPILE -x '/(site-packages|dist-packages|test|tests|idlelib|lib2to3|tkinter|turtledemo)/' \
       "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 
 # The command runs with `python -I`, so that no PYTHON* variable of a pod can change what it imports.
@@ -29,7 +30,7 @@ RUN python3 -m pip --python /opt/warmpool/bin/python3 install --no-cache-dir --n
       --no-index /opt/warmpool/dist/*.whl \
  && sed -i '1c #!/opt/warmpool/bin/python3 -I' /opt/warmpool/bin/warmpool \
  && cd /opt/warmpool/lib/python3*/site-packages \
- && python3 -m compileall -q --invalidation-mode unchecked-hash controller shared warmpool webhook
+ && $COMPILE controller shared warmpool webhook
 
 ENV PATH=/opt/warmpool/bin:/usr/local/bin:/usr/bin:/bin
 USER 10001:10001

@@ -21,8 +21,8 @@ WARMPOOL = (sys.executable, "-m", "warmpool")  # this checkout's
 # Goes before a command. It leaves the hard limit alone, and gives the soft limit that containerd 2 does.
 STOCK_FILE_LIMIT = ("sh", "-c", 'ulimit -Sn 1024 && exec "$@"', "sh")
 
-# As the chart sets it. Left alone, glibc raises this threshold, and network buffers then fragment the heap.
-CONTROLLER_ENV = {"MALLOC_MMAP_THRESHOLD_": "131072"}
+# As the chart runs it, which also says why.
+CONTROLLER_ENV = {"MALLOC_MMAP_THRESHOLD_": "131072", "PYTHONOPTIMIZE": "2"}
 
 
 class Webhook:

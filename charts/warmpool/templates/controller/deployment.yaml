@@ -25,6 +25,8 @@ spec:
       containers:
         - name: controller
           {{- include "warmpool.container" . | nindent 10 }}
+          # -OO leaves out docstrings. Those of kubernetes-asyncio's generated code take 16 MB.
+          command: [python3, -I, -OO, -m, warmpool]
           args:
             - controller
             {{- include "warmpool.admissionFlags" . | trim | nindent 12 }}
