@@ -54,7 +54,7 @@ async def _logs(reach: Access, options: argparse.Namespace) -> None:
     pods = [pod for pod in await _pods(reach, function, version, home) if pod.failure or not options.previous]
     if not pods:
         what = "no failed pod is kept" if options.previous else "it has no pod, and no failed one is kept"
-        raise UserError(f"Function {options.function} has no log: {what}")
+        raise UserError(f"Function {options.function} has no log: {what} in namespace {home}")
     for pod in pods:
         try:
             await _print(reach, options, pod, options.tail)

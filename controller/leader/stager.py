@@ -31,7 +31,7 @@ RANK_EVERY = 2.0  # a pass over all Functions
 RANK_SECONDS_EACH = 0.002  # so that with thousands, passes come seldom enough to cost about 1% of a core
 TIMEOUT = 120.0
 FIRST_PAUSE, MAX_PAUSE = 30.0, 3600.0  # for an archive that could not be staged
-POD_FAULTS, POD_PAUSE = (401, 409, 507), 300.0
+POD_CANNOT_STAGE, POD_PAUSE = (401, 409, 507), 300.0
 
 
 @dataclass
@@ -139,7 +139,7 @@ class Stager:
         """Whichever of the two is at fault is left out for a while."""
         if status == 200:
             archive.pause = 0
-        elif status in POD_FAULTS:
+        elif status in POD_CANNOT_STAGE:
             pod.postpone_staging(time.monotonic() + POD_PAUSE)
         else:
             archive.pause = MAX_PAUSE if status == 413 else min(2 * archive.pause or FIRST_PAUSE, MAX_PAUSE)
