@@ -20,6 +20,7 @@ from hack.bench import (
     cold,
     idle,
     load,
+    neighbour,
     packages,
     rates,
     samples,
@@ -84,6 +85,7 @@ ROWS: dict[str, tuple[str, Row]] = {
     "admission": ("Admissions per second, and the webhook's memory", _local(admission.run)),
     "scale": ("10,000 specialized pods", _local(scale.run)),
     "watches": ("Many namespaces, large Packages and unrelated ConfigMaps", _local(watches.run)),
+    "neighbour": ("Cold starts beside a namespace whose writes are held up", _local(neighbour.run)),
     "fission": (
         "Against Fission on a real node; needs root, FISSION_BIN_DIR and FISSION_CRDS",
         _on_node("fission", versus.run),
