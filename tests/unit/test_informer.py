@@ -332,10 +332,10 @@ async def test_a_crowd_that_looks_for_a_missing_object_costs_one_round_of_reads(
 async def test_steady_calls_for_a_missing_object_cost_one_read_in_ten_seconds(pause):
     _, cache = await synced()
     began = time.monotonic()
-    while time.monotonic() < began + 300:
+    while time.monotonic() < began + 200:
         await cache.informer.look_for(("ns", "a"))
         await asyncio.sleep(pause)
-    assert TRIES < len(cache.api.times("GET")) <= TRIES + 30
+    assert TRIES < len(cache.api.times("GET")) <= TRIES + 20
 
 
 @on_virtual_time
