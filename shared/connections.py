@@ -42,6 +42,7 @@ def _share_of_files(connection: web.RequestHandler) -> float:
 class Guard:
     def __init__(self) -> None:
         self._spoken: set[web.RequestHandler] = set()
+        self._connecting: set[asyncio.Task[None]] = set()
 
     @web.middleware
     async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -65,8 +66,24 @@ class Guard:
     ) -> None:
         async with asyncio.TaskGroup() as tasks:
             for port in ports:
-                tasks.create_task(_accept(server, port, tls, tasks))
+                tasks.create_task(self._accept(server, port, tls))
             await self._close_silent(server)
+
+    async def _accept(self, server: web.Server, port: socket.socket, tls: ssl.SSLContext | None) -> None:
+        port.setblocking(False)
+        while True:
+            try:
+                accepted, _ = await asyncio.get_running_loop().sock_accept(port)
+            except OSError:  # out of files all the same, or the caller has left
+                await asyncio.sleep(SLOW_ACCEPT)
+                continue
+            # This task must outlive a stop. If it were cancelled, uvloop would close the socket without
+            # telling aiohttp, which would then handle the request and have no way to answer it.
+            connecting = asyncio.create_task(_connect(server, accepted, tls))
+            self._connecting.add(connecting)
+            connecting.add_done_callback(self._connecting.discard)
+            if accepted.fileno() >= SLOW_FROM * file_limit():
+                await asyncio.sleep(SLOW_ACCEPT)
 
     async def _close_silent(self, server: web.Server) -> None:
         silent: dict[web.RequestHandler, float] = {}  # since when
@@ -80,24 +97,8 @@ class Guard:
                     connection.force_close()
 
 
-async def _accept(
-    server: web.Server, port: socket.socket, tls: ssl.SSLContext | None, tasks: asyncio.TaskGroup
-) -> None:
-    loop = asyncio.get_running_loop()
-
-    async def connect(accepted: socket.socket) -> None:
-        with contextlib.suppress(OSError):  # the caller has left, or speaks no TLS
-            await loop.connect_accepted_socket(
-                server, accepted, ssl=tls, ssl_handshake_timeout=SILENCE if tls else None
-            )
-
-    port.setblocking(False)
-    while True:
-        try:
-            accepted, _ = await loop.sock_accept(port)
-        except OSError:  # out of files all the same, or the caller has left
-            await asyncio.sleep(SLOW_ACCEPT)
-            continue
-        tasks.create_task(connect(accepted))
-        if accepted.fileno() >= SLOW_FROM * file_limit():
-            await asyncio.sleep(SLOW_ACCEPT)
+async def _connect(server: web.Server, accepted: socket.socket, tls: ssl.SSLContext | None) -> None:
+    with contextlib.suppress(OSError):  # the caller has left, or speaks no TLS
+        await asyncio.get_running_loop().connect_accepted_socket(
+            server, accepted, ssl=tls, ssl_handshake_timeout=SILENCE if tls else None
+        )
