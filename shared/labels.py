@@ -37,9 +37,10 @@ WEBSOCKET = "warmpool/websocket"  # when a websocket was opened, in Unix nanosec
 # Under tenancy, on what the controller makes in a namespace: the namespace that it runs in itself
 CONTROLLER = "warmpool/controller"
 
-# Annotation of a Deployment, and of the Lease
+# An annotation of a Deployment, and those of the Lease
 NUDGE = "warmpool/nudge"
 ADDRESS = "warmpool/address"
+POD_VERSIONS = "warmpool/pod-versions"
 
 # Annotations that users write
 MIN_SIZE, MAX_SIZE = "warmpool/min-size", "warmpool/max-size"  # Environment

@@ -112,15 +112,16 @@ class Client:
 
     async def delete(
         self, path: str, *, uid: str = "", grace: int | None = None, foreground: bool = False
-    ) -> None:
-        """Succeeds too if the object is already gone, or is no longer the one with this `uid`."""
+    ) -> Json | None:
+        """Gives None if the object is already gone, or is no longer the one with this `uid`."""
         options = {
             "preconditions": {"uid": uid} if uid else None,
             "gracePeriodSeconds": grace,
             "propagationPolicy": "Foreground" if foreground else None,
         }
         with contextlib.suppress(NotFound, Conflict):
-            await self.request("DELETE", path, options)
+            return await self.request("DELETE", path, options)
+        return None
 
     async def pages(self, path: str, query: Query | None = None) -> AsyncIterator[Json]:
         """The API server counts objects, not bytes. So a page that proves too large is dropped half read

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import random
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -35,12 +35,14 @@ class _Stream:
 
     namespace: str
     version: int = 0  # the cache is whole up to here
+    latest: int = 0  # of the last change that we know of, even if the watch has yet to report it
     versions: dict[Key, int] = field(default_factory=dict)  # of its items
     listed: bool = False
     healthy: bool = False
     ahead: set[Key] = field(default_factory=set)  # put there by our own reads and writes during a list
     listing: bool = False
     settled: asyncio.Event = field(default_factory=asyncio.Event)
+    start_over: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 def _key(raw: Json) -> Key:
@@ -103,6 +105,29 @@ class Informer(Generic[T]):
         for stream in self._streams.values():
             await stream.settled.wait()
 
+    @property
+    def latest(self) -> dict[str, int]:
+        """For each watched namespace, the resourceVersion of the last change that we know of."""
+        return {namespace: stream.latest for namespace, stream in self._streams.items()}
+
+    def note_change(self, raw: Json) -> None:
+        if stream := self._stream(_key(raw)[0]):
+            stream.latest = max(stream.latest, _version(raw))
+
+    async def reach(self, latest: Mapping[str, int]) -> None:
+        """Waits until this cache knows all that one with that `latest` did. A slow watch is replaced."""
+
+        def behind() -> list[_Stream]:
+            streams = {namespace: self._stream(namespace) for namespace in latest}
+            return [stream for name, stream in streams.items() if stream and stream.version < latest[name]]
+
+        if behind():
+            await asyncio.sleep(WATCH_LAG)
+        for stream in behind():
+            stream.start_over.set()
+        while behind():
+            await asyncio.sleep(WATCH_LAG / 10)
+
     async def read(self, key: Key) -> T | None:
         """Asks the API server itself, and lets the cache profit."""
         async with self._reads:
@@ -131,6 +156,7 @@ class Informer(Generic[T]):
     def put(self, raw: Json) -> T:
         """Takes in the answer to a read or write, unless the watch has already passed that point."""
         key, record = _key(raw), self._parse(raw)
+        self.note_change(raw)
         stream = self._stream(key[0])
         if stream and _version(raw) > max(stream.version, stream.versions.get(key, 0)):
             if stream.listing:
@@ -141,7 +167,16 @@ class Informer(Generic[T]):
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for stream in self._streams.values():
-                tasks.create_task(self._follow(stream))
+                tasks.create_task(self._keep(stream))
+
+    async def _keep(self, stream: _Stream) -> None:
+        while True:
+            async with asyncio.TaskGroup() as tasks:
+                following = tasks.create_task(self._follow(stream))
+                await stream.start_over.wait()
+                following.cancel()
+            stream.start_over.clear()
+            stream.listed = False
 
     def _stream(self, namespace: str) -> _Stream | None:
         return self._streams.get(namespace) or self._streams.get("")
@@ -209,6 +244,7 @@ class Informer(Generic[T]):
             stream.listing = False
             stream.ahead.clear()
         stream.version, stream.listed = version, True
+        stream.latest = max([version, *stream.versions.values()])
         stream.settled.set()
         self._listed.set()
 
@@ -225,6 +261,7 @@ class Informer(Generic[T]):
             stream.version = _version(raw)
             if event["type"] == "BOOKMARK":
                 continue
+            self.note_change(raw)
             known = stream.versions.get(_key(raw), 0)
             if event["type"] == "DELETED" and stream.version >= known:
                 self._drop(stream, _key(raw))

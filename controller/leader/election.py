@@ -31,7 +31,9 @@ class Election:
         self.address = host_port(settings.advertise_host, settings.port)
         self.term = ""  # while the Lease is ours, as far as we know
         self.epoch = 0  # the Lease's resourceVersion as that term began, so a later term's is higher
+        self.inherited: dict[str, int] = {}  # the `pod_versions` that the leader before this term left
         self._api = caches.api
+        self._pods = caches.pods
         self._leases = caches.lease
         self._key = Key(settings.namespace, settings.lease_name)
         self._duration = settings.lease_duration
@@ -89,6 +91,8 @@ class Election:
             if time.monotonic() < expiry:
                 await self._pause(expiry - time.monotonic())
                 continue
+            if lease and lease.holder != term:
+                self.inherited = lease.pod_versions
             try:
                 await self._write(term, lease)
             except ApiError as error:
@@ -125,12 +129,16 @@ class Election:
     async def _write(self, holder: str, lease: LeaderLease | None) -> None:
         began, stamp = time.monotonic(), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         same = lease is not None and lease.holder == holder
+        versions = ",".join(f"{namespace}={version}" for namespace, version in self._pods.latest.items())
         body = {
             "metadata": {
                 "name": self._key.name,
                 "resourceVersion": lease and lease.version,
                 "labels": {labels.MANAGED_BY: labels.WARMPOOL},
-                "annotations": {labels.ADDRESS: self.address if holder else ""},
+                "annotations": {
+                    labels.ADDRESS: self.address if holder else "",
+                    labels.POD_VERSIONS: versions,
+                },
             },
             "spec": {
                 "holderIdentity": holder,

@@ -96,7 +96,8 @@ class PodReconciler:
             case pod_actions.Wait(until):
                 self.queue.add_after(uid, until - now)
             case pod_actions.Delete(grace):
-                await self._caches.api.delete(PODS.path(*observed.key), uid=uid, grace=grace)
+                if deleted := await self._caches.api.delete(PODS.path(*observed.key), uid=uid, grace=grace):
+                    self._caches.pods.note_change(deleted)
                 on_pod.lost(state, pod, time.monotonic())
 
     async def _offer(self, pod: PodState) -> None:

@@ -41,6 +41,7 @@ from shared.yielding import yielding
 
 # For a clean stop. What is unfinished after these is discarded by the successor.
 FINISH_LOADS, FLUSH = 3.0, 5.0
+CATCH_UP = 5.0  # seconds that calls may wait for the cache of pods to show what the last leader did
 
 
 class Term:
@@ -86,6 +87,9 @@ class Term:
         caches = self._caches
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(self._session)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(CATCH_UP):
+                    await caches.pods.reach(self._election.inherited)
             stack.enter_context(caches.environments.listening(self._on_environment))
             stack.enter_context(caches.pods.listening(self._on_pod))
             stack.enter_context(caches.socket_events.listening(self._on_socket_event))

@@ -159,16 +159,20 @@ class LeaderLease:
     acquired: str
     transitions: int
     renewed: str
+    pod_versions: dict[str, int]  # by namespace, the last change to a pod that its writer knew of
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
         metadata, spec = raw["metadata"], raw.get("spec", {})
+        annotations = metadata.get("annotations", {})
+        versions = re.findall(r"([^=,]*)=(\d{1,20})", annotations.get(labels.POD_VERSIONS, ""))
         return cls(
             metadata["resourceVersion"],
             spec.get("holderIdentity", ""),
-            metadata.get("annotations", {}).get(labels.ADDRESS, ""),
+            annotations.get(labels.ADDRESS, ""),
             spec.get("leaseDurationSeconds", 0),
             spec.get("acquireTime", ""),
             spec.get("leaseTransitions", 0),
             spec.get("renewTime", ""),
+            {namespace: int(version) for namespace, version in versions},
         )

@@ -3,6 +3,8 @@
 import asyncio
 import signal
 
+import pytest
+
 from hack.waiting import consistently, eventually
 from shared import labels
 from tests.integration.controller.helpers import (
@@ -91,6 +93,25 @@ async def test_the_standby_is_ready_passes_calls_on_and_takes_over_at_once_after
     assert standby.logged("leading") and len(space.node.loads(function)) == 2
     await space.warm()
     assert not any(pod.deleted for pod in space.node.pods(space.name))
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+async def test_a_successor_whose_watch_is_behind_lends_no_pod_that_the_leader_deleted(space, ending):
+    leader = await space.controller(*SHORT, proxy=True)
+    await space.environment()
+    function = await space.function(idletimeout=1)
+    address = await leader.get(function)
+    await recorded(space, address)
+    standby = await space.controller(*SHORT, proxy=True)
+    standby.proxy.stall_watches("pods")
+    gone = space.node.pod(address)
+    await leader.untap(function, address)
+    await deleted(space, address)
+    renewals = leader.proxy.inject(method="PUT", resource="leases", delay=0.001)
+    await eventually(lambda: len(renewals.struck) > 2)
+    await getattr(leader, ending)()
+
+    assert space.node.pod(await standby.get(function)) is not gone
 
 
 async def test_a_new_leader_serves_from_a_growing_pool_while_kubernetes_lags(space):
