@@ -131,4 +131,5 @@ def lease_caches(server, name, host, *flags):
     api = Connection(server)
     lease = Informer(api, LEASES, ["ns"], LeaderLease.parse)
     start(lease.run())
-    return SimpleNamespace(api=api, lease=lease, settings=settings.load(Settings, "", [*own, *flags], {}))
+    chosen = settings.load(Settings, "", [*own, *flags], {})
+    return SimpleNamespace(api=api, lease=lease, pods=SimpleNamespace(latest={}), settings=chosen)

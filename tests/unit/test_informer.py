@@ -397,3 +397,28 @@ async def test_the_oldest_miss_makes_room():
     for number in (*range(MAX_MISSES + 1), 1, 0):
         await miss(cache, str(number))
     assert len(cache.api.times("GET")) == (MAX_MISSES + 2) * TRIES
+
+
+@on_virtual_time
+async def test_a_cache_that_knows_as_much_as_another_reaches_it_at_once_and_with_no_list():
+    server, cache = await synced(a=1)
+    other = Cache(server)
+    await other.informer.synced()
+    server.delete("a")
+    await until(lambda: not cache.values and not other.values)
+    began = time.monotonic()
+    await cache.informer.reach(other.informer.latest)
+    assert time.monotonic() == began and len(cache.api.times("LIST")) == 1
+
+
+@on_virtual_time
+async def test_a_cache_whose_watch_is_silent_reaches_another_by_a_list():
+    server, cache = await synced(a=1, b=2)
+    other = Cache(server)
+    await other.informer.synced()
+    cache.api.stalled = True
+    server.delete("a")
+    await until(lambda: "a" not in other.values)
+    assert cache.values == {"a": 1, "b": 2}
+    await cache.informer.reach(other.informer.latest)
+    assert cache.values == {"b": 2}
