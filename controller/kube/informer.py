@@ -27,6 +27,7 @@ PATIENCE = 8  # failed lists of one namespace, after which the others no longer 
 MAX_READS = 16  # at once, so that calls for unknown functions cannot flood the API server
 MAX_OPENING = 4  # lists and new watches at once. Thousands of TLS handshakes together would all time out.
 WATCH_LAG = 0.1  # seconds in which a sound watch reports a write
+POLL = 0.005
 
 
 @dataclass
@@ -39,6 +40,7 @@ class _Stream:
     versions: dict[Key, int] = field(default_factory=dict)  # of its items
     listed: bool = False
     healthy: bool = False
+    refused: bool = False  # by RBAC, at the last try
     ahead: set[Key] = field(default_factory=set)  # put there by our own reads and writes during a list
     listing: bool = False
     settled: asyncio.Event = field(default_factory=asyncio.Event)
@@ -114,19 +116,28 @@ class Informer(Generic[T]):
         if stream := self._stream(_key(raw)[0]):
             stream.latest = max(stream.latest, _version(raw))
 
-    async def reach(self, latest: Mapping[str, int]) -> None:
-        """Waits until this cache knows all that one with that `latest` did. A slow watch is replaced."""
+    def expect(self, latest: Mapping[str, int]) -> None:
+        """Takes note of another cache's `latest`."""
+        for namespace, version in latest.items():
+            if stream := self._stream(namespace):
+                stream.latest = max(stream.latest, version)
+
+    async def catch_up(self) -> None:
+        """Waits until the items show every change that we know of. A watch that lags gives way to a list."""
 
         def behind() -> list[_Stream]:
-            streams = {namespace: self._stream(namespace) for namespace in latest}
-            return [stream for name, stream in streams.items() if stream and stream.version < latest[name]]
+            return [
+                each for each in self._streams.values() if each.version < each.latest and not each.refused
+            ]
 
-        if behind():
-            await asyncio.sleep(WATCH_LAG)
+        patience = time.monotonic() + WATCH_LAG
+        while behind() and time.monotonic() < patience:
+            await asyncio.sleep(POLL)
         for stream in behind():
-            stream.start_over.set()
+            if not stream.listing:
+                stream.start_over.set()
         while behind():
-            await asyncio.sleep(WATCH_LAG / 10)
+            await asyncio.sleep(POLL)
 
     async def read(self, key: Key) -> T | None:
         """Asks the API server itself, and lets the cache profit."""
@@ -208,12 +219,12 @@ class Informer(Generic[T]):
                     stream.settled.set()
                     await asyncio.sleep(self._watch_seconds)
                     continue
-                stream.healthy = False
+                stream.healthy, stream.refused = False, error.status == 403
                 self.restarts += 1
                 if error.status == 410 or "Too large resource version" in str(error):
                     stream.listed = False
                 failures += self._listed.is_set()  # while another namespace could be listed
-                if error.status == 403 or failures >= PATIENCE:
+                if stream.refused or failures >= PATIENCE:
                     stream.settled.set()
                 log.warning(
                     "watch failed", resource=self.resource.plural, namespace=stream.namespace, error=error
@@ -227,7 +238,7 @@ class Informer(Generic[T]):
     async def _list(self, stream: _Stream) -> None:
         """Replaces the namespace's part of the cache, which is how deletions during a gap are noticed."""
         seen: set[Key] = set()
-        stream.listing = True
+        stream.listing, latest = True, stream.latest
         try:
             async for page in self._api.pages(self.resource.path(stream.namespace), self._query):
                 version = _version(page)
@@ -244,7 +255,9 @@ class Informer(Generic[T]):
             stream.listing = False
             stream.ahead.clear()
         stream.version, stream.listed = version, True
-        stream.latest = max([version, *stream.versions.values()])
+        if stream.latest == latest:  # known before the list, and yet ahead of it only if etcd was restored
+            stream.latest = min(latest, version)
+        stream.latest = max([stream.latest, *stream.versions.values()])
         stream.settled.set()
         self._listed.set()
 
@@ -254,7 +267,7 @@ class Informer(Generic[T]):
         return self._api.watch(self.resource.path(stream.namespace), query, seconds)
 
     async def _apply(self, stream: _Stream, events: AsyncIterator[Json]) -> None:
-        stream.healthy = True
+        stream.healthy, stream.refused = True, False
         count = 0
         async for event in events:
             raw = event["object"]

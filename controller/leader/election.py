@@ -31,7 +31,6 @@ class Election:
         self.address = host_port(settings.advertise_host, settings.port)
         self.term = ""  # while the Lease is ours, as far as we know
         self.epoch = 0  # the Lease's resourceVersion as that term began, so a later term's is higher
-        self.inherited: dict[str, int] = {}  # the `pod_versions` that the leader before this term left
         self._api = caches.api
         self._pods = caches.pods
         self._leases = caches.lease
@@ -91,8 +90,8 @@ class Election:
             if time.monotonic() < expiry:
                 await self._pause(expiry - time.monotonic())
                 continue
-            if lease and lease.holder != term:
-                self.inherited = lease.pod_versions
+            if seen:
+                self._pods.expect(seen.pod_versions)
             try:
                 await self._write(term, lease)
             except ApiError as error:

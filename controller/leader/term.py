@@ -36,8 +36,11 @@ from controller.pools.services import Services
 from controller.records import Environment, Pod, SocketEvent
 from controller.records.failure import PodFailure
 from controller.telemetry.recorder import Recorder
+from shared import logs
 from shared.wire import Json
 from shared.yielding import yielding
+
+log = logs.Log(__name__)
 
 # For a clean stop. What is unfinished after these is discarded by the successor.
 FINISH_LOADS, FLUSH = 3.0, 5.0
@@ -87,15 +90,16 @@ class Term:
         caches = self._caches
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(self._session)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(CATCH_UP):
-                    await caches.pods.reach(self._election.inherited)
+            try:
+                await asyncio.wait_for(caches.pods.catch_up(), CATCH_UP)
+            except TimeoutError:
+                log.warning("leading with a cache of pods that is behind the last leader's")
             stack.enter_context(caches.environments.listening(self._on_environment))
             stack.enter_context(caches.pods.listening(self._on_pod))
             stack.enter_context(caches.socket_events.listening(self._on_socket_event))
             stack.enter_context(caches.cordoned.listening(self._on_cordon))
             stack.enter_context(caches.tenants.listening(self._on_tenant))
-            await self._catch_up()
+            await self._take_stock()
 
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             work = [self._drains.run(), self._pools.run(), self._services.run(), self._functions.run()]
@@ -113,7 +117,7 @@ class Term:
     async def probe(self) -> Json:
         return await probes.of_pools(self._session, self.state)
 
-    async def _catch_up(self) -> None:
+    async def _take_stock(self) -> None:
         caches = self._caches
         self._on_cordon(None, None)
         for environment in caches.environments.items.values():

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from controller.kube.client import ApiError, Conflict
 from controller.kube.informer import Informer
-from controller.kube.resources import LEASES
+from controller.kube.resources import LEASES, PODS
 from controller.records import LeaderLease
 from controller.settings import Settings
 from shared import settings
@@ -132,4 +132,4 @@ def lease_caches(server, name, host, *flags):
     lease = Informer(api, LEASES, ["ns"], LeaderLease.parse)
     start(lease.run())
     chosen = settings.load(Settings, "", [*own, *flags], {})
-    return SimpleNamespace(api=api, lease=lease, pods=SimpleNamespace(latest={}), settings=chosen)
+    return SimpleNamespace(api=api, lease=lease, pods=Informer(api, PODS, [], dict), settings=chosen)

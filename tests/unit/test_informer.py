@@ -400,19 +400,20 @@ async def test_the_oldest_miss_makes_room():
 
 
 @on_virtual_time
-async def test_a_cache_that_knows_as_much_as_another_reaches_it_at_once_and_with_no_list():
+async def test_a_cache_that_knows_as_much_as_another_catches_up_at_once_and_with_no_list():
     server, cache = await synced(a=1)
     other = Cache(server)
     await other.informer.synced()
     server.delete("a")
     await until(lambda: not cache.values and not other.values)
     began = time.monotonic()
-    await cache.informer.reach(other.informer.latest)
+    cache.informer.expect(other.informer.latest)
+    await cache.informer.catch_up()
     assert time.monotonic() == began and len(cache.api.times("LIST")) == 1
 
 
 @on_virtual_time
-async def test_a_cache_whose_watch_is_silent_reaches_another_by_a_list():
+async def test_a_cache_whose_watch_is_silent_catches_up_by_a_list():
     server, cache = await synced(a=1, b=2)
     other = Cache(server)
     await other.informer.synced()
@@ -420,5 +421,24 @@ async def test_a_cache_whose_watch_is_silent_reaches_another_by_a_list():
     server.delete("a")
     await until(lambda: "a" not in other.values)
     assert cache.values == {"a": 1, "b": 2}
-    await cache.informer.reach(other.informer.latest)
+    cache.informer.expect(other.informer.latest)
+    await cache.informer.catch_up()
     assert cache.values == {"b": 2}
+
+
+@on_virtual_time
+async def test_catching_up_does_not_wait_for_a_namespace_that_may_not_be_read():
+    cache = Cache(Server(), ("ns", "barred"))
+    cache.api.errors_in["barred"] = ApiError(403, "forbidden")
+    await cache.informer.synced()
+    cache.informer.expect({"barred": 7})
+    await asyncio.wait_for(cache.informer.catch_up(), 0.01)
+    assert cache.informer.latest["barred"] == 7
+
+
+@on_virtual_time
+async def test_a_version_from_before_a_restore_of_etcd_is_forgotten_after_one_list():
+    server, cache = await synced(a=1)
+    cache.informer.expect({"ns": server.version + 1000})
+    await asyncio.wait_for(cache.informer.catch_up(), 1)
+    assert cache.informer.latest == {"ns": server.version}
