@@ -323,9 +323,8 @@ async def test_it_says_a_repeated_cause_once_and_warns_of_what_a_pool_does_not_g
 
     async def obstructed():
         pools = (await space.controllers[0].read("/v2/status")).json()["pools"]
-        return len({pool["obstacle"]["message"] for pool in pools if pool["obstacle"]}) == 1 and (
-            sum(bool(pool["obstacle"]) for pool in pools) == 2
-        )
+        # A node words its first failure to pull otherwise, and each pod moves on from that in its own time.
+        return sum("Back-off" in pool["obstacle"]["message"] for pool in pools if pool["obstacle"]) == 2
 
     await eventually(obstructed)
     found = await doctor(space, "--check=pools", "--check=functions")
