@@ -67,6 +67,7 @@ class Gateway:
         self._stock.install(
             {"internalAuth": {"secret": SECRET}, "executor": CPU_SHARE, "router": {"replicas": 1}}
         )
+        await self._spare_router()
         await self.space.api.create(await self._second_router())
         self.install_warmpool(staging=False)
         self.sides = [
@@ -98,12 +99,13 @@ class Gateway:
         await eventually(rolled, PATIENCE, interval=1)
 
     async def staged(self, runtime: str) -> None:
-        """Waits until one of our idle pods has an archive."""
+        """Waits until each of our idle pods has an archive, or the rest would unpack beside a timed call."""
 
-        async def some() -> bool:
-            return any(pool["name"] == runtime and pool["staged"] for pool in (await _status())["pools"])
+        async def every() -> bool:
+            (pool,) = (pool for pool in (await _status())["pools"] if pool["name"] == runtime)
+            return bool(0 < pool["staged"] == pool["ready"])
 
-        await eventually(some, 120, what=f"a staged pod of {runtime}", interval=0.3)
+        await eventually(every, 120, what=f"the staged pods of {runtime}", interval=0.3)
 
     async def profile(self, function: str) -> Profile:
         """After its one cold start on our side."""
@@ -188,6 +190,12 @@ class Gateway:
                 if reply.status != 405:
                     return False
         return True
+
+    async def _spare_router(self) -> None:
+        """A burst can starve the router for so long that its liveness probe would have it killed."""
+        removal = {"op": "remove", "path": "/spec/template/spec/containers/0/livenessProbe"}
+        await self.space.api.patch("Deployment", "router", fission.NAMESPACE, [removal])
+        self._stock.restart("router")
 
     async def _second_router(self) -> Json:
         """A router calls one executor. This is a copy of Fission's that calls warmpool."""

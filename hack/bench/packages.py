@@ -23,8 +23,8 @@ Calls = list[list[Call]]  # Fission's, then ours
 
 
 async def run(report: Report, node: Node) -> None:
-    pools = {"python": report.size(10, 3), "nodejs": report.size(5, 2)}
-    turns = report.size(5, 2)
+    turns = report.size(9, 2)
+    pools = {"python": report.size(10, 3), "nodejs": turns}
     async with gateway.installed(node) as site:
         await _deploy(report, site, pools)
         _idle_fetchers(report)
@@ -89,6 +89,7 @@ def _unstaged(report: Report, runtime: str, calls: Calls) -> None:
 def _staged(report: Report, runtime: str, calls: Calls) -> None:
     whole = _compare(report, f"{runtime}, staged", calls, _whole)
     _compare(report, f"{runtime}, staged, before its first line", calls, _until_in_place)
+    _compare(report, f"{runtime}, staged, runtime's load", calls, _own_load)
     _compare(report, f"{runtime}, staged, after its imports", calls, _after_load)
     _profile(report, f"{runtime}, staged", calls[1])
     own = statistics.median(call.seconds / _own_load(call) for call in calls[1])
