@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 
+from controller.leader import conditions
 from hack.bench.common import ONE_POD, SECRET
 from hack.bench.report import Report
 from hack.local.cluster import Cluster
@@ -20,7 +21,7 @@ async def run(report: Report, cluster: Cluster) -> None:
         await space.environment("sized", annotations={labels.MIN_SIZE: "2"})
         await controller.call(await space.function(**ONE_POD))
         await asyncio.gather(space.warm(), space.warm("sized"))
-        await asyncio.sleep(2)
+        await asyncio.sleep(conditions.QUIET + 2)  # the call's Ready condition is written by then
         controller.proxy.requests.clear()
         await asyncio.sleep(seconds)
         kinds = Counter(map(_kind, controller.proxy.requests))
