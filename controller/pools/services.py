@@ -16,6 +16,7 @@ from controller.core.pod_state import PodState
 from controller.core.state import LeaderState
 from controller.kube.client import Conflict
 from controller.kube.resources import SERVICES
+from controller.kube.turns import Turns
 from controller.kube.workqueue import Gate, WorkQueue
 from controller.pools import probes
 from controller.records import Function, Key, Pod, Service
@@ -24,6 +25,7 @@ from shared import labels
 from shared.wire import Json
 
 PROBE_EVERY, PROBE_BLOCKED_EVERY = 0.25, 2.0
+MAX_LISTS = 4  # at once, or each new leader would open one more connection for every namespace
 
 _MESH_PORTS = [
     {"name": "http-fetcher", "port": labels.FETCHER_PORT},
@@ -39,6 +41,7 @@ class Services:
         self._caches = caches
         self._settings = caches.settings
         self._session = session
+        self._listing = Turns(MAX_LISTS)
         callers = self._settings.istio_caller_namespaces
         self._export_to = ",".join(sorted({self._settings.namespace, *callers})) if callers else ""
         self._queue: WorkQueue[tuple[str, Key]] = WorkQueue(
@@ -105,7 +108,9 @@ class Services:
         With both off, Services are not watched, so they are listed here, once in each term.
         """
         api, query = self._caches.api, {"labelSelector": f"{labels.SERVICE} in (function,istio)"}
-        for service in map(Service.parse, await api.items(SERVICES.path(namespace), query)):
+        async with self._listing.turn():
+            found = await api.items(SERVICES.path(namespace), query)
+        for service in map(Service.parse, found):
             if self._caches.owns(service.subject.namespace, service.controller):
                 await api.delete(SERVICES.path(*service.key), uid=service.uid)
 
