@@ -7,6 +7,7 @@ import yaml
 from controller.kube.informer import MAX_READS
 from controller.kube.literals import MAX_IN_USE_BYTES, MAX_RECENT_BYTES
 from controller.kube.misses import TRIES
+from controller.pools.services import MAX_LISTS
 from hack import manifests
 from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually
@@ -121,6 +122,15 @@ async def test_writes_do_not_queue_behind_watches_and_an_unreadable_namespace_st
     await eventually(lambda: sum(request.watch and request.status == 200 for request in proxy.requests) > 120)
     await space.environment()
     await recorded(space, await controller.get(await space.function()))
+
+
+async def test_a_new_leader_lists_services_a_few_namespaces_at_a_time(space):
+    proxy = await space.proxy()
+    slow = proxy.inject(method="GET", resource="services", watch=False, delay=0.3)
+    namespaces = [f"{space.name}-{number}" for number in range(5 * MAX_LISTS)]
+    await space.controller(f"--namespaces={','.join(namespaces)}", proxy=proxy)
+    last = await slow.reached(len(namespaces))
+    assert last.time - slow.struck[0].time > 3 * slow.delay  # each waited for an earlier one's answer
 
 
 async def test_unrelated_pods_are_filtered_out_by_the_server(space, controller):
