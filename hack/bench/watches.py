@@ -26,6 +26,7 @@ class Cost:
 
 async def run(report: Report, cluster: Cluster) -> None:
     async with Space(cluster) as space:
+        await (await space.controller()).stop()  # a first start compiles bytecode, which would swell the base
         base = await _start(report, space, "one empty namespace")
         await _namespaces(report, space)
         await _config_maps(report, await space.sibling(), base)
