@@ -15,6 +15,7 @@ from tests.e2e.release import CONFIGURATION, FUNCTIONS, HOME, WHO, plain_pod, ui
 from tests.e2e.traffic import repeating
 
 # A ReplicaSet doubles its wait after each failure. After this outage its own next try is at least 30 s away.
+# The controller backs off too, and makes it try about 62 s into the outage.
 OUTAGE, REFILL = 45, 20
 
 
