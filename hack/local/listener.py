@@ -17,9 +17,11 @@ class Listener:
 
     async def open(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> None:
         if not self._server:
+            # In two steps, since a cancelled `create_server` that has begun to serve keeps the port for good.
             self._server = await asyncio.get_running_loop().create_server(
-                self._http, host, port, ssl=tls, backlog=1024
+                self._http, host, port, ssl=tls, backlog=1024, start_serving=False
             )
+            await self._server.start_serving()
 
     def stop_accepting(self) -> None:
         if self._server:
