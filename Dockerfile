@@ -30,7 +30,7 @@ RUN python3 -m pip --python /opt/warmpool/bin/python3 install --no-cache-dir --n
       --no-index /opt/warmpool/dist/*.whl \
  && sed -i '1c #!/opt/warmpool/bin/python3 -I' /opt/warmpool/bin/warmpool \
  && cd /opt/warmpool/lib/python3*/site-packages \
- && $COMPILE controller shared warmpool webhook
+ && $COMPILE controller fetcher shared warmpool webhook
 
 ENV PATH=/opt/warmpool/bin:/usr/local/bin:/usr/bin:/bin
 USER 10001:10001

@@ -428,6 +428,9 @@ class Settings(AdmissionSettings):
     def pool_namespace(self, namespace: str) -> str:
         return (self.function_namespace or namespace) if namespace == "default" else namespace
 
+    def load_time(self, function: Function) -> float:
+        return max(function.specialization_timeout, self.specialization_timeout)
+
     def is_safe(self, function: Function) -> bool:
         return (function.rollout or self.rollout) == SAFE
 

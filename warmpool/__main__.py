@@ -11,14 +11,14 @@ from warmpool import __version__
 COMMANDS = {
     "controller": ("controller.main", "Run the pools and serve Fission's executor API"),
     "webhook": ("webhook.main", "Apply pod-spec patches and Istio settings at admission"),
-    "fetcher": ("controller.fetcher.main", "Load a function into this pod (the sidecar)"),
-    "status": ("controller.commands.status", "Show each pool and function"),
-    "explain": ("controller.commands.explain", "Say why a function is slow or failing"),
-    "logs": ("controller.commands.logs", "Print the logs of a function's pods"),
-    "invoke": ("controller.commands.invoke", "Call a function without a router"),
-    "preview": ("warmpool.preview", "Show the pod that an Environment gets"),
-    "doctor": ("controller.commands.doctor", "Check an installation"),
-    "cleanup": ("controller.commands.cleanup", "Remove everything that the controller made"),
+    "fetcher": ("fetcher.main", "Load a function into this pod (the sidecar)"),
+    "status": ("warmpool.commands.status", "Show each pool and function"),
+    "explain": ("warmpool.commands.explain", "Say why a function is slow or failing"),
+    "logs": ("warmpool.commands.logs", "Print the logs of a function's pods"),
+    "invoke": ("warmpool.commands.invoke", "Call a function without a router"),
+    "preview": ("warmpool.commands.preview", "Show the pod that an Environment gets"),
+    "doctor": ("warmpool.commands.doctor", "Check an installation"),
+    "cleanup": ("warmpool.commands.cleanup", "Remove everything that the controller made"),
 }
 
 

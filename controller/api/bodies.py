@@ -1,6 +1,6 @@
 """What is read from a router's requests. The rest of each body is ignored."""
 
-from controller.leader.allocator import Call
+from controller.leader.function.allocator import Call
 from controller.records import Key
 from controller.records.fission import reference
 from shared import labels

@@ -12,7 +12,7 @@ from yarl import URL
 
 from controller.core.places import Places
 from controller.keyring import Keyring
-from controller.leader.allocator import Deposed
+from controller.leader.function.allocator import Deposed
 from controller.leader.leadership import Leadership
 from controller.leader.term import Term
 from controller.settings import Settings

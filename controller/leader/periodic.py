@@ -9,7 +9,7 @@ from controller.core import on_pod, reaper
 from controller.core.state import LeaderState
 from controller.kube.client import ApiError
 from controller.kube.resources import POD_METRICS
-from controller.leader.function_reconciler import FunctionReconciler
+from controller.leader.function.reconciler import FunctionReconciler
 from controller.records.meta import amount
 from shared import labels, logs
 from shared.yielding import yielding

@@ -17,22 +17,22 @@ from controller.core.pool import Pool
 from controller.core.state import LeaderState, Load
 from controller.keyring import Keyring
 from controller.leader import periodic
-from controller.leader.aliases import Aliases
-from controller.leader.allocator import Allocator
 from controller.leader.election import Election
-from controller.leader.fetchers import Fetchers
-from controller.leader.function_reconciler import FunctionReconciler
-from controller.leader.pod_reconciler import PodReconciler
-from controller.leader.pruner import Pruner
-from controller.leader.scheduler import Scheduler
-from controller.leader.specializer import Specializer
-from controller.leader.stager import Stager
-from controller.pools import probes
-from controller.pools.drains import DrainSupport
-from controller.pools.fetcher_access import FetcherAccess
-from controller.pools.offboarding import Offboarding
-from controller.pools.reconciler import Pools
-from controller.pools.services import Services
+from controller.leader.function.aliases import Aliases
+from controller.leader.function.allocator import Allocator
+from controller.leader.function.reconciler import FunctionReconciler
+from controller.leader.function.scheduler import Scheduler
+from controller.leader.pod.fetchers import Fetchers
+from controller.leader.pod.loader import Specializer
+from controller.leader.pod.pruner import Pruner
+from controller.leader.pod.reconciler import PodReconciler
+from controller.leader.pod.stager import Stager
+from controller.leader.pool import probes
+from controller.leader.pool.drains import DrainSupport
+from controller.leader.pool.fetcher_access import FetcherAccess
+from controller.leader.pool.offboarding import Offboarding
+from controller.leader.pool.reconciler import Pools
+from controller.leader.pool.services import Services
 from controller.records import Environment, Pod, SocketEvent
 from controller.records.failure import PodFailure
 from controller.telemetry.recorder import Recorder

@@ -8,7 +8,7 @@ import orjson
 
 from controller import records
 from controller.core.resolve import Catalog
-from controller.leader import orders
+from controller.leader.pod import orders
 from controller.settings import Settings
 from hack.bench import plots, usage
 from hack.bench.common import BRIEF, SECRET, as_routed, check_serves, each, no_new_pods, timed

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from controller.leader import conditions
+from controller.leader.function import conditions
 from hack.bench.common import ONE_POD, SECRET
 from hack.bench.report import Report
 from hack.local.cluster import Cluster

@@ -7,7 +7,7 @@ import sys
 from unittest import mock
 
 from controller.core.pod_state import FenceReply
-from controller.leader.fetchers import Fetchers
+from controller.leader.pod.fetchers import Fetchers
 from warmpool.__main__ import main
 
 COMMAND = (sys.executable, "-m", "hack.chaos.unfenced")

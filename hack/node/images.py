@@ -28,7 +28,7 @@ RUNTIME = "warmpool-python:latest"  # the one that the examples name
 CACHE = tools.TOOLS / "images"
 BUILD_TIMEOUT = 900
 REQUIREMENTS = ("requirements.txt", "requirements-build.txt")
-PACKAGES = ("controller", "shared", "warmpool", "webhook")
+PACKAGES = ("controller", "fetcher", "shared", "warmpool", "webhook")
 SOURCES = ("Dockerfile", ".dockerignore", "README.md", "pyproject.toml", *REQUIREMENTS, *PACKAGES)
 
 

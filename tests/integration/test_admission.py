@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from aiohttp import ClientSession
 
-from controller.pools.template import pod_template
+from controller.leader.pool.template import pod_template
 from controller.records import Environment
 from controller.settings import Settings
 from hack import tools

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from controller.pools.template import pod_template
+from controller.leader.pool.template import pod_template
 from controller.records import Environment
 from controller.settings import Settings
 from hack import manifests

@@ -10,7 +10,6 @@ import pytest
 from multidict import CIMultiDict
 
 from controller.api import relay
-from controller.commands.routes import Forward
 from controller.kube import client
 from controller.records import Key
 from hack.namespace import is_ready
@@ -18,6 +17,7 @@ from hack.waiting import eventually
 from shared import labels
 from tests.e2e.traffic import repeating
 from tests.mesh.site import CODE
+from warmpool.commands.routes import Forward
 
 FETCH = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode())"
 

@@ -13,14 +13,14 @@ import yaml
 import controller.settings
 import webhook.settings
 from controller.api import relay
-from controller.commands import cleanup
-from controller.pools import template
+from controller.leader.pool import template
 from controller.records import Environment
 from hack import ROOT, manifests, tools
 from hack.node.cluster import CHART
 from shared import admission, settings
 from shared.podspec import patch_file
 from warmpool import __version__
+from warmpool.commands import cleanup
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
 SCHEMA = json.loads((CHART / "values.schema.json").read_text())

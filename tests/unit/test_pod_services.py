@@ -4,8 +4,8 @@ import asyncio
 from types import SimpleNamespace
 
 from controller.causes import Cause
-from controller.pools import probes
-from controller.pools.services import Services
+from controller.leader.pool import probes
+from controller.leader.pool.services import Services
 from controller.records import Service
 from controller.records.cluster import EXPORT_TO
 from tests.unit.core.world import World, returning

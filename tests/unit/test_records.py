@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from controller.core.resolve import Catalog
-from controller.pools import template
+from controller.leader.pool import template
 from controller.records import ContentDigest, Environment, Function, Key, Loaded, Package, Pod, loaded
 from controller.records.meta import amount
 from controller.settings import Settings

@@ -19,7 +19,7 @@ from controller.api.executor import Executor
 from controller.api.relay import FORWARDED, RELAYED, Relay, caller
 from controller.api.server import Server as Routes
 from controller.leader import leadership
-from controller.leader.allocator import Deposed
+from controller.leader.function.allocator import Deposed
 from controller.telemetry.metrics import Metrics
 from shared import serving, signing
 from shared.errors import Refusal

@@ -7,7 +7,7 @@ import yaml
 from controller.kube.informer import MAX_READS
 from controller.kube.literals import MAX_IN_USE_BYTES, MAX_RECENT_BYTES
 from controller.kube.misses import TRIES
-from controller.pools.services import MAX_LISTS
+from controller.leader.pool.services import MAX_LISTS
 from hack import manifests
 from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually

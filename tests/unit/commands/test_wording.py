@@ -7,8 +7,8 @@ import rich
 from rich.console import Console
 
 from controller.causes import Cause
-from controller.commands import advice, output
 from hack import ROOT
+from warmpool.commands import advice, output
 
 
 def test_every_cause_has_advice_and_is_in_the_manual():

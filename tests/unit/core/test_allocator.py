@@ -9,7 +9,7 @@ import pytest
 
 from controller.core.errors import Blocked
 from controller.core.function_state import Waiter
-from controller.leader.allocator import Allocator, Call
+from controller.leader.function.allocator import Allocator, Call
 from tests.unit.core.world import FUNCTION, World
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from controller.core import staging
-from controller.leader.fetchers import Reply
-from controller.leader.stager import Stager
+from controller.leader.pod.fetchers import Reply
+from controller.leader.pod.stager import Stager
 from controller.records import Package
 from tests.unit.core.world import ENVIRONMENT, PACKAGE, World
 from tests.unit.virtual_time import on_virtual_time, start

@@ -21,7 +21,7 @@ from controller.core.pod_state import FenceReply, Phase
 from controller.core.resolve import Catalog
 from controller.core.state import LeaderState
 from controller.kube.client import ApiError, NotFound
-from controller.leader import pod_reconciler
+from controller.leader.pod import reconciler as pod_reconciler
 from controller.records import ContentDigest, Environment, Function, Key, Mount, Package, Pod
 from controller.settings import Settings
 from shared import labels

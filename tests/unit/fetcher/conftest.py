@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from controller.fetcher import cores, unzip
-from controller.fetcher.scope import Scope
-from controller.fetcher.settings import Settings
+from fetcher import cores, unzip
+from fetcher.scope import Scope
+from fetcher.settings import Settings
 from tests.unit.fetcher.rig import Rig
 
 

@@ -5,7 +5,7 @@ import time
 import pytest
 from aiohttp import web
 
-from controller.fetcher import retry
+from fetcher import retry
 from hack.process import free_port
 from hack.waiting import eventually
 from shared import signing

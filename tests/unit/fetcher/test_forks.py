@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from controller.fetcher import forks, unzip
-from controller.fetcher.scope import Scope
+from fetcher import forks, unzip
+from fetcher.scope import Scope
 from hack.process import free_port
 from shared.errors import Refusal
 from tests.unit.fetcher.rig import order, tree, zipped

@@ -6,8 +6,8 @@ import tarfile
 
 import pytest
 
-from controller.fetcher.oci import manifests
-from controller.fetcher.oci.tars import zstd
+from fetcher.oci import manifests
+from fetcher.oci.tars import zstd
 from hack import registry as real
 from hack.registry import Registry, digest_of, layer
 from tests.unit.fetcher.rig import order, tree

@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from controller.fetcher import loader
-from controller.fetcher.cluster import Cluster
-from controller.fetcher.order import Order, PruneOrder
-from controller.fetcher.runtime import Runtime
-from controller.fetcher.scope import Scope
-from controller.fetcher.settings import Settings
+from fetcher import loader
+from fetcher.cluster import Cluster
+from fetcher.order import Order, PruneOrder
+from fetcher.runtime import Runtime
+from fetcher.scope import Scope
+from fetcher.settings import Settings
 from hack.waiting import eventually
 from tests.unit.fetcher.rig import UID, literal, order, tree, zipped
 

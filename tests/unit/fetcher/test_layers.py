@@ -5,11 +5,11 @@ import tarfile
 
 import pytest
 
-from controller.fetcher.oci import tars
-from controller.fetcher.oci.tars import zstd
-from controller.fetcher.oci.tree import Tree
-from controller.fetcher.scope import Scope
-from controller.fetcher.settings import Settings
+from fetcher.oci import tars
+from fetcher.oci.tars import zstd
+from fetcher.oci.tree import Tree
+from fetcher.scope import Scope
+from fetcher.settings import Settings
 from shared.errors import Refusal
 from tests.unit.fetcher.rig import tree
 

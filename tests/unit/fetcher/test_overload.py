@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from controller.fetcher import listener
+from fetcher import listener
 from hack.waiting import eventually
 from tests.unit.fetcher.rig import literal, order
 

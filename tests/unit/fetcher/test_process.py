@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from controller.fetcher.server import from_own_pod
+from fetcher.server import from_own_pod
 from hack.process import free_port
 from hack.waiting import eventually
 from shared import signing

@@ -7,14 +7,14 @@ import ssl
 import pytest
 from aiohttp import web
 
-from controller.fetcher import download
-from controller.fetcher.bundle import Bundle
-from controller.fetcher.oci import logins, names
-from controller.fetcher.oci.names import HUB, Name
-from controller.fetcher.oci.pull import pull
-from controller.fetcher.order import Image
-from controller.fetcher.scope import Scope
-from controller.fetcher.settings import Settings
+from fetcher import download
+from fetcher.bundle import Bundle
+from fetcher.oci import logins, names
+from fetcher.oci.names import HUB, Name
+from fetcher.oci.pull import pull
+from fetcher.order import Image
+from fetcher.scope import Scope
+from fetcher.settings import Settings
 from hack.process import free_port
 from hack.registry import digest_of, layer
 from shared.errors import Refusal

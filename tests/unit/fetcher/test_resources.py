@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from controller.fetcher.request import refusal_for
+from fetcher.request import refusal_for
 from tests.unit.fetcher.rig import literal, order, tree, zipped
 
 

@@ -1,7 +1,7 @@
 import asyncio
 
-from controller.fetcher import runtime
-from controller.fetcher.settings import Settings
+from fetcher import runtime
+from fetcher.settings import Settings
 from hack.process import free_port
 
 

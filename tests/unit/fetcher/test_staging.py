@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from controller.fetcher import threads, unzip, volumes
-from controller.fetcher.scope import Scope
-from controller.fetcher.settings import Settings
+from fetcher import threads, unzip, volumes
+from fetcher.scope import Scope
+from fetcher.settings import Settings
 from hack.waiting import eventually
 from tests.unit.fetcher.rig import Held, literal, order, tree, zipped
 

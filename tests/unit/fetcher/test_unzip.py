@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from controller.fetcher import cores, zips
+from fetcher import cores, zips
 from shared.errors import Refusal
 from tests.unit.fetcher.rig import tree, zipped
 

@@ -1,8 +1,8 @@
 import queue
 import threading
 
-from controller.fetcher import websockets
-from controller.fetcher.settings import Settings
+from fetcher import websockets
+from fetcher.settings import Settings
 
 
 class SlowCluster:

@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from controller.fetcher import zips
+from fetcher import zips
 from shared.errors import Refusal
 
 pytestmark = pytest.mark.filterwarnings("ignore:Duplicate name")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.pools import template
+from controller.leader.pool import template
 from controller.records import Environment
 from controller.settings import Settings
 from shared.podspec.safety import STATE_VOLUME

@@ -8,8 +8,8 @@ import orjson
 import pytest
 from hypothesis import assume, given
 
-from controller.pools import cautions, deployable
-from controller.pools.template import pod_template
+from controller.leader.pool import cautions, deployable
+from controller.leader.pool.template import pod_template
 from controller.records import Environment, cluster
 from controller.settings import Settings
 from shared import labels

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from controller.pools import template
+from controller.leader.pool import template
 from controller.records import Environment
 from controller.settings import Settings
 from hack import manifests

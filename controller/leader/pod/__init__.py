@@ -1,0 +1,1 @@
+"""The I/O for pods: writes to them, and orders to their fetchers."""

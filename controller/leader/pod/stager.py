@@ -1,0 +1,146 @@
+"""Has idle pods unpack the archives that their pool is likeliest to need next. `core.staging` chooses."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import aiohttp
+
+from controller.caches import Caches
+from controller.core import staging
+from controller.core.demand import Need
+from controller.core.errors import Blocked
+from controller.core.pod_state import Phase, PodState
+from controller.core.pool import Pool
+from controller.core.state import LeaderState, Load
+from controller.leader.pod.fetchers import Fetchers, Reply
+from controller.records import Key, Package
+from shared import logs
+from shared.wire import Json
+from shared.yielding import yielding
+
+log = logs.Log(__name__)
+
+# Together these bound the load on the storage service, over all pools.
+EVERY = 0.5
+AT_ONCE = 2
+RANK_EVERY = 2.0  # a pass over all Functions
+RANK_SECONDS_EACH = 0.002  # so that with thousands, passes come seldom enough to cost about 1% of a core
+TIMEOUT = 120.0
+FIRST_PAUSE, MAX_PAUSE = 30.0, 3600.0  # for an archive that could not be staged
+POD_CANNOT_STAGE, POD_PAUSE = (401, 409, 507), 300.0
+
+
+@dataclass
+class _Archive:
+    """What we know of one Package's contents, in one pool."""
+
+    first_seen: float
+    pause: float = 0
+    retry_at: float = 0
+
+
+class Stager:
+    def __init__(
+        self, state: LeaderState, caches: Caches, fetchers: Fetchers, loads: Callable[[], Iterable[Load]]
+    ) -> None:
+        """`loads` gives those under way."""
+        self._loads = loads
+        self._state = state
+        self._caches = caches
+        self._fetchers = fetchers
+        self._archives: dict[tuple[Key, str], _Archive] = {}  # by Environment and digest
+        self._rankings: dict[Key, list[Package]] = {}  # by Environment
+        self._under_way: set[Key] = set()  # one for each namespace at most, whose origin may be slow
+        self._turns: dict[Key, float] = {}  # when each pool last had one
+
+    async def run(self) -> None:
+        rank_at = 0.0
+        async with asyncio.TaskGroup() as tasks:
+            while self._state.settings.staging_budget:
+                await asyncio.sleep(EVERY)
+                if time.monotonic() >= rank_at:
+                    await self._rank()
+                    rank_at = time.monotonic() + max(
+                        RANK_EVERY, RANK_SECONDS_EACH * len(self._caches.functions.items)
+                    )
+                if choice := self._choose(time.monotonic()):
+                    tasks.create_task(self._stage(*choice))
+
+    async def _rank(self) -> None:
+        caches, now = self._caches, time.monotonic()
+        archives: dict[tuple[Key, str], _Archive] = {}
+        candidates = defaultdict(list)
+        async for spec in yielding(caches.functions.items.values()):
+            if spec.is_history and spec.uid not in self._state.functions:
+                continue
+            if (package := caches.packages.items.get(spec.package)) and package.immutable:
+                with contextlib.suppress(Blocked):
+                    caches.catalog.resolve(spec)  # so it is ours, and may use that Package
+                    key = spec.environment, package.digest
+                    known = archives[key] = archives.get(key) or self._archives.get(key) or _Archive(now)
+                    function = self._state.functions.get(spec.uid)
+                    candidates[spec.environment].append(
+                        staging.candidate(package, function, known.first_seen)
+                    )
+        self._archives = archives
+        self._rankings = {key: staging.ranked(items) for key, items in candidates.items()}
+        self._turns = {key: at for key, at in self._turns.items() if key in candidates}
+
+    def _choose(self, now: float) -> tuple[Pool, PodState, Package] | None:
+        if len(self._under_way) >= AT_ONCE or not self._state.may_claim:
+            return None
+        busy = {load.resolved.function.environment for load in self._loads() if load.waiter}
+        taken = {key.namespace for key in self._under_way}
+        free = (key for key in self._rankings if key.namespace not in taken)
+        for key in sorted(free, key=lambda key: self._turns.get(key, 0)):
+            pool = self._state.pools.get(key)
+            if pool is None or pool.queues[Need.CALLERS] or key in busy:  # callers come first
+                continue
+            due = (item for item in self._rankings[key] if now >= self._archives[key, item.digest].retry_at)
+            if (pods := staging.stageable(pool, now)) and (choice := staging.next_staging(pods, due, now)):
+                self._under_way.add(key)
+                self._turns[key] = now
+                return pool, *choice
+        return None
+
+    async def _stage(self, pool: Pool, pod: PodState, package: Package) -> None:
+        observed, budget = pod.observed, self._state.settings.staging_budget
+        if observed.disk_limit:  # above which the kubelet would evict it
+            budget = min(budget, int(observed.disk_limit / 2))
+        keep_archive = bool(pod.environment and pod.environment.keep_archive)
+        request: Json = {"podUID": observed.uid, "epoch": self._fetchers.epoch, "archive": package.archive}
+        request |= {"keepArchive": keep_archive, "budgetBytes": budget}
+        pod.begin_staging(package.digest, time.monotonic())  # a load of it takes over the work under way
+        try:
+            reply = await self._fetchers.post(pod, "/stage", request, TIMEOUT)
+        except aiohttp.ClientError as error:
+            reply = Reply(507, f"the fetcher cannot be reached: {error}")
+        except TimeoutError:
+            reply = Reply(502, "timed out")
+        finally:
+            self._under_way.discard(pool.key)
+        pod.end_staging(succeeded=reply.status == 200)
+        if reply.status == 200 or pod.phase is Phase.HELD:  # else a load has come first
+            self._note(pod, self._archives.get((pool.key, package.digest), _Archive(0)), reply.status)
+            if reply.status != 200:
+                log.info(
+                    "did not stage an archive",
+                    package=str(package.key),
+                    status=reply.status,
+                    cause=reply.text,
+                )
+
+    @staticmethod
+    def _note(pod: PodState, archive: _Archive, status: int) -> None:
+        """Whichever of the two is at fault is left out for a while."""
+        if status == 200:
+            archive.pause = 0
+        elif status in POD_CANNOT_STAGE:
+            pod.postpone_staging(time.monotonic() + POD_PAUSE)
+        else:
+            archive.pause = MAX_PAUSE if status == 413 else min(2 * archive.pause or FIRST_PAUSE, MAX_PAUSE)
+            archive.retry_at = time.monotonic() + archive.pause

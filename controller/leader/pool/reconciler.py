@@ -1,0 +1,132 @@
+"""Gives each Environment a DeploymentReconciler, and runs it whenever its pool may have changed."""
+
+import asyncio
+import functools
+import time
+
+from controller.caches import Caches
+from controller.core import on_pool
+from controller.core.state import LeaderState
+from controller.keyring import Keyring
+from controller.kube.workqueue import Gate, WorkQueue
+from controller.leader.pool import cautions, deployments, template
+from controller.leader.pool.deployment_reconciler import DeploymentReconciler, ReconcilePod
+from controller.leader.pool.fetcher_access import FetcherAccess
+from controller.records import ContentDigest, Deployment, Environment, Key
+from controller.settings import Settings
+from controller.telemetry.recorder import Recorder
+from shared import logs
+from shared.errors import UserError
+from shared.labels import KEYS_SECRET
+from shared.podspec import patch_file
+from shared.wire import Json
+
+log = logs.Log(__name__)
+
+RESYNC = 30.0  # from memory
+
+
+class Pools:
+    def __init__(
+        self,
+        state: LeaderState,
+        caches: Caches,
+        keyring: Keyring,
+        fetcher_access: FetcherAccess,
+        recorder: Recorder,
+        reconcile_pod: ReconcilePod,
+        gate: Gate,
+    ) -> None:
+        self.queue: WorkQueue[Key] = WorkQueue(
+            "pools", self._reconcile, subject=lambda key: key, workers=16, gate=gate
+        )
+        self._state = state
+        self._caches = caches
+        self._keyring = keyring
+        self._recorder = recorder
+        self._reconcile_pod = reconcile_pod
+        self._fetcher_access = fetcher_access
+        self._reconcilers: dict[Key, DeploymentReconciler] = {}
+        self._patch, self._stamp = _admission(caches.settings)
+
+    def name_ignored(self, environment: Environment) -> None:
+        found = self._state.pool(environment.key).ignored = cautions.of(environment, self._patch)
+        self._recorder.ignored(environment, found)
+
+    async def run(self) -> None:
+        with (
+            self._keyring.listening(self._resync),
+            self._caches.deployments.listening(self._on_deployment),
+            self._caches.secrets.listening(self._on_secret),
+        ):
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.queue.run())
+                while True:
+                    self._resync()
+                    await asyncio.sleep(RESYNC)
+
+    def _resync(self) -> None:
+        for key in self._state.pools:
+            self.queue.add(key)
+        for deployment in self._caches.deployments.items.values():
+            self._on_deployment(None, deployment)
+
+    def _on_deployment(self, old: Deployment | None, new: Deployment | None) -> None:
+        for deployment in filter(None, (old, new)):
+            key = deployment.environment
+            if deployment.key.name == template.pool_name(key) and self._caches.owns(
+                key.namespace, deployment.controller
+            ):
+                self.queue.add(key)
+
+    def _on_secret(self, old: ContentDigest | None, new: ContentDigest | None) -> None:
+        if old and old.key.name == KEYS_SECRET:
+            self._resync()
+
+    async def _reconcile(self, key: Key) -> None:
+        state = self._state
+        if key not in self._reconcilers:
+            again = functools.partial(self.queue.add_after, key)
+            self._reconcilers[key] = DeploymentReconciler(
+                state,
+                self._caches,
+                self._fetcher_access,
+                key,
+                self._patch,
+                self._stamp,
+                again,
+                self._reconcile_pod,
+            )
+        reconciler, pool = self._reconcilers[key], state.pool(key)
+        if key.namespace == "default":  # whose pools move when --function-namespace changes
+            for found in list(self._caches.deployments.items.values()):
+                moved = found.key.name == reconciler.place.name and found.key != reconciler.place
+                if moved and self._caches.owns(key.namespace, found.controller):
+                    await deployments.delete(self._caches, found)
+
+        if environment := await self._caches.confirmed_environment(key):
+            state.dispatch(pool, time.monotonic())  # for the calls that came while the Lease had lapsed
+            refused = await reconciler.reconcile(environment)
+            on_pool.diagnose(state, pool, refused, time.monotonic())
+            for obstacle in filter(None, (pool.obstacle, pool.limited)):
+                self._recorder.obstructed(environment, obstacle)
+        else:
+            await reconciler.finalize()
+            if not (pool.members or pool.environment):
+                del state.pools[key], self._reconcilers[key]
+                self._fetcher_access.forget(key.namespace)
+                state.nudges.forget(key)
+                state.namespace_changed(key.namespace)
+
+
+def _admission(settings: Settings) -> tuple[Json, str | None]:
+    """The operator's patch, and the stamp to expect: None if we were not told the patch, and "" if we cannot
+    read it and so cannot tell."""
+    if not settings.pod_spec_patch:
+        return {}, None
+    try:
+        patch = patch_file.load(settings.pod_spec_patch)
+    except UserError as error:
+        log.warning("cannot read the pod-spec patch", error=error)
+        return {}, ""
+    return patch, settings.stamp(patch)

@@ -1,0 +1,65 @@
+"""The runtime container, as the fetcher sees it: a port that opens, and a call that loads."""
+
+import socket
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import orjson
+
+from fetcher import client
+from fetcher.order import Order
+from fetcher.scope import Scope
+from fetcher.settings import Settings
+from shared import sockets, tracing
+from shared.errors import POD_FAULTS, Refusal
+
+PROBE_PERIOD = 1.0  # a probe waits this long for the runtime, so the pod is ready without a next one
+RETRY_EVERY = 0.02
+MAX_ERROR_TEXT = 4096
+
+
+class Runtime:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._seen = False
+        base = f"http://{sockets.host_port(settings.runtime_host, settings.runtime_port)}"
+        self._v1, self._v2 = urlsplit(f"{base}/specialize"), urlsplit(f"{base}/v2/specialize")
+
+    def started(self) -> bool:
+        """Stays true once it is: a function that is too busy to accept must not make its pod unready."""
+        deadline = time.monotonic() + PROBE_PERIOD
+        while not self._seen and (remaining := deadline - time.monotonic()) > 0:
+            try:
+                socket.create_connection(client.address(self._v1), remaining).close()
+                self._seen = True
+            except OSError:
+                time.sleep(RETRY_EVERY)
+        return self._seen
+
+    def load(self, scope: Scope, order: Order, path: Path) -> None:
+        """Only a failure to connect is retried: most runtimes refuse a second load."""
+        url, kind, body = self._v1, "text/plain", b""
+        if order.version >= 2:
+            url, kind = self._v2, "application/json"
+            body = orjson.dumps({"filepath": str(path), **order.load})
+        headers = {"Content-Type": kind, **tracing.headers()}
+        deadline = time.monotonic() + self._settings.runtime_timeout
+        while True:
+            try:
+                with client.request(scope, "POST", url, headers, body) as reply:
+                    if reply.status >= 300:
+                        raise _refusal(reply)
+                    return
+            except client.Unreachable as fault:
+                if time.monotonic() > deadline:
+                    raise Refusal(503, f"cannot reach the runtime: {fault}") from None
+            except client.Passing as fault:
+                raise Refusal(500, f"the runtime broke off while loading: {fault}") from None
+            scope.sleep(RETRY_EVERY)
+
+
+def _refusal(reply: client.Reply) -> Refusal:
+    text = reply.read(MAX_ERROR_TEXT).decode(errors="replace").strip()
+    status = 500 if reply.status in POD_FAULTS or reply.status < 400 else reply.status
+    return Refusal(status, f"the runtime answered {reply.status}: {text}")

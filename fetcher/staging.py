@@ -1,0 +1,78 @@
+"""An archive that is prepared ahead of any call, on its own thread and whoever still waits for it."""
+
+import contextlib
+import threading
+import time
+
+from fetcher.bundle import Bundle
+from fetcher.bundler import Bundler
+from fetcher.order import Archive, Image, Reference, StageOrder
+from fetcher.scope import Scope
+from fetcher.threads import Task
+from shared.errors import Refusal
+
+STALL = 5.0  # seconds without data, after which a new download is the better bet
+
+
+class Staging:
+    def __init__(
+        self, order: StageOrder, bundle: Bundle, bundler: Bundler, seconds: float, replaced: "Staging | None"
+    ) -> None:
+        self.bundle = bundle
+        self._order = order
+        self._scope = Scope(seconds)
+        self._cancelled = False
+        self._task = Task(lambda: self._run(bundler, replaced))
+
+    def holds(self, archive: Archive | Image | Reference, keep_archive: bool) -> bool:
+        """Whether it has, or is about to have, just that."""
+        same = (archive, keep_archive) == (self._order.archive, self._order.keep_archive)
+        return same and not (self._scope.error or self._stalled)
+
+    @property
+    def _stalled(self) -> bool:
+        downloading = not (self._task.done.is_set() or self.bundle.unpacked)
+        return downloading and time.monotonic() > self.bundle.grew_at + STALL
+
+    def wait(self) -> None:
+        self._task.join()
+
+    def take_over(self, scope: Scope) -> bool:
+        """Has it finish at full speed, for a load that ends with `scope`. False if it fails or stalls."""
+        self.bundle.urgent.set()
+        with scope.waking(lambda: self.cancel(Refusal(409, "a load took the archive over, and ended"))):
+            while not self._task.done.wait(0.1):
+                if self._stalled:
+                    self.cancel(Refusal(502, "the download stalled, and a load began it anew"))
+                    return False
+        return not self._task.error
+
+    def cancel(self, reason: Refusal) -> None:
+        """The caller must then have it removed."""
+        self._cancelled = True
+        self._scope.cancel(reason)
+
+    def remove(self) -> None:
+        self._task.done.wait()
+        self.bundle.remove()
+
+    def remove_later(self) -> None:
+        with contextlib.suppress(OSError):  # with no thread to be had, the files just stay out of sight
+            Task(self.remove, low_priority=True)
+
+    def _run(self, bundler: Bundler, replaced: "Staging | None") -> None:
+        timer = threading.Timer(min(self._scope.remaining, threading.TIMEOUT_MAX), self._scope.expire)
+        try:
+            Task(timer.run)
+            if replaced:  # first, since the two together may be past the budget, unless a caller waits
+                removal = Task(replaced.remove, low_priority=True)
+                while not (self.bundle.urgent.is_set() or removal.done.wait(0.01)):
+                    self._scope.check()
+            bundler.fill(self._scope, self.bundle, self._order.archive, self._order.keep_archive)
+        except Exception as error:
+            self._scope.cancel(error)
+            if not self._cancelled:  # else the files can wait, and a load may need the disk and the cores
+                self.bundle.remove()
+            raise
+        finally:
+            timer.cancel()

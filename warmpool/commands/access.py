@@ -1,0 +1,172 @@
+"""Finds the controller from a kubeconfig, and talks to it."""
+
+import argparse
+import asyncio
+import base64
+import contextlib
+import os
+import time
+from collections.abc import Awaitable, Callable
+from urllib.parse import urlencode
+
+import orjson
+
+from controller.kube import client, credentials
+from controller.kube.client import ApiError, Client
+from controller.kube.resources import LEASES, SECRETS
+from controller.records import Key, LeaderLease
+from shared import labels, signing
+from shared.errors import UserError
+from shared.wire import Json
+from warmpool.commands import routes
+from warmpool.commands.routes import Forward, Reply, Route
+
+USUAL_HOME = "warmpool"
+KEY_VARIABLE = "FISSION_INTERNAL_AUTH_SECRET"
+TIMEOUT = 30.0  # a controller waits out a failover for 15 s
+
+
+def run(options: argparse.Namespace, command: Callable[["Access"], Awaitable[None]]) -> int:
+    async def main() -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            api = None
+            if not options.url or options.kubeconfig or options.context or credentials.default_kubeconfig():
+                api = await stack.enter_async_context(client.connect(options.kubeconfig, options.context))
+            await command(Access(options, api))
+
+    try:
+        asyncio.run(main())
+    except ApiError as error:
+        raise UserError(str(error)) from error
+    return 0
+
+
+class Access:
+    """With a URL and no kubeconfig, there is no `cluster`."""
+
+    def __init__(self, options: argparse.Namespace, cluster: Client | None) -> None:
+        self.cluster = cluster
+        self.url: str = options.url or ""
+        self.home: str = options.controller_namespace or ""
+        own = options.namespace or (cluster.namespace if cluster else "default")
+        self.namespace: str = "" if options.all_namespaces else own
+        self._route: Route | None = None
+
+    @property
+    def api(self) -> Client:
+        if self.cluster is None:
+            raise UserError(credentials.NO_KUBECONFIG)
+        return self.cluster
+
+    async def status(self, namespace: str, function: str = "") -> Json:
+        route = await self._controller()
+        query = urlencode({"namespace": namespace, "function": function})
+        reply = await self._request("GET", f"/v2/status?{query}", None, {}, TIMEOUT)
+        if reply.status != 200:
+            self._route = None
+            raise UserError(f"{route.name} gives no status: {reply.cause[:200]}")
+        with contextlib.suppress(orjson.JSONDecodeError):
+            report = orjson.loads(reply.body)
+            if isinstance(report, dict) and report.keys() >= {"controller", "pools", "functions"}:
+                return report
+        raise UserError(f"{route.name} is not a warmpool controller")
+
+    async def find(self, function: str) -> Json:
+        """The status of exactly one function."""
+        report = await self.status(self.namespace, function)
+        places = [item["namespace"] for item in report["functions"]]
+        if len(places) > 1:
+            raise UserError(f"there is a Function {function} in each of {', '.join(places)}; choose with -n")
+        if not places:
+            where = f"namespace {self.namespace}" if self.namespace else "any watched namespace"
+            raise UserError(
+                unwatched(report, self.namespace) or f"there is no Function {function} in {where}"
+            )
+        return report
+
+    async def post(self, path: str, body: object, master: bytes, timeout: float = TIMEOUT) -> Reply:
+        """Signed, unless `master` is empty."""
+        data, headers = orjson.dumps(body), {"Content-Type": "application/json"}
+        if master:
+            headers |= signing.sign(signing.derive(master, "executor"), "POST", path, data, time.time())
+        return await self._request("POST", path, data, headers, timeout)
+
+    async def signing_key(self, report: Json) -> tuple[bytes, str]:
+        """The master key, empty if the controller takes unsigned calls, and where it is from."""
+        controller = report["controller"]
+        if not controller["signing"]:
+            return b"", "nowhere"
+        if given := os.environ.get(KEY_VARIABLE):
+            return os.fsencode(given), KEY_VARIABLE
+        if not (controller["signingSecret"] and self.cluster):
+            raise UserError(f"the controller takes only signed calls: set {KEY_VARIABLE}")
+        secret = Key.parse(controller["signingSecret"])
+        try:
+            return await self.secret(secret, "secret"), f"Secret {secret}"
+        except ApiError as error:
+            raise UserError(f"cannot read the signing key, and {KEY_VARIABLE} is not set: {error}") from None
+
+    async def secret(self, key: Key, entry: str) -> bytes:
+        data = (await self.api.get(SECRETS.path(*key))).get("data") or {}
+        return base64.b64decode(data.get(entry, ""))
+
+    def route_to(self, pod: Key, address: str) -> Route:
+        url = f"http://{address}"
+        if self.cluster is None or (routes.is_loopback(url) and routes.is_loopback(self.url or self.api.url)):
+            return Route(url)  # the local cluster's controller and pods are processes of this machine
+        port = address.rpartition(":")[2]
+        if not port.isdecimal():
+            raise UserError(f"{address!r} is not the address of a pod")
+        return Forward(self.api, pod, int(port))
+
+    async def _request(
+        self, method: str, path: str, body: bytes | None, headers: dict[str, str], timeout: float
+    ) -> Reply:
+        route = await self._controller()
+        try:
+            return await route.request(method, path, body, headers, timeout)
+        except UserError:
+            self._route = None  # another may lead by the next request
+            raise
+
+    async def _controller(self) -> Route:
+        if self._route is None:
+            self._route = Route(self.url) if self.url else await self._leader()
+        return self._route
+
+    async def _leader(self) -> Route:
+        found = await self._leases()
+        held = [(key, lease) for key, lease in found if lease.holder]
+        if len(held) > 1:
+            places = ", ".join(key.namespace for key, _ in held)
+            raise UserError(f"warmpool has a Lease in each of {places}; choose with --controller-namespace")
+        if not found:
+            where = f"namespace {self.home}" if self.home else "this cluster"
+            raise UserError(f"warmpool has no Lease in {where}: it is not installed, or has never started")
+        key, lease = (held or found)[0]
+        self.home = key.namespace
+        if not lease.holder:
+            raise UserError(f"no controller leads: nobody holds the Lease {key}")
+        return self.route_to(Key(self.home, lease.holder.rpartition("_")[0]), lease.address)
+
+    async def _leases(self) -> list[tuple[Key, LeaderLease]]:
+        query = {"labelSelector": f"{labels.MANAGED_BY}={labels.WARMPOOL}"}
+        try:
+            items = await self.api.items(LEASES.path(self.home), query)
+        except ApiError as error:
+            if error.status != 403 or self.home:
+                raise
+            self.home = USUAL_HOME  # for someone who may not look in every namespace
+            return await self._leases()
+        return [
+            (Key(raw["metadata"]["namespace"], raw["metadata"]["name"]), LeaderLease.parse(raw))
+            for raw in items
+        ]
+
+
+def unwatched(report: Json, namespace: str) -> str:
+    """A sentence, if the controller does not look at that namespace."""
+    controller = report["controller"]
+    if not namespace or controller["allNamespaces"] or namespace in controller["namespaces"]:
+        return ""
+    return f"warmpool does not watch namespace {namespace}, only {', '.join(controller['namespaces'])}"

@@ -1,0 +1,64 @@
+"""Checks the chart's own Deployments. One sound replica hides the others' trouble from every other check."""
+
+from collections.abc import AsyncIterator
+
+from controller.causes import Cause
+from controller.kube.resources import DEPLOYMENTS, PODS
+from controller.records import Pod
+from shared.wire import Json
+from warmpool.commands.doctor import wording
+from warmpool.commands.doctor.site import Finding, Site, Unknown
+
+CHART = {
+    "labelSelector": "app.kubernetes.io/name=warmpool,app.kubernetes.io/component in (controller,webhook)"
+}
+CRASHES = 2  # restarts after which a container that is not ready counts as being in a loop
+LOGS = "<logs>"  # stands for the command, so that pods with one cause have one text
+
+
+async def deployments(site: Site) -> AsyncIterator[Finding]:
+    api, home = site.reach.api, site.reach.home
+    if not (found := await api.items(DEPLOYMENTS.path(home), CHART)):
+        raise Unknown("no Deployment of the chart is to be seen")
+    findings = list(filter(None, map(_stuck, found)))
+    troubles = [
+        (pod["metadata"]["name"], (pod["metadata"]["namespace"], *trouble))
+        for pod in await api.items(PODS.path(home), CHART)
+        if (trouble := _trouble(pod))
+    ]
+    for names, (namespace, result, cause) in wording.by_cause(troubles):
+        logs = f"kubectl logs -n {namespace} {names.partition(',')[0]}"
+        findings.append((result, f"{names}: {cause.replace(LOGS, logs)}"))
+    for finding in findings:
+        yield finding
+    if not findings:
+        names = " or ".join(item["metadata"]["name"] for item in found)
+        yield "ok", f"no rollout of {names} is stuck, and no pod is unready"
+
+
+def _stuck(deployment: Json) -> Finding | None:
+    name = f"the rollout of Deployment {deployment['metadata']['name']}"
+    conditions = {item["type"]: item for item in deployment.get("status", {}).get("conditions", ())}
+    for kind, status in (("ReplicaFailure", "True"), ("Progressing", "False")):
+        if (condition := conditions.get(kind, {})).get("status") == status:
+            return "failed", f"{name} is stuck: {condition.get('reason')}: {condition.get('message', '')}"
+    if deployment["spec"].get("paused"):
+        return "warning", f"{name} is paused, so no upgrade takes effect; see kubectl rollout resume"
+    return None
+
+
+def _trouble(raw: Json) -> Finding | None:
+    pod = Pod.parse(raw)
+    if pod.ready or pod.terminating or pod.finished:
+        return None
+    for container in raw.get("status", {}).get("containerStatuses", ()):
+        state = container.get("state", {})
+        # Between two back-offs the container runs, or has just ended.
+        looping = not container["ready"] and container["restartCount"] >= CRASHES
+        if looping or state.get("waiting", {}).get("reason") == "CrashLoopBackOff":
+            end = state.get("terminated") or container.get("lastState", {}).get("terminated")
+            how = f", last with exit code {end['exitCode']} ({end.get('reason', 'Error')})" if end else ""
+            return "failed", f"container {container['name']} is in a crash loop{how}; see {LOGS} --previous"
+    if pod.obstacle:  # a node may yet be added, but an image or a missing Secret will not mend itself
+        return "warning" if pod.obstacle.cause == Cause.SCHEDULING else "failed", pod.obstacle.message
+    return "warning", f"not ready; see {LOGS}"

@@ -1,0 +1,105 @@
+"""Checks that callers get in: that signing works, and that Fission's routers call us with the right key."""
+
+from collections.abc import AsyncIterator
+from itertools import pairwise
+
+from yarl import URL
+
+from controller.kube import resources
+from controller.records import Key
+from shared.errors import UserError
+from shared.wire import Json
+from warmpool.commands.access import KEY_VARIABLE
+from warmpool.commands.doctor.site import Finding, Site, Unknown
+
+ROUTERS = {"labelSelector": "application=fission-router"}
+FLAG = "--executorUrl"
+SERVICE = "warmpool"  # the chart's
+
+
+async def _accepted(site: Site, master: bytes) -> bool:
+    """By a tap of no addresses, which does nothing."""
+    reply = await site.reach.post("/v2/tapServices", [], master)
+    if reply.status not in (200, 401):
+        raise UserError(f"the controller answers a tap with: {reply.cause}")
+    return reply.status == 200
+
+
+async def signing(site: Site) -> AsyncIterator[Finding]:
+    if not site.report["controller"]["signing"]:
+        yield "warning", "signing is off: whatever reaches the controller can start functions"
+        return
+    if await _accepted(site, b""):
+        raise UserError("signing is on, yet an unsigned call was accepted")
+    try:
+        master, source = await site.reach.signing_key(site.report)
+    except UserError as error:
+        raise Unknown(f"unsigned calls are refused, and no signed one was tried: {error}") from None
+    if await _accepted(site, master):
+        yield "ok", f"unsigned calls are refused, and the key from {source} is accepted"
+    else:
+        yield "failed", f"the controller refuses the key from {source}, or this machine's clock is wrong"
+
+
+async def routers(site: Site) -> AsyncIterator[Finding]:
+    """Looks at pods, which covers a DaemonSet too, and a rollout that is stuck."""
+    pods = [
+        pod
+        for pod in await site.reach.api.items(resources.PODS.path(), ROUTERS)
+        if "deletionTimestamp" not in pod["metadata"]
+        and pod["status"]["phase"] not in ("Failed", "Succeeded")
+    ]
+    findings = [
+        await _router(site, pod["metadata"]["namespace"], container, url)
+        for pod in pods
+        for container in pod["spec"]["containers"]
+        if (url := _executor_url(container))
+    ]
+    for finding in dict.fromkeys(findings):
+        yield finding
+    if findings:
+        return
+    if pods:
+        yield "warning", f"no router's pod has the flag {FLAG}, so it is unknown which executor it calls"
+    elif site.report["controller"]["forwardUrl"]:
+        yield "warning", f"fission.forwardUrl is set, yet no pod has the label {ROUTERS['labelSelector']}"
+    else:
+        yield "ok", "there is no Fission router; warmpool runs on its own"
+
+
+def _executor_url(container: Json) -> str:
+    line = *container.get("command", ()), *container.get("args", ())
+    words = [part for word in line for part in word.split("=", 1)]
+    return next((value for flag, value in pairwise(words) if flag == FLAG), "")
+
+
+def _is_ours(url: str, namespace: str, site: Site) -> bool:
+    try:
+        service, home, *_ = *(URL(url).host or "").split("."), namespace
+    except ValueError:
+        return False
+    return (service, home) == (SERVICE, site.reach.home) or url.rstrip("/") == site.reach.url.rstrip("/")
+
+
+async def _router(site: Site, namespace: str, container: Json, url: str) -> Finding:
+    if not site.reach.home:
+        raise Unknown("warmpool's namespace is unknown")
+    router = f"the router in namespace {namespace}"
+    if not _is_ours(url, namespace, site):
+        return "failed", f"{router} calls {url}; set its {FLAG} to http://{SERVICE}.{site.reach.home}"
+    if not site.report["controller"]["signing"]:
+        return "ok", f"{router} calls {url}"
+    variable: Json = next((item for item in container.get("env", ()) if item["name"] == KEY_VARIABLE), {})
+    if source := variable.get("valueFrom", {}).get("secretKeyRef"):
+        master = await site.reach.secret(secret := Key(namespace, source["name"]), source["key"])
+        cure = f"set signing.existingSecret={secret.name} and signing.existingSecretNamespace={namespace}"
+    else:
+        master, cure = variable.get("value", "").encode(), "give both the same one"
+    if not master:
+        return (
+            "failed",
+            f"{router} does not sign its calls; turn its signing on, or set signing.enabled=false",
+        )
+    if not await _accepted(site, master):
+        return "failed", f"{router} signs with a key that the controller refuses; {cure}"
+    return "ok", f"{router} calls {url}, with a key that is accepted"

@@ -1,0 +1,90 @@
+"""What is known of an installation before the checks begin. Any part of it may be missing."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self, TypeVar
+
+from controller.kube.client import ApiError
+from controller.kube.resources import DEPLOYMENTS
+from controller.settings import Settings
+from shared import settings
+from shared.errors import UserError
+from shared.wire import Json
+from warmpool.commands.access import Access
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Result = Literal["ok", "warning", "failed", "skipped"]
+Finding = tuple[Result, str]
+
+CONTROLLERS = {"labelSelector": "app.kubernetes.io/name=warmpool,app.kubernetes.io/component=controller"}
+BATCH = 16  # requests in flight
+
+
+class Unknown(Exception):
+    """A check lacks what it needs to tell."""
+
+
+@dataclass
+class Site:
+    reach: Access
+    status: Json | None = None
+    silence: str = ""  # why there is no status
+    deployment: Json | None = None  # the chart's
+
+    @classmethod
+    async def survey(cls, reach: Access) -> Self:
+        site = cls(reach)
+        await reach.api.get("/version")  # with no cluster at all, one line says enough
+        try:
+            site.status = await reach.status(reach.namespace)
+            reach.home = site.status["controller"]["namespace"]
+        except (UserError, ApiError) as error:
+            site.silence = str(error)
+        with contextlib.suppress(ApiError):
+            found = await reach.api.items(DEPLOYMENTS.path(reach.home), CONTROLLERS)
+            if len(found) == 1:
+                site.deployment, reach.home = found[0], found[0]["metadata"]["namespace"]
+        return site
+
+    @property
+    def report(self) -> Json:
+        if self.status is None:
+            raise Unknown("no controller answers")
+        return self.status
+
+    @property
+    def settings(self) -> Settings:
+        """From the Deployment, which can be read when no controller starts. Else the part in the status."""
+        if self.deployment is None:
+            controller = self.report["controller"]
+            return Settings(
+                namespace=controller["namespace"],
+                namespaces=tuple(controller["namespaces"]),
+                all_namespaces=controller["allNamespaces"],
+                function_namespace=controller["functionNamespace"],
+                webhook_secret=controller["webhookSecret"],
+                webhook_service=controller["webhookService"],
+                webhook_configuration=controller["webhookConfiguration"],
+            )
+        return settings_of(self.deployment)
+
+
+def settings_of(deployment: Json, overrides: Sequence[str] = ()) -> Settings:
+    containers = deployment["spec"]["template"]["spec"]["containers"]
+    container = next((item for item in containers if item["name"] == "controller"), containers[0])
+    known = tuple(f"{item.flag}=" for item in settings.describe(Settings))  # its release may not be ours
+    flags = [flag for flag in container.get("args", ()) if flag.startswith(known)]
+    variables = {item["name"]: item.get("value", "") for item in container.get("env", ())}
+    variables["POD_NAMESPACE"] = deployment["metadata"]["namespace"]
+    return settings.load(Settings, "controller", [*flags, *overrides], variables)
+
+
+async def each(ask: Callable[[T], Awaitable[R]], items: Sequence[T]) -> list[R]:
+    answers: list[R] = []
+    for start in range(0, len(items), BATCH):
+        answers += await asyncio.gather(*map(ask, items[start : start + BATCH]))
+    return answers

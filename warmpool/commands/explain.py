@@ -1,0 +1,161 @@
+"""`warmpool explain`: why a function is slow or failing, and what to do about it."""
+
+import argparse
+import time
+from collections.abc import Iterator, Sequence
+
+from controller.kube.client import ApiError
+from controller.kube.resources import PODS
+from controller.records import Key, Pod
+from shared.errors import UserError
+from shared.wire import Json
+from warmpool.commands import access, advice, arguments, output, pod_logs, status
+from warmpool.commands.access import Access
+from warmpool.commands.output import BAD, DOUBTFUL, GOOD, STRONG, Cell, Page, Styled, Table, count, span
+
+LAST_LINES = 10
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = arguments.Parser("explain", "Says why a function is slow or failing, and what to do about it.")
+    parser.add_function()
+    options = parser.read(argv)
+    return access.run(options, lambda reach: _explain(reach, options))
+
+
+async def _explain(reach: Access, options: argparse.Namespace) -> None:
+    report = await reach.find(options.function)
+    (function,) = report["functions"]
+    stuck = function.get("rollout", {}).get("blocker")
+    for problem in filter(
+        None, (function["blocker"], function["lastError"], function.get("lastCrash"), stuck)
+    ):
+        problem["advice"] = advice.advise(problem["cause"], function, report["controller"])
+    function["pool"] = next(iter(report["pools"]), None)
+    if failed := function.get("failedPod"):
+        failed |= await _last_lines(reach, Key(failed["namespace"], failed["name"]))
+    if options.output:
+        output.show_json(function)
+    else:
+        output.show([*status.warnings(report), *page(function, time.time())])
+
+
+async def _last_lines(reach: Access, key: Key) -> Json:
+    try:
+        pod = Pod.parse(await reach.api.get(PODS.path(*key)))
+        return {"log": [line async for line in pod_logs.lines(reach.api, pod, tail=LAST_LINES)]}
+    except (ApiError, UserError) as error:
+        return {"logError": str(error)}
+
+
+def page(function: Json, now: float) -> Page:
+    facts = Table((), [[Styled(name, STRONG), value] for name, value in _facts(function, now)])
+    starts = [
+        [f"{span(now - item['time'])} ago", _waited(item), span(item["loadSeconds"]), item["pod"]]
+        for item in reversed(function["recentColdStarts"])
+    ]
+    return [facts, "", Table(("COLD START", "WAITING", "LOADING", "POD"), starts)] if starts else [facts]
+
+
+def _waited(start: Json) -> str:
+    reason = start.get("reason", "callers")
+    return span(start["waitSeconds"]) if reason == "callers" else f"nobody ({reason})"
+
+
+def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
+    pool, pods, blocker, error = (function[name] for name in ("pool", "pods", "blocker", "lastError"))
+    crash = function.get("lastCrash")
+    yield "Function:", f"{function['namespace']}/{function['name']}"
+    if blocker and blocker["cause"] == "load-failed" and crash:
+        yield "Blocked by:", Styled(f"{crash['cause']}: it crashes as it loads", BAD)
+    elif blocker:
+        style = DOUBTFUL if blocker["cause"] in advice.PASSING else BAD
+        yield "Blocked by:", Styled(f"{blocker['cause']}: {blocker['message']}", style)
+        yield "What to do:", blocker["advice"]
+    elif function.get("failing"):
+        yield "Blocked by:", Styled("its last load failed; the next call tries again", BAD)
+    elif crash:
+        yield "Blocked by:", Styled("nothing now, but it has crashed", DOUBTFUL)
+    else:
+        yield "Blocked by:", Styled("nothing", GOOD)
+    if not function["served"]:
+        return
+
+    for text in (*function.get("ignored", ()), *(pool or {}).get("ignored", ())):
+        yield "Warning:", Styled(text, DOUBTFUL)
+    stuck = function.get("rollout", {}).get("blocker")
+    if status.is_changing(function):
+        yield from _rollout(function)
+    if error and not (crash and crash["message"] == error["message"]):
+        yield "Last error:", f"{span(now - error['time'])} ago, status {error['status']}: {error['message']}"
+        if not (blocker or stuck) and unresolved(function):
+            yield "What to do:", error["advice"]
+    elif not crash:
+        yield "Last error:", "none"
+    if crash:
+        yield "Last crash:", Styled(f"{span(now - crash['time'])} ago: {crash['message']}", BAD)
+        yield "What to do:", crash["advice"]
+    if failed := function.get("failedPod"):
+        yield from _log(failed)
+    if pool:
+        refill = f"a new pod takes {span(pool['refillSeconds'])}"
+        yield "Pool:", f"{function['environment']}, {pool['ready']} of {pool['wanted']} ready; {refill}"
+        if pool.get("limit"):
+            yield "", Styled(pool["limit"].capitalize(), DOUBTFUL)
+        if pool["obstacle"] and not (blocker and blocker["cause"] == pool["obstacle"]["cause"]):
+            yield "", Styled(f"It cannot refill: {pool['obstacle']['message']}", DOUBTFUL)
+    states = [pod["state"] for pod in pods]
+    yield (
+        "Pods:",
+        f"{states.count('serving')} serving, {states.count('loading')} loading, of at most"
+        f" {function['concurrency']}; {count(sum(pod['leases'] for pod in pods), 'lease')},"
+        f" {count(function['waiting'], 'call')} waiting",
+    )
+    if provisioned := function.get("provisioned"):
+        coming = f"; {provisioned['ahead']} for a window that opens soon" * (
+            provisioned["ahead"] > provisioned["target"]
+        )
+        yield "Provisioned:", f"{provisioned['ready']} of {provisioned['target']} ready{coming}"
+    if headroom := function.get("headroom"):
+        yield "Headroom:", f"{count(headroom, 'free lease')} while it is in use"
+    yield "Cold starts:", _verdict(function)
+
+
+def _log(pod: Json) -> Iterator[tuple[str, Cell]]:
+    if "logError" in pod:
+        yield "Its log:", f"is kept in pod {pod['name']}, but cannot be read: {pod['logError']}"
+    else:
+        first, *rest = pod["log"] or ["is empty"]
+        yield "Its log:", first
+        yield from (("", line) for line in rest)
+
+
+def _rollout(function: Json) -> Iterator[tuple[str, Cell]]:
+    rollout, counts = function["rollout"], status.pod_counts(function)
+    pods = ", ".join(f"{number} {name}" for name, number in counts.items() if number) or "none yet"
+    target = f", to revision {rollout['revision']}" if rollout["revision"] else ""
+    yield "Rollout:", f"{rollout['strategy']}{target}; pods: {pods}"
+    for pod in function["pods"]:
+        if pod["outdated"]:
+            yield "", f"{pod['name']} serves until it is replaced ({pod['outdated']})"
+        elif pod["state"] == "retired":
+            yield "", f"{pod['name']} is retiring, with {count(pod['leases'], 'lease')}"
+    if stuck := rollout["blocker"]:
+        yield "", Styled(f"It is blocked by {stuck['cause']}: {stuck['message']}", BAD)
+        if stuck["cause"] != (function["blocker"] or {}).get("cause"):
+            yield "What to do:", stuck["advice"]
+
+
+def unresolved(function: Json) -> bool:
+    """Whether no cold start has worked since the last error."""
+    error = function["lastError"]
+    return bool(error) and all(item["time"] < error["time"] for item in function["recentColdStarts"])
+
+
+def _verdict(function: Json) -> str:
+    if not (recent := function["recentColdStarts"]):
+        return "none yet"
+    waiting, loading = (sum(item[name] for item in recent) for name in ("waitSeconds", "loadSeconds"))
+    most = "waiting for a pod, which a larger pool avoids" if waiting > loading else "loading the function"
+    mean = span((waiting + loading) / len(recent))
+    return f"{function['coldStarts']}; lately {mean} on average, most of it {most}"
