@@ -1,10 +1,12 @@
 """Turns an archive or an image into code that is one rename away from its place."""
 
+import base64
+
 from fetcher import volumes, zips
+from fetcher.archives import Archive, Image
 from fetcher.bundle import Bundle
 from fetcher.cluster import Cluster
 from fetcher.download import Downloader
-from fetcher.order import Archive, Image
 from fetcher.scope import Scope
 from fetcher.settings import Settings
 from fetcher.unzip import Unzipper
@@ -26,11 +28,15 @@ class Bundler:
 
             pull(scope, archive, bundle, self._settings, self._cluster, self._downloader)
             return
-        if len(archive.literal) > self._limit:
-            raise Refusal(413, f"the literal is larger than the limit of {self._limit} bytes")
         if archive.literal:
-            bundle.claim(len(archive.literal))
-            bundle.file.write_bytes(archive.literal)
+            try:
+                content = base64.b64decode("".join(archive.literal.split()), validate=True)
+            except ValueError:
+                raise Refusal(400, "the archive's literal is not base64") from None
+            if len(content) > self._limit:
+                raise Refusal(413, f"the literal is larger than the limit of {self._limit} bytes")
+            bundle.claim(len(content))
+            bundle.file.write_bytes(content)
         else:
             self._downloader.save(scope, archive, bundle.file, bundle.claim)
         bundle.file.chmod(volumes.READABLE)

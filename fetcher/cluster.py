@@ -9,12 +9,12 @@ from urllib.parse import urlsplit
 import orjson
 
 from fetcher import client, retry
-from fetcher.order import Archive, Image, Reference, is_name, parse_archive
 from fetcher.scope import Scope
 from fetcher.settings import Settings
-from shared import sockets, wire
+from shared import names, sockets, wire
 from shared.errors import Refusal
 from shared.labels import PRIVATE_SECRETS
+from shared.protocol import Reference
 from shared.wire import Fields, Json
 
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -26,14 +26,14 @@ class Cluster:
         self._settings = settings
         self._account = settings.path(ACCOUNT)
 
-    def archive(self, scope: Scope, package: Reference) -> Archive | Image:
+    def archive(self, scope: Scope, package: Reference) -> Json:
         fields = self._read(scope, "apis/fission.io/v1", "Package", package)
         build = fields.child("status").get("buildstatus", "")
         if build in ("pending", "running"):
             raise Refusal(502, f"Package {package} is still being built")
         if build not in ("", "none", "succeeded"):
             raise Refusal(422, f"the build of Package {package} has status {build}")
-        return parse_archive(fields.child("spec").child("deployment"))
+        return fields.child("spec").child("deployment").raw
 
     def secret(self, scope: Scope, reference: Reference) -> dict[str, bytes]:
         if reference.name in PRIVATE_SECRETS:
@@ -47,8 +47,8 @@ class Cluster:
 
     def pull_secrets(self, scope: Scope, account: Reference) -> list[Reference]:
         listed = self._read(scope, "api/v1", "ServiceAccount", account).children("imagePullSecrets")
-        names = (item.get("name", "") for item in listed)
-        return [Reference(account.namespace, name) for name in names if is_name(name)]
+        found = (item.get("name", "") for item in listed)
+        return [Reference(account.namespace, name) for name in found if names.OBJECT.fullmatch(name)]
 
     def create_event(self, scope: Scope, event: Json, pauses: Sequence[float]) -> None:
         path = f"api/v1/namespaces/{self._settings.pod_namespace}/events"

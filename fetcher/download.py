@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from fetcher import client, retry
-from fetcher.order import Archive
+from fetcher.archives import Archive
 from fetcher.scope import Scope
 from fetcher.settings import Settings
 from shared import signing, tracing

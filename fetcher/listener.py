@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fetcher.request import READ_TIMEOUT, TEXT, Request, head, refusal_for
+from fetcher.request import READ_TIMEOUT, Request, head, refusal_for
 from fetcher.threads import Task
 from shared import labels, logs
 
@@ -41,9 +41,9 @@ def capacity(cgroup: Path) -> int:
 
 class Listener:
     def __init__(
-        self, ports: Sequence[socket.socket], handle: Callable[[Request], bytes | None], capacity: int
+        self, ports: Sequence[socket.socket], handle: Callable[[Request], None], capacity: int
     ) -> None:
-        """`handle` returns JSON or nothing for a 200, and raises any other answer."""
+        """`handle` raises any answer but a 200, which is empty unless it has sent one."""
         self._ports = {port.fileno(): port for port in ports}
         self._handle = handle
         self._capacity = capacity
@@ -162,7 +162,7 @@ class Listener:
         with connection, contextlib.suppress(OSError), contextlib.closing(Request(connection)) as request:
             try:
                 request.read_head()
-                body = self._handle(request)
+                self._handle(request)
             except Exception as error:
                 refusal = refusal_for(error)
                 text = f"{refusal}\n" if str(refusal) else ""
@@ -170,4 +170,4 @@ class Listener:
                 if linger:
                     request.linger()
             else:
-                request.answer(200, body or b"", "application/json" if body else TEXT)
+                request.answer(200)

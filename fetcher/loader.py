@@ -12,21 +12,25 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import assert_never
 
-from fetcher import mounts, threads, volumes
+import orjson
+
+from fetcher import archives, threads, volumes
+from fetcher.archives import Archive, Image
 from fetcher.bundle import Bundle, over_budget
 from fetcher.bundler import Bundler
 from fetcher.cluster import Cluster
-from fetcher.order import FenceOrder, Mount, Order, PruneOrder, Reference, StageOrder
+from fetcher.mounts import Mounts
 from fetcher.runtime import Runtime
 from fetcher.scope import Scope
 from fetcher.settings import Settings
 from fetcher.staging import Staging
 from shared import tracing
 from shared.errors import Refusal
+from shared.protocol import Addressee, Fence, Fenced, Load, Order, Prune, Pruned, Reply, Stage
 
 LOADS_AT_ONCE, MAX_LOADS = 16, 2048  # in an `infinite` pod; the rest of them wait their turn
-READS_AT_ONCE = 4  # of one load's Secrets and ConfigMaps
 RECENT = 10  # seconds for which /prune spares a finished load, which its `keep` list may predate
 
 _USED = "this pod already has a function"
@@ -49,29 +53,45 @@ class Loader:
     def used(self) -> bool:
         return bool(self._loading) or self._volumes.loaded
 
-    def fence(self, order: FenceOrder) -> bool:
-        """Refuses every earlier epoch from now on. Gives whether the pod is used."""
-        self._check_pod(order.pod_uid)
-        with self._lock:
-            self._check_epoch(order.epoch)
-            if order.epoch > self._volumes.epoch:
-                self._volumes.keep_epoch(order.epoch)
-            return self.used
+    def obey(self, order: Order, watched: Callable[[float], Scope]) -> Reply | None:
+        """`watched` gives a scope that ends after so many seconds, or when the caller leaves."""
+        if order.to and self._settings.pod_uid not in ("", order.to.pod_uid):
+            raise Refusal(409, "this address now belongs to another pod")
+        match order:
+            case Load():
+                limit = self._settings.load_timeout
+                self._load(watched(min(order.timeout or limit, limit)), order)
+            case Stage():
+                self._stage(order)
+            case Prune():
+                return self.prune(order, time.monotonic())
+            case Fence():
+                return self._fence(order)
+            case _:
+                assert_never(order)
+        return None
 
-    def load(self, scope: Scope, order: Order) -> None:
-        self._check_pod(order.pod_uid)
-        if self._settings.multiple_functions and (order.state_token or any(m.chosen for m in order.mounts)):
+    def _fence(self, order: Fence) -> Fenced:
+        with self._lock:
+            self._check_epoch(order.to)
+            if order.to.epoch > self._volumes.epoch:
+                self._volumes.keep_epoch(order.to.epoch)
+            return Fenced(self.used)
+
+    def _load(self, scope: Scope, order: Load) -> None:
+        has_paths = any(mount.path for mount in order.secrets + order.config_maps)
+        if self._settings.multiple_functions and (order.state_token or has_paths):
             raise Refusal(400, "functions that share an `infinite` pod can have no mountPath and no state")
-        with self._admitted(order) as staging, self._turns.take(scope):
+        archive = archives.parse(order.archive) if order.archive else None
+        with self._admitted(order, archive) as staging, self._turns.take(scope):
             with tracing.span("fetch"):
-                self._install(scope, order, staging)
+                self._install(scope, order, archive, staging)
             with tracing.span("load"):
                 self._runtime.load(scope, order, self._volumes.visible / order.filename)
 
-    def stage(self, order: StageOrder) -> None:
-        self._check_pod(order.pod_uid)
+    def _stage(self, order: Stage) -> None:
         with self._lock:
-            self._check_epoch(order.epoch)
+            self._check_epoch(order.to)
             staging = self._staging = self._staging_for(order)
         staging.wait()
         with self._lock:
@@ -85,36 +105,32 @@ class Loader:
         staging.remove()
         raise over_budget(order.budget)
 
-    def prune(self, order: PruneOrder, now: float) -> int:
-        """Removes the code of the loads that are not to be kept. Gives how many were too recent for that."""
-        self._check_pod(order.pod_uid)
+    def prune(self, order: Prune, now: float) -> Pruned:
         if not self._settings.multiple_functions:
             raise Refusal(400, "only a pod of an `infinite` Environment is pruned")
         withdrawn: list[Path] = []
         with self._lock:
-            self._check_epoch(order.epoch)
+            self._check_epoch(order.to)
             recent = {*self._loading, *(name for name, at in self._finished.items() if now - at < RECENT)}
             for filename in self._finished.keys() - order.keep - recent:
                 withdrawn += self._volumes.withdraw(filename)
                 del self._finished[filename]
         volumes.remove(*withdrawn)
-        return len(recent - order.keep)
+        return Pruned(len(recent - order.keep))
 
-    def _check_pod(self, uid: str | None) -> None:
-        if self._settings.pod_uid and uid not in (None, self._settings.pod_uid):
-            raise Refusal(409, "this address now belongs to another pod")
+    def _check_epoch(self, to: Addressee | None) -> None:
+        """Fission's own orders have none."""
+        if to and not to.epoch:
+            raise Refusal(400, "the order has no epoch")
+        if to and to.epoch < self._volumes.epoch:
+            raise Refusal(409, f"epoch {to.epoch} is over: this pod has accepted epoch {self._volumes.epoch}")
 
-    def _check_epoch(self, epoch: int) -> None:
-        """An order with none is from a controller of release 0.1.0, as after a rollback."""
-        if 0 < epoch < self._volumes.epoch:
-            raise Refusal(409, f"epoch {epoch} is over: this pod has accepted epoch {self._volumes.epoch}")
-
-    def _staging_for(self, order: StageOrder) -> Staging:
+    def _staging_for(self, order: Stage) -> Staging:
         if self.used:
             raise Refusal(409, _USED)
         if not self._volumes.private:
             raise Refusal(413, "this pod has no room for staging that is hidden from its runtime")
-        if self._staging and self._staging.holds(order.archive, order.keep_archive):
+        if self._staging and self._staging.holds(archives.parse(order.archive), order.keep_archive):
             return self._staging
         if self._staging:
             self._staging.cancel(Refusal(502, "another archive took its place"))
@@ -122,10 +138,10 @@ class Loader:
         return Staging(order, bundle, self._bundler, self._settings.load_timeout, self._staging)
 
     @contextlib.contextmanager
-    def _admitted(self, order: Order) -> Iterator[Staging | None]:
+    def _admitted(self, order: Load, archive: Archive | Image | None) -> Iterator[Staging | None]:
         """Counts the load as under way, and gives what is staged if that is its archive."""
         with self._lock:
-            self._check_epoch(order.epoch)
+            self._check_epoch(order.to)
             if self.used and not self._settings.multiple_functions:
                 raise Refusal(409, _USED)
             if len(self._loading) >= MAX_LOADS:
@@ -133,7 +149,7 @@ class Loader:
             self._loading.append(order.filename)
             staging, self._staging = self._staging, None
         try:
-            useful = staging and staging.holds(order.source, order.keep_archive)
+            useful = staging and staging.holds(archive, order.keep_archive)
             if staging and not useful:
                 staging.cancel(Refusal(409, _USED))
             yield staging if useful else None
@@ -146,9 +162,12 @@ class Loader:
                 staging.cancel(Refusal(409, _USED))
                 staging.remove_later()
 
-    def _install(self, scope: Scope, order: Order, staging: Staging | None) -> None:
+    def _install(
+        self, scope: Scope, order: Load, archive: Archive | Image | None, staging: Staging | None
+    ) -> None:
         bundle = fresh = Bundle(self._volumes.scratch())
-        contents: dict[Mount, dict[str, bytes]] = {mount: {} for mount in order.mounts}
+        mounts = Mounts(order, self._settings.pod_namespace)
+        token = orjson.dumps(order.state_token) if order.state_token else b""
         replaced: list[Path] = []
 
         def fetch() -> None:
@@ -156,31 +175,17 @@ class Loader:
             if staging and staging.take_over(scope):
                 bundle = staging.bundle
                 return
-            source = order.source
-            archive = self._cluster.archive(scope, source) if isinstance(source, Reference) else source
-            self._bundler.fill(scope, fresh, archive, order.keep_archive)
+            package = order.package.within(self._settings.pod_namespace)
+            source = archive or archives.parse(self._cluster.archive(scope, package))
+            self._bundler.fill(scope, fresh, source, order.keep_archive)
 
         try:
-            threads.together(scope, fetch, *self._readers(scope, contents))
-            folders = mounts.lay_out(contents)
+            threads.together(scope, fetch, *mounts.readers(scope, self._cluster))
+            folders = mounts.lay_out()
             with self._lock:
                 replaced = self._volumes.withdraw(order.filename)  # an earlier try, in an `infinite` pod
                 self._finished[order.filename] = time.monotonic()
-                self._volumes.place(order.filename, bundle.file, bundle.unpacked, folders, order.state_token)
+                self._volumes.place(order.filename, bundle.file, bundle.unpacked, folders, token)
         finally:
             fresh.remove()
             volumes.remove(*replaced)
-
-    def _readers(self, scope: Scope, contents: dict[Mount, dict[str, bytes]]) -> list[Callable[[], None]]:
-        """Calls that, side by side, fill in the keys. An object at two paths is read once."""
-        objects: dict[str, list[Mount]] = {}
-        for mount in contents:
-            objects.setdefault(str(mount), []).append(mount)
-        waiting = iter(objects.values())
-
-        def read() -> None:
-            for places in waiting:
-                keys = self._cluster.secret if places[0].kind == "Secret" else self._cluster.config_map
-                contents.update(dict.fromkeys(places, keys(scope, places[0].reference)))
-
-        return [read] * min(len(objects), READS_AT_ONCE)

@@ -82,11 +82,12 @@ class Request:
         self._watcher = Task(watch)
         return scope
 
-    def answer(self, status: int, body: bytes = b"", kind: str = TEXT) -> None:
+    def answer(self, status: int, body: bytes = b"") -> None:
         """Only the first counts. A caller that has left is no error."""
         if self._answered:
             return
         self._answered = True
+        kind = "application/json" if status == 200 and body else TEXT
         with contextlib.suppress(OSError):
             self._connection.sendall(head(status, len(body), kind) + (b"" if self.method == "HEAD" else body))
 

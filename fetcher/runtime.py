@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 import orjson
 
 from fetcher import client
-from fetcher.order import Order
 from fetcher.scope import Scope
 from fetcher.settings import Settings
 from shared import sockets, tracing
 from shared.errors import POD_FAULTS, Refusal
+from shared.protocol import Load
 
 PROBE_PERIOD = 1.0  # a probe waits this long for the runtime, so the pod is ready without a next one
 RETRY_EVERY = 0.02
@@ -37,12 +37,12 @@ class Runtime:
                 time.sleep(RETRY_EVERY)
         return self._seen
 
-    def load(self, scope: Scope, order: Order, path: Path) -> None:
+    def load(self, scope: Scope, order: Load, path: Path) -> None:
         """Only a failure to connect is retried: most runtimes refuse a second load."""
         url, kind, body = self._v1, "text/plain", b""
-        if order.version >= 2:
+        if order.environment_version >= 2:
             url, kind = self._v2, "application/json"
-            body = orjson.dumps({"filepath": str(path), **order.load})
+            body = orjson.dumps({"filepath": str(path), **order.runtime})
         headers = {"Content-Type": kind, **tracing.headers()}
         deadline = time.monotonic() + self._settings.runtime_timeout
         while True:

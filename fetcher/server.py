@@ -6,19 +6,22 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-import orjson
-
 from fetcher.cluster import Cluster
 from fetcher.loader import Loader
-from fetcher.order import FenceOrder, Order, PruneOrder, StageOrder
 from fetcher.request import Request, refusal_for
 from fetcher.runtime import Runtime
 from fetcher.settings import Settings
 from fetcher.websockets import Reporter
-from shared import labels, logs, signing, tracing
+from shared import labels, logs, protocol, signing, tracing
 from shared.errors import Refusal
 
 log = logs.Log(__name__)
+
+# The orders that have a span, and their lines in the log
+_NOTED = {
+    protocol.Load.ROUTE: ("loaded a function", "did not load a function"),
+    protocol.Stage.ROUTE: ("staged an archive", "did not stage an archive"),
+}
 
 
 class Server:
@@ -31,11 +34,8 @@ class Server:
         self._loader = Loader(settings, cluster, self._runtime)
         self._reporter = Reporter(settings, cluster)
         # A handler gets the request, and the groups of its path.
-        routes: dict[str, tuple[str, Callable[..., bytes | None]]] = {
-            "/specialize": ("POST", self._specialize),
-            "/stage": ("POST", self._stage),
-            "/prune": ("POST", self._prune),
-            "/fence": ("POST", self._fence),
+        routes: dict[str, tuple[str, Callable[..., None]]] = {
+            f"({'|'.join(protocol.ORDERS)})": ("POST", self._order),
             "/healthz": ("GET HEAD", lambda _: None),
             "/readiness-healthz": ("GET HEAD", self._ready),
             labels.PRESTOP_PATH + "/([0-9]{1,10})": ("GET HEAD", self._prestop),
@@ -43,7 +43,7 @@ class Server:
         }
         self._routes = {re.compile(path): route for path, route in routes.items()}
 
-    def handle(self, request: Request) -> bytes | None:
+    def handle(self, request: Request) -> None:
         for pattern, (methods, handler) in self._routes.items():
             if found := pattern.fullmatch(request.target.partition("?")[0]):
                 if request.method not in methods.split():
@@ -51,32 +51,16 @@ class Server:
                 return handler(request, *found.groups())
         raise Refusal(404, "there is no such route")
 
-    def _specialize(self, request: Request) -> None:
+    def _order(self, request: Request, route: str) -> None:
         body = self._signed_body(request)
-        with (
-            tracing.span("fetcher/specialize", request.headers),
-            _logged("loaded a function", "did not load a function"),
-        ):
-            order, limit = Order.parse(body, self._settings.pod_namespace), self._settings.load_timeout
+        with contextlib.ExitStack() as noted:
+            if route in _NOTED:
+                noted.enter_context(tracing.span(f"fetcher{route}", request.headers))
+                noted.enter_context(_logged(*_NOTED[route]))
+            order = protocol.ORDERS[route].read(body)
             del body  # many may wait their turn
-            self._loader.load(request.scope(min(order.timeout or limit, limit)), order)
-            request.answer(200)  # before the line of the log is written
-
-    def _stage(self, request: Request) -> None:
-        body = self._signed_body(request)
-        with (
-            tracing.span("fetcher/stage", request.headers),
-            _logged("staged an archive", "did not stage an archive"),
-        ):
-            self._loader.stage(StageOrder.parse(body))
-
-    def _prune(self, request: Request) -> bytes:
-        order = PruneOrder.parse(self._signed_body(request))
-        return orjson.dumps({"spared": self._loader.prune(order, time.monotonic())})
-
-    def _fence(self, request: Request) -> bytes:
-        order = FenceOrder.parse(self._signed_body(request))
-        return orjson.dumps({"used": self._loader.fence(order)})
+            reply = self._loader.obey(order, request.scope)
+            request.answer(200, reply.write() if reply else b"")  # before the line of the log is written
 
     def _ready(self, request: Request) -> None:
         if not self._runtime.started():

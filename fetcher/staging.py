@@ -4,29 +4,31 @@ import contextlib
 import threading
 import time
 
+from fetcher import archives
+from fetcher.archives import Archive, Image
 from fetcher.bundle import Bundle
 from fetcher.bundler import Bundler
-from fetcher.order import Archive, Image, Reference, StageOrder
 from fetcher.scope import Scope
 from fetcher.threads import Task
 from shared.errors import Refusal
+from shared.protocol import Stage
 
 STALL = 5.0  # seconds without data, after which a new download is the better bet
 
 
 class Staging:
     def __init__(
-        self, order: StageOrder, bundle: Bundle, bundler: Bundler, seconds: float, replaced: "Staging | None"
+        self, order: Stage, bundle: Bundle, bundler: Bundler, seconds: float, replaced: "Staging | None"
     ) -> None:
         self.bundle = bundle
-        self._order = order
+        self._archive, self._keep_archive = archives.parse(order.archive), order.keep_archive
         self._scope = Scope(seconds)
         self._cancelled = False
         self._task = Task(lambda: self._run(bundler, replaced))
 
-    def holds(self, archive: Archive | Image | Reference, keep_archive: bool) -> bool:
+    def holds(self, archive: Archive | Image | None, keep_archive: bool) -> bool:
         """Whether it has, or is about to have, just that."""
-        same = (archive, keep_archive) == (self._order.archive, self._order.keep_archive)
+        same = (archive, keep_archive) == (self._archive, self._keep_archive)
         return same and not (self._scope.error or self._stalled)
 
     @property
@@ -68,7 +70,7 @@ class Staging:
                 removal = Task(replaced.remove, low_priority=True)
                 while not (self.bundle.urgent.is_set() or removal.done.wait(0.01)):
                     self._scope.check()
-            bundler.fill(self._scope, self.bundle, self._order.archive, self._order.keep_archive)
+            bundler.fill(self._scope, self.bundle, self._archive, self._keep_archive)
         except Exception as error:
             self._scope.cancel(error)
             if not self._cancelled:  # else the files can wait, and a load may need the disk and the cores

@@ -9,12 +9,13 @@ import errno
 import os
 from pathlib import Path
 
-from fetcher.mounts import Folders
 from fetcher.settings import Settings
 from shared.errors import UserError
 
 READABLE = 0o755  # the runtime may be another user, and Fission's files are executable
 STATE_TOKEN = ".fission-state-token"
+
+Folders = dict[str, dict[str, bytes]]  # by their paths in the pod
 
 
 class Volumes:

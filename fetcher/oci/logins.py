@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from fetcher.cluster import Cluster
 from fetcher.oci import names
 from fetcher.oci.names import Name
-from fetcher.order import Reference
 from fetcher.scope import Scope
 from shared import wire
 from shared.errors import Refusal
 from shared.labels import FISSION_FETCHER_ACCOUNT
+from shared.protocol import Reference
 from shared.wire import Fields
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fetcher import download, retry, volumes
+from fetcher.archives import Image
 from fetcher.bundle import Bundle
 from fetcher.cluster import Cluster
 from fetcher.download import Downloader
@@ -15,7 +16,6 @@ from fetcher.oci.manifests import Layer
 from fetcher.oci.names import Name
 from fetcher.oci.registry import Registry
 from fetcher.oci.tree import Tree
-from fetcher.order import Image
 from fetcher.scope import Scope
 from fetcher.settings import Settings
 from fetcher.threads import Task

@@ -96,7 +96,7 @@ async def _order(space: Space, function: Json, environment: Json, pod: Json) -> 
     parsed = records.Environment.parse(environment)
     catalog = Catalog(Settings(), {parsed.key: parsed}, {package.key: package}, {}, {})
     resolved = catalog.resolve(records.Function.parse(function))
-    return orjson.dumps(orders.specialize(resolved, parsed, records.Pod.parse(pod)))
+    return orjson.dumps(orders.specialize(resolved, parsed, records.Pod.parse(pod), epoch=2**53))
 
 
 async def _call_fetcher(pod: Json, body: bytes) -> tuple[float, str]:

@@ -17,8 +17,8 @@ from aiohttp import web
 from hack.local.faults import Faults
 from hack.local.listener import Listener, body_of, drop
 from hack.local.sandbox import CannotStart, Sandbox
-from shared import labels
-from shared.wire import Fields, Json
+from shared import labels, protocol
+from shared.wire import Fields, Json, Malformed
 
 
 @dataclass
@@ -99,7 +99,7 @@ class Simulated(Sandbox):
         await self._listeners[port].open(self._ip, port)
 
     async def _fetcher(self, request: web.BaseRequest) -> web.Response:
-        if request.path in ("/fence", "/specialize", "/stage", "/prune"):
+        if request.path in protocol.ORDERS:
             return await self._obey(request, await body_of(request))
         if request.path.startswith(labels.PRESTOP_PATH):
             await asyncio.sleep(float(request.path.rpartition("/")[2]) if self._history.loads else 0)
@@ -108,25 +108,28 @@ class Simulated(Sandbox):
         return web.Response()
 
     async def _obey(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        history, order = self._history, Fields(orjson.loads(body))
-        ours = order.child("Warmpool") if request.path == "/specialize" else order
-        if ours.get("podUID", self._uid) != self._uid or ours.get("epoch", 0) < history.epoch:
+        history = self._history
+        try:
+            order = protocol.ORDERS[request.path].read(body)
+        except Malformed as error:
+            return web.Response(status=400, text=str(error))
+        if order.to and (order.to.pod_uid != self._uid or order.to.epoch < history.epoch):
             history.refused.append(request.path)
             return web.Response(status=409, text="that is meant for another pod, or of an earlier epoch")
-        match request.path:
-            case "/fence":
-                history.epoch = order.get("epoch", 0)
-                return web.json_response({"used": bool(history.loads)})
-            case "/stage":
-                history.staged.append(order.raw)
+        match order:
+            case protocol.Fence():
+                history.epoch = order.to.epoch
+                return web.json_response(body=protocol.Fenced(bool(history.loads)).write())
+            case protocol.Stage():
+                history.staged.append(orjson.loads(body))
                 return web.Response(status=409 if history.loads else 200)
-            case "/prune":
-                history.pruned.append(order.raw)
-                return web.json_response({"spared": 0})
-        return await self._specialize(request, body)
+            case protocol.Prune():
+                history.pruned.append(orjson.loads(body))
+                return web.json_response(body=protocol.Pruned(0).write())
+        return await self._specialize(request, order, body)
 
-    async def _specialize(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        meta = Fields(orjson.loads(body)).child("LoadReq").child("FunctionMetadata")
+    async def _specialize(self, request: web.BaseRequest, order: protocol.Load, body: bytes) -> web.Response:
+        meta = Fields(order.runtime).child("FunctionMetadata")
         namespace, name, uid = (meta.get(key, "") for key in ("namespace", "name", "uid"))
         load = Load(self._name, namespace, name, uid, meta.get("generation", 0), body, request.headers)
         self._history.loads.append(load)
@@ -179,8 +182,8 @@ class Bare(Simulated):
         if port == labels.FETCHER_PORT and not self._born_loaded:
             await super()._listen(port)
 
-    async def _specialize(self, request: web.BaseRequest, body: bytes) -> web.Response:
-        response = await super()._specialize(request, body)
+    async def _specialize(self, request: web.BaseRequest, order: protocol.Load, body: bytes) -> web.Response:
+        response = await super()._specialize(request, order, body)
         response.force_close()
         self._listeners[labels.FETCHER_PORT].stop_accepting()
         return response

@@ -35,7 +35,9 @@ async def test_a_function_finds_only_its_own_files(site, staged, user):
     (pod,) = await site.warm(env, 1, timeout=180)
     mine = manifests.archive(MINE)  # once, since a zip holds the time
     archive = manifests.literal(mine if staged is MINE else staged)
-    body = orjson.dumps({"podUID": pod["metadata"]["uid"], "archive": archive, "budgetBytes": 10**6})
+    body = orjson.dumps(
+        {"podUID": pod["metadata"]["uid"], "epoch": 2**53, "archive": archive, "budgetBytes": 10**6}
+    )
     key = signing.derive(SECRET.encode(), "fetcher", site.name)
     url = f"http://{pod['status']['podIP']}:{labels.FETCHER_PORT}/stage"
     async with site.http.post(

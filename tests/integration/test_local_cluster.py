@@ -62,8 +62,14 @@ async def post(http, pod, path, **body):
 
 
 async def load(http, pod, **ours):
+    fetch = {"fetchType": 1, "package": {"name": "code"}, "filename": "user"}
     return await post(
-        http, pod, "/specialize", LoadReq={"FunctionMetadata": FUNCTION["metadata"]}, Warmpool=ours
+        http,
+        pod,
+        "/specialize",
+        FetchReq=fetch,
+        LoadReq={"FunctionMetadata": FUNCTION["metadata"]},
+        Warmpool={"podUID": pod.uid, **ours},
     )
 
 
@@ -131,7 +137,7 @@ async def test_a_simulated_fetcher_refuses_earlier_epochs_and_what_is_meant_for_
     assert await post(http, pod, "/fence", podUID="another", epoch=9) == 409
     assert await post(http, pod, "/fence", podUID=pod.uid, epoch=2) == {"used": False}
     for path in ("/fence", "/stage", "/prune"):
-        assert await post(http, pod, path, podUID=pod.uid, epoch=1) == 409
+        assert await post(http, pod, path, podUID=pod.uid, epoch=1, keep=[]) == 409
     assert [await load(http, pod), await load(http, pod, epoch=1), pod.loads] == [409, 409, []]
     assert await load(http, pod, epoch=2) == 200
     assert await post(http, pod, "/fence", podUID=pod.uid, epoch=2) == {"used": True}

@@ -44,7 +44,7 @@ def order(archive, *, uid=UID, version=3, timeout=None, **fetch):
         "FetchReq": {"fetchType": 1, "package": {"name": "pkg", "namespace": "default"}, **fetch},
         "LoadReq": {"filepath": f"/userfunc/{filename}", "functionName": "hello.main", "envVersion": version},
     }
-    ours = {"podUID": uid, "archive": archive} | ({"timeoutSeconds": timeout} if timeout else {})
+    ours = {"podUID": uid, "epoch": 1, "archive": archive} | ({"timeoutSeconds": timeout} if timeout else {})
     return body if archive is None else {**body, "Warmpool": ours}
 
 
@@ -195,7 +195,7 @@ class Rig:
         return await self.post("/specialize", body, key, skew)
 
     async def stage(self, archive, *, budget=10**8, uid=UID, keep=False, key=None):
-        body = {"podUID": uid, "archive": archive, "keepArchive": keep, "budgetBytes": budget}
+        body = {"podUID": uid, "epoch": 1, "archive": archive, "keepArchive": keep, "budgetBytes": budget}
         return (await self.post("/stage", body, key))[0]
 
     async def post(self, path, body, key=None, skew=0):

@@ -40,10 +40,12 @@ async def test_an_earlier_epoch_is_refused_also_after_a_restart(rig):
     assert await fence(rig, 6) == USED
 
 
-async def test_after_a_rollback_a_controller_that_sends_no_epoch_can_load_a_fenced_pod(rig):
+async def test_our_orders_need_an_epoch_and_fissions_have_none(rig):
     await rig.start()
     assert await fence(rig, 5) == UNUSED
-    assert await rig.specialize(order(CODE)) == (200, "")
+    assert await fence(rig, None) == await rig.specialize(load(None)) == (400, "the order has no epoch\n")
+    status, text = await rig.specialize(order(None))
+    assert (status, "cannot reach the API server" in text) == (502, True)  # let in, to read its Package
 
 
 async def test_an_earlier_leader_cannot_disturb_what_is_staged(rig):

@@ -8,11 +8,11 @@ import pytest
 
 from fetcher import loader
 from fetcher.cluster import Cluster
-from fetcher.order import Order, PruneOrder
 from fetcher.runtime import Runtime
 from fetcher.scope import Scope
 from fetcher.settings import Settings
 from hack.waiting import eventually
+from shared.protocol import Addressee, Load, Prune
 from tests.unit.fetcher.rig import UID, literal, order, tree, zipped
 
 CODE = literal(zipped(("main.py", "x")))
@@ -35,7 +35,7 @@ async def test_prune_is_signed_for_its_pod_and_spares_what_was_just_loaded(rig):
     rig.gate.clear()
     load = asyncio.create_task(rig.specialize(order(CODE, filename="a"), b"\0"))
     await eventually(lambda: rig.loads)
-    body = {"podUID": UID, "keep": []}
+    body = {"podUID": UID, "epoch": 1, "keep": []}
     for sent, key, status in [
         (body, None, 401),
         (body | {"podUID": "b"}, b"\0", 409),
@@ -49,7 +49,7 @@ async def test_prune_is_signed_for_its_pod_and_spares_what_was_just_loaded(rig):
 
 async def test_a_pod_with_one_function_is_not_pruned(rig):
     await rig.start()
-    assert (await rig.post("/prune", {"podUID": UID, "keep": []}))[0] == 400
+    assert (await rig.post("/prune", {"podUID": UID, "epoch": 1, "keep": []}))[0] == 400
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -59,12 +59,12 @@ async def test_prune_removes_earlier_loads_and_nothing_of_the_runtimes(rig, rest
     pod = loader.Loader(settings, Cluster(settings), Runtime(settings))
     began = time.monotonic()
     for name in ("kept", "old", "older"):
-        await asyncio.to_thread(pod.load, Scope(60), Order.parse(json.dumps(order(CODE, filename=name)), "n"))
+        await asyncio.to_thread(pod.obey, Load.read(json.dumps(order(CODE, filename=name))), Scope)
     (rig.code.parent / "state.json").touch()
     if restart:
         pod = loader.Loader(settings, Cluster(settings), Runtime(settings))
-    before, prune = tree(rig.code.parent), PruneOrder(UID, frozenset({"kept", "never-loaded"}))
+    before, prune = tree(rig.code.parent), Prune(Addressee(UID, 1), frozenset({"kept", "never-loaded"}))
 
-    assert (pod.prune(prune, began + loader.RECENT), tree(rig.code.parent)) == (2, before)
-    assert pod.prune(prune, time.monotonic() + loader.RECENT) == 0
+    assert (pod.prune(prune, began + loader.RECENT).spared, tree(rig.code.parent)) == (2, before)
+    assert pod.prune(prune, time.monotonic() + loader.RECENT).spared == 0
     assert tree(rig.code.parent) == ["kept", "kept.tmp", "kept/main.py", "state.json"]

@@ -8,11 +8,11 @@ import pytest
 from aiohttp import web
 
 from fetcher import download
+from fetcher.archives import Image
 from fetcher.bundle import Bundle
 from fetcher.oci import logins, names
 from fetcher.oci.names import HUB, Name
 from fetcher.oci.pull import pull
-from fetcher.order import Image
 from fetcher.scope import Scope
 from fetcher.settings import Settings
 from hack.process import free_port
