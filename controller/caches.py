@@ -161,6 +161,10 @@ class Caches:
             self.serves(namespace) or controller == self.settings.namespace
         )
 
+    def may_speak_for(self, stored: Key, subject: Key) -> bool:
+        """Whether an object is where we would have made it. Any tenant can copy our metadata elsewhere."""
+        return stored.namespace in (subject.namespace, self.settings.pool_namespace(subject.namespace))
+
     @property
     def served_namespaces(self) -> list[str]:
         """Empty for all of them."""

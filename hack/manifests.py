@@ -7,12 +7,16 @@ import zipfile
 from collections.abc import Mapping
 from typing import Any
 
+from shared import labels
 from shared.wire import Json
 
 HELLO = 'def main():\n    return "Hello, world!\\n"\n'
 
 # One file's contents, or the files of a zip by name.
 Code = str | bytes | Mapping[str, str]
+
+# For an Environment whose functions share one pod
+SHARED: Json = {"allowedFunctionsPerContainer": "infinite", "annotations": {labels.MULTI_FUNCTION: "true"}}
 
 
 def environment(name: str, namespace: str, image: str, **spec: Any) -> Json:

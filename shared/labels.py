@@ -44,6 +44,7 @@ POD_VERSIONS = "warmpool/pod-versions"
 
 # Annotations that users write
 MIN_SIZE, MAX_SIZE = "warmpool/min-size", "warmpool/max-size"  # Environment
+MULTI_FUNCTION = "warmpool/multi-function"  # Environment
 QUEUE, SERVE, ROLLOUT = "warmpool/queue", "warmpool/serve", "warmpool/rollout"  # Function
 PROVISIONED, HEADROOM = "warmpool/provisioned", "warmpool/headroom"  # Function
 NO_AUTO_FOLLOW = "fission.io/disable-package-auto-follow"  # Function

@@ -49,13 +49,14 @@ def runtime_ended(state: LeaderState, pod: PodState, now: float) -> None:
         state.effects.crashed(function, failure)
 
 
-def inherit(state: LeaderState, pod: PodState, age: float, now: float) -> None:
+def inherit(
+    state: LeaderState, pod: PodState, function: FunctionState | None, age: float, now: float
+) -> None:
     """Takes over a failed pod that an earlier leader kept. `age` is the seconds since it failed."""
     if pod.phase is Phase.INHERITED and (failure := pod.observed.failure):
         pod.distrust()
         state.drain(pod, RetireReason.FENCED, now, dead=True)
-        function = state.functions.get(failure.uid)
-        if function is None or function.removed:
+        if function is None or function.removed or function.spec.uid != failure.uid:
             return
         if not (function.evidence and function.evidence.failure.at > failure.at):
             _note(state, pod, failure, now - max(0, age))

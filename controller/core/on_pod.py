@@ -10,6 +10,8 @@ from controller.core.pod_state import Phase, PodState, State
 from controller.core.state import LeaderState
 from controller.records import Pod, SocketEvent
 from controller.records.function import DEFAULT_FUNCTION_TIMEOUT
+from shared import labels
+from shared.sockets import host_port
 
 CPU_THRESHOLD = 0.85
 
@@ -140,8 +142,9 @@ def adopt(state: LeaderState, pod: PodState, functions: Mapping[str, FunctionSta
 
 
 def _moved(address: str, pod: Pod) -> bool:
-    """A pod's own Service is named after its UID, and follows it."""
-    return address.rpartition(":")[0].strip("[]") != pod.ip and pod.uid not in address
+    """Whether a recorded address is neither the pod's nor that of its own Service."""
+    hosts = pod.ip, f"{pod.service.name}.{pod.service.namespace}"
+    return address not in [host_port(host, labels.RUNTIME_PORT) for host in hosts]
 
 
 def fenced(state: LeaderState, pod: PodState, timeout: float, now: float) -> None:

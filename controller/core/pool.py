@@ -134,7 +134,7 @@ class Pool:
             self.members.add(pod)
         else:
             self.members.discard(pod)
-        fits = pod.environment is not None and pod.environment.shared == self.shared and self.usable(pod)
+        fits = pod.environment and (pod.shared or pod.environment.shared) == self.shared and self.usable(pod)
         if pod.phase in (Phase.HELD, Phase.SHARED) and fits:
             self.ready[pod] = None
         else:

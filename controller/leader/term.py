@@ -145,9 +145,9 @@ class Term:
             self._offboarding.queue.add(namespace)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if old and (new is None or new.uid != old.uid):
+        if old and (new is None or (new.uid, new.environment) != (old.uid, old.environment)):
             on_pod.removed(self.state, old.uid, time.monotonic())
-        if new is None or not new.environment.name:
+        if not (new and new.environment.name and self._caches.may_speak_for(new.key, new.environment)):
             return
         if new.uid in self.state.pods or self._caches.owns(new.environment.namespace, new.controller):
             on_pod.seen(self.state, new, time.monotonic())

@@ -104,7 +104,7 @@ class Service:
             metadata["uid"],
             metadata.get("labels", {}).get(labels.SERVICE, ""),
             Key.parse(annotations.get(SERVICE_SUBJECT, "")),
-            raw["spec"].get("selector", {}),
+            {} if raw["spec"].get("type") == "ExternalName" else raw["spec"].get("selector", {}),
             annotations.get(EXPORT_TO, ""),
             annotations.get(labels.CONTROLLER, ""),
         )

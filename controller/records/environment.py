@@ -25,7 +25,7 @@ class Environment:
     poolsize: int = 0
     min_size: int | None = None
     max_size: int | None = None
-    shared: bool = False  # `infinite`: one pod holds all of its functions
+    shared: bool = False  # one pod holds all of its functions
     image: str = ""
     container: Json = field(default_factory=dict)
     podspec: Json = field(default_factory=dict)
@@ -74,9 +74,12 @@ class Environment:
         if high is not None and (low or 0) > high:
             ours.ignore(labels.MIN_SIZE, f"it is above {labels.MAX_SIZE}")
             low = None
+        multi_function = ours.read(labels.MULTI_FUNCTION, {"true": True, "false": False}.get, "true or false")
+        if multi_function and functions != "infinite":
+            ours.ignore(labels.MULTI_FUNCTION, "spec.allowedFunctionsPerContainer is not infinite")
         pod: Json = {
             "version": version,
-            "shared": functions == "infinite",
+            "shared": functions == "infinite" and bool(multi_function),
             "image": runtime.get("image", ""),
             "container": runtime.child("container").raw,
             "podspec": runtime.child("podspec").raw,
@@ -92,6 +95,11 @@ class Environment:
             "resources": written.child("resources").raw,
         }
         problems = list(ours.problems())
+        if functions == "infinite" and multi_function is None:
+            problems.append(
+                "spec.allowedFunctionsPerContainer: infinite is ignored, so no pod is shared: if the"
+                f' runtime can hold several functions, set the annotation {labels.MULTI_FUNCTION}: "true"'
+            )
         if runtime_class := spec.get("runtimeClassName", ""):
             hashed["runtime_class"] = runtime_class
             if (in_podspec := pod["podspec"].get("runtimeClassName") or runtime_class) != runtime_class:

@@ -87,6 +87,11 @@ class Pod:
     low_deletion_cost: bool = False  # its ReplicaSet will delete it first
     foreign_id: bool = False  # Fission's executor has marked it as its own
 
+    @property
+    def service(self) -> Key:
+        """Its own, in a mesh."""
+        return Key(self.key.namespace, f"warmpool-{self.uid}")
+
     @classmethod
     def parse(cls, raw: Json) -> Self:
         metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
+from hack import manifests
 from hack.api import UNREACHABLE, ApiError
 from hack.chaos.history import Answer, Lease, Losses, Span
 from hack.local.faults import Fault
@@ -39,7 +40,7 @@ INFINITE, REAL, QUIET = "infinite", "real", "quiet"
 MAX_POOL_SIZE = 5
 ENVIRONMENTS: dict[str, Json] = {
     **{name: {"poolsize": 3} for name in BUSY},
-    INFINITE: {"poolsize": 1, "allowedFunctionsPerContainer": "infinite"},
+    INFINITE: {"poolsize": 1, **manifests.SHARED},
     REAL: {"poolsize": 1, "real": True},
     QUIET: {"poolsize": 3},
 }

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from hack import ROOT
+from hack import ROOT, manifests
 from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually
 from shared import labels
@@ -41,11 +41,11 @@ async def leads(controller):
     await eventually(lambda: controller.logged("leading"))
 
 
-@pytest.mark.parametrize("functions", ["single", "infinite"])
+@pytest.mark.parametrize("functions", [{}, manifests.SHARED], ids=["single", "shared"])
 async def test_its_pods_serve_on_with_no_reload_whichever_release_leads(space, old_controller, functions):
     flags = (QUICK_REAPER, "--function-services")
     old = await old_controller(*flags)
-    await space.environment(allowedFunctionsPerContainer=functions)
+    await space.environment(**functions)
     await space.create("Secret", "login", stringData={"password": "1"})
     function = await space.function(secrets=["login"], requestsPerPod=5, functionTimeout=2)
     address = await specialized(space, old, function)
@@ -135,3 +135,16 @@ async def test_either_webhook_makes_the_same_pod_of_either_template(
         assert [item["name"] for item in spec["initContainers"]] == ["theirs", "mine"]
         assert [item["name"] for item in spec["containers"][0]["env"]] == ["theirs", "mine"]
         assert spec["containers"][0]["lifecycle"]["preStop"]["httpGet"]["path"] == "/prestop/7"
+
+
+async def test_functions_leave_a_shared_pod_whose_runtime_is_not_said_to_hold_several(space, old_controller):
+    old = await old_controller(QUICK_REAPER)
+    await space.environment(allowedFunctionsPerContainer="infinite")
+    functions = [await space.function(name, functionTimeout=1) for name in ("first", "second")]
+    (shared,) = {await specialized(space, old, function) for function in functions}
+    await old.stop()
+    new = await space.controller(QUICK_REAPER)
+    third = await space.function("third")
+    assert (await new.call(third)).address != shared
+    await deleted(space, shared)
+    assert len({(await new.call(function)).address for function in functions}) == 2

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 from controller.caches import Caches
@@ -16,7 +17,7 @@ from controller.keyring import Keyring
 from controller.kube.workqueue import Gate, WorkQueue
 from controller.leader.function.conditions import Conditions
 from controller.leader.pool.services import Services
-from controller.records import ContentDigest, Environment, Function, Key, Package
+from controller.records import ContentDigest, Environment, Function, Key, Package, Pod
 from controller.records.function import DEFAULT_FUNCTION_TIMEOUT
 from controller.records.loaded import UNNAMED, Loaded
 from controller.records.meta import whole_number
@@ -119,7 +120,7 @@ class FunctionReconciler:
     def adopt_if_known(self, pod: PodState) -> None:
         """Adopts without asking the API server, unless a stale cache could cost the function its pod."""
         functions = {}
-        for record in self._named(pod.observed.loaded):
+        for record in self._records(pod.observed):
             spec = self._caches.function(record.function, record.uid)
             if spec is None or not (
                 spec.generation == record.generation or self._state.settings.is_safe(spec)
@@ -136,7 +137,7 @@ class FunctionReconciler:
 
     async def adopt(self, pod: PodState) -> None:
         functions = {}
-        for record in self._named(pod.observed.loaded):
+        for record in self._records(pod.observed):
             with contextlib.suppress(Blocked):
                 functions[record.uid] = await self.sync(record.function, record.uid, record.generation)
         self._adopt(pod, functions)
@@ -145,17 +146,28 @@ class FunctionReconciler:
 
     async def recall_failure(self, pod: PodState) -> None:
         if failure := pod.observed.failure:
-            with contextlib.suppress(Blocked):
-                await self.sync(failure.function, failure.uid)
-            evidence.inherit(self._state, pod, time.time() - failure.at, time.monotonic())
+            function = None
+            if self._may_hold(pod.observed, failure.function):
+                with contextlib.suppress(Blocked):
+                    function = await self.sync(failure.function, failure.uid)
+            evidence.inherit(self._state, pod, function, time.time() - failure.at, time.monotonic())
 
-    def _named(self, records: tuple[Loaded, ...]) -> list[Loaded]:
-        """Gives short entries their Functions' names. One that the cache lacks is left out."""
-        if all(record.function != UNNAMED for record in records):
-            return list(records)
-        keys = {spec.uid: spec.key for spec in self._caches.functions.items.values()}
-        named = (replace(record, function=keys.get(record.uid, record.function)) for record in records)
-        return [record for record in named if record.function != UNNAMED]
+    def _records(self, pod: Pod) -> list[Loaded]:
+        """Those that we believe. Short entries get their Functions' names, if the cache has them."""
+        records: Iterable[Loaded] = pod.loaded
+        if any(record.function == UNNAMED for record in pod.loaded):
+            keys = {spec.uid: spec.key for spec in self._caches.functions.items.values()}
+            records = (replace(item, function=keys.get(item.uid, item.function)) for item in pod.loaded)
+        return [record for record in records if self._may_hold(pod, record.function)]
+
+    def _may_hold(self, pod: Pod, function: Key) -> bool:
+        """Whoever can write the pod is not believed about another namespace, unless that chose its pool."""
+        if function.namespace == pod.environment.namespace:
+            return True
+        spec = self._caches.function(function, "")
+        return bool(
+            self._state.settings.allow_cross_namespace and spec and spec.environment == pod.environment
+        )
 
     def _adopt(self, pod: PodState, functions: dict[str, FunctionState]) -> None:
         known = {uid: item for uid, item in functions.items() if self._state.functions.get(uid) is item}

@@ -26,6 +26,7 @@ class DrainSupport:
     def __init__(self, state: LeaderState, caches: Caches, gate: Gate) -> None:
         self._state = state
         self._api = caches.api
+        self._may_speak_for = caches.may_speak_for
         self._deployments = caches.deployments
         self._queue: WorkQueue[Key] = WorkQueue(
             "drains", self._reconcile, subject=lambda key: key, workers=4, gate=gate, max_backoff=MAX_BACKOFF
@@ -38,7 +39,7 @@ class DrainSupport:
             await self._queue.run()
 
     def _on_deployment(self, old: Deployment | None, new: Deployment | None) -> None:
-        if new and (old is None or old.uid != new.uid):
+        if new and (old is None or old.uid != new.uid) and self._may_speak_for(new.key, new.environment):
             self._queue.add(new.key)
 
     async def _reconcile(self, key: Key) -> None:

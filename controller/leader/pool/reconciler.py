@@ -72,11 +72,13 @@ class Pools:
             self._on_deployment(None, deployment)
 
     def _on_deployment(self, old: Deployment | None, new: Deployment | None) -> None:
+        caches = self._caches
         for deployment in filter(None, (old, new)):
             key = deployment.environment
-            if deployment.key.name == template.pool_name(key) and self._caches.owns(
-                key.namespace, deployment.controller
-            ):
+            placed = deployment.key.name == template.pool_name(key) and caches.may_speak_for(
+                deployment.key, key
+            )
+            if placed and caches.owns(key.namespace, deployment.controller):
                 self.queue.add(key)
 
     def _on_secret(self, old: ContentDigest | None, new: ContentDigest | None) -> None:

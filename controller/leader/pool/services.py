@@ -67,7 +67,7 @@ class Services:
         """How long to wait before asking again. 0 once callers can be sent to the pod's `host`."""
         if not self._settings.enable_istio:
             return 0
-        if _pod_service_key(pod.observed) not in self._caches.services.items:
+        if pod.observed.service not in self._caches.services.items:
             await self._create(self._pod_service(pod.observed))
             pod.reach.service_made(time.monotonic())
             return PROBE_EVERY  # to ask DNS at once would leave "no such name" in its cache
@@ -82,12 +82,13 @@ class Services:
         return wait
 
     def host(self, pod: Pod) -> str:
-        key = _pod_service_key(pod)
+        key = pod.service
         return f"{key.name}.{key.namespace}" if self._settings.enable_istio else pod.ip
 
     def _on_service(self, old: Service | None, new: Service | None) -> None:
         for service in filter(None, (old, new)):
-            self._queue.add((service.kind, service.subject))
+            if self._caches.may_speak_for(service.key, service.subject):
+                self._queue.add((service.kind, service.subject))
 
     def _on_function(self, old: Function | None, new: Function | None) -> None:
         for function in filter(None, (old, new)):
@@ -123,10 +124,12 @@ class Services:
             or not self._settings.enable_istio
         ):
             return
-        service = self._caches.services.items.get(_pod_service_key(pod))
+        service = self._caches.services.items.get(pod.service)
         if service is None:
             if await self._caches.pods.read(key):
                 await self._create(self._pod_service(pod))
+        elif service.selector != {labels.POD: pod.uid}:  # edited, so that it may lead anywhere
+            await self._caches.api.delete(SERVICES.path(*service.key), uid=service.uid)
         elif service.export_to != self._export_to:
             patch = {"metadata": {"annotations": {EXPORT_TO: self._export_to or None}}}
             self._caches.services.put(await self._caches.api.patch(SERVICES.path(*service.key), patch))
@@ -135,7 +138,7 @@ class Services:
         owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.key.name, "uid": pod.uid}
         # Whether a pod gets calls is our decision, and one that is ending must finish those that it has.
         spec = {"selector": {labels.POD: pod.uid}, "ports": _MESH_PORTS, "publishNotReadyAddresses": True}
-        service = _service("pod", _pod_service_key(pod), pod.key, {}, [owner], spec)
+        service = _service("pod", pod.service, pod.key, {}, [owner], spec)
         if self._export_to:
             service["metadata"]["annotations"][EXPORT_TO] = self._export_to
         return service
@@ -213,10 +216,6 @@ class Services:
         with contextlib.suppress(Conflict):  # ours, not yet seen; or an `istio-*` one of Fission's, as good
             path = SERVICES.path(manifest["metadata"]["namespace"])
             self._caches.services.put(await self._caches.api.create(path, manifest))
-
-
-def _pod_service_key(pod: Pod) -> Key:
-    return Key(pod.key.namespace, f"warmpool-{pod.uid}")
 
 
 def _service(

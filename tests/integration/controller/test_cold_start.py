@@ -237,7 +237,7 @@ async def test_ipv6_addresses_are_bracketed_in_grants_taps_untaps_and_adoption(s
 
 async def test_an_infinite_pod_takes_many_functions_and_survives_a_failed_load(space):
     controller = await space.controller(*QUICK)
-    await space.environment(allowedFunctionsPerContainer="infinite", poolsize=3)
+    await space.environment(**manifests.SHARED, poolsize=3)
     first, second, broken = [
         await space.function(name, idletimeout=0) for name in ("first", "second", "broken")
     ]
@@ -293,3 +293,12 @@ async def test_the_ready_condition_is_written_behind_once_per_generation(space, 
     await controller.get(function)
     await eventually(lambda: written() == 2)
     assert (await ready())[1]["observedGeneration"] == 2
+
+
+async def test_infinite_shares_no_pod_unless_its_runtime_is_said_to_hold_several_functions(space):
+    controller = await space.controller()
+    await space.environment(allowedFunctionsPerContainer="infinite")
+    functions = [await space.function(name) for name in ("first", "second")]
+    assert len({(await controller.call(function)).address for function in functions}) == 2
+    (event,) = await eventually(lambda: space.events("IgnoredSetting"))
+    assert labels.MULTI_FUNCTION in event["message"]

@@ -300,9 +300,9 @@ async def on_node_a(space, **environment):
     return controller, function, address
 
 
-@pytest.mark.parametrize("functions", ["single", "infinite"])
+@pytest.mark.parametrize("functions", [{}, manifests.SHARED], ids=["single", "shared"])
 async def test_a_drain_needs_no_force_and_waits_until_the_function_has_moved(space, functions):
-    controller, function, old = await on_node_a(space, allowedFunctionsPerContainer=functions)
+    controller, function, old = await on_node_a(space, **functions)
     await space.node.cordon("node-b", False)
     load = space.node.on_load(function, hold=True)
     async with traffic(controller, function) as replies:

@@ -109,7 +109,7 @@ async def test_a_shared_pod_removes_the_code_of_old_revisions_and_deleted_functi
     container = {"env": [{"name": "MULTIPLE_FUNCTIONS", "value": "1"}]}
     await space.environment(
         real=True,
-        allowedFunctionsPerContainer="infinite",
+        **manifests.SHARED,
         terminationGracePeriod=1,
         runtime={"container": container},
     )
@@ -132,7 +132,7 @@ async def test_a_shared_pod_removes_the_code_of_old_revisions_and_deleted_functi
 
 async def test_a_shared_pods_long_list_of_functions_survives_a_failover(space):
     controller = await space.controller(*QUICK)
-    await space.environment(allowedFunctionsPerContainer="infinite")
+    await space.environment(**manifests.SHARED)
     await space.package("all")
     package = {"packageref": {"name": "all", "namespace": space.name}}
     functions = [await space.function(f"f{number}", code=None, package=package) for number in range(70)]

@@ -346,9 +346,8 @@ class World:
         on_pod.adopt(self.state, pod, functions, self.now)
 
     def _recall(self, pod):
-        if pod.observed.failure.uid in self.functions:
-            self.sync(pod.observed.failure.uid)
-        evidence.inherit(self.state, pod, 0, self.now)
+        uid = pod.observed.failure.uid
+        evidence.inherit(self.state, pod, self.sync(uid) if uid in self.functions else None, 0, self.now)
 
     def _longest_timeout(self, environment):
         return max((function.timeout for function in self.functions.values()), default=60)
