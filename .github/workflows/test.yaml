@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # the upgrade tests run earlier releases, taken from the history
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11" # the oldest that pyproject.toml allows
