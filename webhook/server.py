@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import prometheus_client as prometheus
 from aiohttp import web
+from prometheus_client.aiohttp import make_aiohttp_handler
 
 from shared import serving
 from shared.errors import Refusal
@@ -46,7 +47,7 @@ class Server:
 
     def metrics_app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY)
-        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/metrics", make_aiohttp_handler(self._registry))
         app.router.add_get("/healthz", serving.ok)
         app.router.add_get("/readyz", self._ready)
         return app
@@ -66,7 +67,3 @@ class Server:
 
     async def _ready(self, request: web.Request) -> web.Response:
         return web.Response(status=503 if self.stopping else 200)
-
-    async def _metrics(self, request: web.Request) -> web.Response:
-        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=prometheus.generate_latest(self._registry), headers=headers)

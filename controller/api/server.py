@@ -10,7 +10,6 @@ from controller.api.executor import Executor
 from controller.api.relay import NOT_LEADER, RELAYED
 from controller.keyring import Keyring
 from controller.telemetry.metrics import Metrics
-from controller.telemetry.traffic import Route, Traffic
 from shared import serving, signing, tracing
 from shared.errors import Refusal
 from shared.wire import Malformed
@@ -29,8 +28,6 @@ class Server:
         self._executor = executor
         self._keyring = keyring
         self._metrics = metrics
-        self._traffic = Traffic()
-        metrics.registry.register(self._traffic)
 
     def app(self) -> web.Application:
         app, executor = self.metrics_app(), self._executor
@@ -44,8 +41,7 @@ class Server:
             ("GET", "/v2/status", executor.status),
             ("POST", "/v2/probe", executor.probe),
         ):
-            route = self._traffic.routes[path, method] = Route()
-            app.router.add_route(method, path, self._guarded(action, route, signed=path not in UNSIGNED))
+            app.router.add_route(method, path, self._guarded(action, path, method))
         app.router.add_get("/readyz", self._ready)
         return app
 
@@ -60,10 +56,14 @@ class Server:
             return web.Response()
         return web.Response(status=503, text="stopping\n" if self.stopping else "the caches are not synced\n")
 
-    def _guarded(self, action: Action, route: Route, *, signed: bool) -> Handler:
+    def _guarded(self, action: Action, path: str, method: str) -> Handler:
+        metrics, signed = self._metrics, path not in UNSIGNED
+        seconds = metrics.request_seconds.labels(path, method)
+        in_flight = metrics.in_flight.labels(path, method)
+
         async def handle(request: web.Request) -> web.Response:
             began, status = time.perf_counter(), CALLER_LEFT
-            route.in_flight += 1
+            in_flight.inc()
             try:
                 try:
                     if not self.synced:
@@ -83,8 +83,9 @@ class Server:
                 status = response.status
                 return response
             finally:
-                route.in_flight -= 1
-                route.answered(status, time.perf_counter() - began)
+                in_flight.dec()
+                seconds.observe(time.perf_counter() - began)
+                metrics.requests.labels(path, method, status).inc()
 
         return handle
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 
 import prometheus_client as prometheus
 from aiohttp import web
@@ -10,6 +11,8 @@ from controller.records import Key
 
 FUNCTION = ("function_name", "function_namespace")
 POOL = ("environment_name", "environment_namespace")
+ROUTE = ("path", "method")
+LIVES = [2**power for power in range(16)]
 LATENCIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
@@ -19,68 +22,48 @@ class Metrics:
         self.registry = registry = prometheus.CollectorRegistry()
         self._scraping = asyncio.Lock()
         prometheus.ProcessCollector(registry=registry)
-        self.cold_starts = prometheus.Counter(
-            "fission_function_cold_starts_total", "Pods loaded with the function", FUNCTION, registry=registry
+        counter = functools.partial(prometheus.Counter, registry=registry)
+        histogram = functools.partial(prometheus.Histogram, registry=registry, buckets=LATENCIES)
+        self.requests = counter("http_requests_total", "Requests answered", (*ROUTE, "code"))
+        self.request_seconds = histogram("http_requests_duration_seconds", "Time to answer", ROUTE)
+        self.in_flight = prometheus.Gauge(
+            "http_requests_in_flight", "Requests being answered", ROUTE, registry=registry
         )
-        self.errors = prometheus.Counter(
-            "fission_function_cold_start_errors_total", "Cold starts that failed", FUNCTION, registry=registry
+        self.cold_starts = counter(
+            "fission_function_cold_starts_total", "Pods loaded with the function", FUNCTION
         )
-        self.running = prometheus.Histogram(
-            "fission_function_running_seconds",
-            "How long a pod held the function",
-            FUNCTION,
-            buckets=[2**power for power in range(16)],
-            registry=registry,
+        self.errors = counter("fission_function_cold_start_errors_total", "Cold starts that failed", FUNCTION)
+        self.running = histogram(
+            "fission_function_running_seconds", "How long a pod held the function", FUNCTION, buckets=LIVES
         )
-        self.provisioning_loads = prometheus.Counter(
+        self.provisioning_loads = counter(
             "fission_provisioned_eager_specializations_total",
             "Loads of provisioned pods",
             (*FUNCTION, "outcome"),
-            registry=registry,
         )
-        self.window_transitions = prometheus.Counter(
-            "fission_provisioned_window_transitions_total",
-            "Changes of the provisioned target",
-            FUNCTION,
-            registry=registry,
+        self.window_transitions = counter(
+            "fission_provisioned_window_transitions_total", "Changes of the provisioned target", FUNCTION
         )
-        self.phases = prometheus.Histogram(
-            "warmpool_cold_start_seconds",
-            "Time to get a pod (wait) and to load it (load)",
-            ["phase"],
-            buckets=LATENCIES,
-            registry=registry,
+        self.phases = histogram(
+            "warmpool_cold_start_seconds", "Time to get a pod (wait) and to load it (load)", ["phase"]
         )
-        self.loaded_ahead = prometheus.Counter(
-            "warmpool_pods_loaded_ahead_total",
-            "Pods loaded with no caller waiting",
-            ["reason"],
-            registry=registry,
+        self.loaded_ahead = counter(
+            "warmpool_pods_loaded_ahead_total", "Pods loaded with no caller waiting", ["reason"]
         )
-        self.retired = prometheus.Counter(
-            "warmpool_pods_retired_total", "Pods taken out of service", ["reason"], registry=registry
-        )
-        self.pool_phases = prometheus.Histogram(
+        self.retired = counter("warmpool_pods_retired_total", "Pods taken out of service", ["reason"])
+        self.pool_phases = histogram(
             "warmpool_pool_delay_seconds",
             "What calls waited for: an idle pod (wait), its load (load), or a lease on a busy pod (queue)",
             (*POOL, "phase"),
-            buckets=LATENCIES,
-            registry=registry,
         )
-        self.pool_refusals = prometheus.Counter(
-            "warmpool_pool_refusals_total", "Calls that were refused", (*POOL, "cause"), registry=registry
+        self.pool_refusals = counter(
+            "warmpool_pool_refusals_total", "Calls that were refused", (*POOL, "cause")
         )
-        self.pool_retired = prometheus.Counter(
-            "warmpool_pool_retired_pods_total",
-            "Pods taken out of service",
-            (*POOL, "reason"),
-            registry=registry,
+        self.pool_retired = counter(
+            "warmpool_pool_retired_pods_total", "Pods taken out of service", (*POOL, "reason")
         )
-        self.pool_crashes = prometheus.Counter(
-            "warmpool_pool_crashes_total",
-            "Runtimes that ended under a function",
-            (*POOL, "cause"),
-            registry=registry,
+        self.pool_crashes = counter(
+            "warmpool_pool_crashes_total", "Runtimes that ended under a function", (*POOL, "cause")
         )
 
     def forget_pool(self, environment: Key) -> None:
