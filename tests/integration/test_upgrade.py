@@ -89,8 +89,8 @@ async def test_an_adopted_pod_survives_an_edit_of_limits_and_is_replaced_for_a_n
     assert len(space.node.loads(function)) == 2
 
 
-async def test_either_webhook_makes_the_same_pod_of_either_template(
-    space, first_release, old_controller, monkeypatch, tmp_path
+async def test_the_webhook_puts_the_patchs_entries_first_in_either_releases_template(
+    space, old_controller, tmp_path
 ):
     def entries(name):
         return {
@@ -122,16 +122,9 @@ async def test_either_webhook_makes_the_same_pod_of_either_template(
     after = await eventually(rewritten)
     await space.warm()
     assert (await new.call(function)).address == address and len(space.node.loads(function)) == 1
-    by_new = [await admitted(before), await admitted(after)]
-    await webhook.stop()
-    try:
-        with monkeypatch.context() as patch:
-            patch.setattr(webhook, "_warmpool", first_release)
-            await webhook.start(flag)
-        assert [await admitted(before), await admitted(after)] == by_new
-    finally:
-        await webhook.stop()
-    for spec in by_new:
+    specs = [await admitted(before), await admitted(after)]
+    assert {"name": "secrets", "emptyDir": {"medium": "Memory"}} in specs[1]["volumes"]
+    for spec in specs:
         assert [item["name"] for item in spec["initContainers"]] == ["theirs", "mine"]
         assert [item["name"] for item in spec["containers"][0]["env"]] == ["theirs", "mine"]
         assert spec["containers"][0]["lifecycle"]["preStop"]["httpGet"]["path"] == "/prestop/7"

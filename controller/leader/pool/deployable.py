@@ -49,11 +49,7 @@ def templates(base: Json, settings: Settings, patch: Json) -> list[Json]:
     spec, overlay = _postpone_sleeps(spec, overlay)
     both = merge.merge(merge.merge(patch, podspec), {"nodeSelector": patch.get("nodeSelector")})
     own, whole = _extended(spec, podspec), _extended(spec, both)
-
-    # A webhook of an earlier release takes no additions out, so it would put the patch's entries last.
-    expected = merge.merge(merge.merge(spec, patch), podspec)
-    in_order = _order(merge.merge(merge.merge(own, patch), podspec)) == _order(expected)
-    choices = [own, whole] if in_order and own != whole else [whole]
+    choices = [own] if own == whole else [own, whole]
     return [_template(base, spec, choice, overlay) for choice in choices]
 
 
@@ -127,11 +123,6 @@ def _mounting(container: Json, volumes: set[str]) -> Json:
 
 def _names(field: str, *specs: Json) -> set[str]:
     return {entry["name"] for spec in specs for entry in spec.get(field, ())}
-
-
-def _order(spec: Json) -> list[list[str]]:
-    """Where it matters: containers start in turn, and a variable can use only those before it."""
-    return [[item["name"], *(entry["name"] for entry in item.get("env", ()))] for item in containers(spec)]
 
 
 def containers(spec: Json) -> Iterator[Json]:

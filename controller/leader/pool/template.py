@@ -313,7 +313,8 @@ def _volumes() -> list[Json]:
         {"downwardAPI": fields("namespace")},
     ]
     return [
-        *({"name": name, "emptyDir": {}} for name in (_CODE, "secrets", "configmaps", safety.STATE_VOLUME)),
+        *({"name": name, "emptyDir": {}} for name in (_CODE, "configmaps", safety.STATE_VOLUME)),
+        {"name": "secrets", "emptyDir": {"medium": "Memory"}},  # never on the node's disk
         {"name": "podinfo", "downwardAPI": fields("name", "namespace")},
         {"name": safety.TOKEN_VOLUME, "projected": {"sources": token}},
     ]

@@ -12,9 +12,7 @@ from controller.leader.pool import cautions, deployable
 from controller.leader.pool.template import pod_template
 from controller.records import Environment, cluster
 from controller.settings import Settings
-from shared import labels
 from shared.admission import SAFETY_RULES
-from shared.overlay import Overlay
 from shared.podspec.merge import merge
 from shared.wire import Malformed
 from tests.unit.podspec.strategies import SEEDED, podspecs
@@ -39,12 +37,6 @@ def admitted(template, patch):
     return Mutation(SETTINGS, patch).admit(template).pod["spec"]
 
 
-def as_an_old_webhook_reads(template):
-    notes = template["metadata"]["annotations"]
-    overlay = replace(Overlay.decode(notes[labels.OVERLAY]), additions=[])
-    return {**template, "metadata": {"annotations": notes | {labels.OVERLAY: overlay.encode()}}}
-
-
 @SEEDED
 @given(podspecs, podspecs)
 def test_each_template_gives_the_pod_that_the_base_pod_gives(patch, podspec):
@@ -54,8 +46,14 @@ def test_each_template_gives_the_pod_that_the_base_pod_gives(patch, podspec):
         assert admitted(template, patch) == admitted(base, patch)
 
 
-def test_an_environment_with_no_podspec_keeps_its_template_so_an_upgrade_rolls_nothing():
+def test_an_environment_with_no_podspec_has_the_base_pod_as_its_template():
     assert templates({"hostname": "h"})[0] == pod_template(environment(), SETTINGS)
+
+
+def test_secrets_stay_in_memory_even_where_the_patch_bounds_their_volume():
+    patch = {"volumes": [{"name": "secrets", "emptyDir": {"sizeLimit": "8Mi"}}]}
+    volumes = {item["name"]: item for item in admitted(templates(patch)[0], patch)["volumes"]}
+    assert volumes["secrets"]["emptyDir"] == {"medium": "Memory", "sizeLimit": "8Mi"}
 
 
 def test_the_template_shows_the_podspec_and_only_the_fallback_shows_the_patch():
@@ -72,10 +70,11 @@ def test_the_template_shows_the_podspec_and_only_the_fallback_shows_the_patch():
         lambda name: {"containers": [{"name": "python", "env": [{"name": name, "value": "$(theirs)"}]}]},
     ],
 )
-def test_an_old_webhook_keeps_the_patchs_entries_first(spec):
-    [template] = templates(spec("theirs"), spec("mine"))
+def test_the_patchs_entries_come_first_although_the_template_lacks_them(spec):
+    own, _ = templates(spec("theirs"), spec("mine"))
+    assert "'name': 'theirs'" not in str(own["spec"])
     expected = admitted(pod_template(environment(spec("mine")), SETTINGS), spec("theirs"))
-    assert admitted(as_an_old_webhook_reads(template), spec("theirs")) == expected
+    assert admitted(own, spec("theirs")) == expected
 
 
 def test_a_new_patch_leaves_no_sidecar_of_the_one_in_the_template():
@@ -86,8 +85,7 @@ def test_a_new_patch_leaves_no_sidecar_of_the_one_in_the_template():
 def test_a_mount_waits_for_admission_where_the_controller_cannot_know_the_volumes():
     [template] = templates({}, None, MOUNT, settings=Settings())
     assert "notes" not in str(template["spec"])
-    for read in (template, as_an_old_webhook_reads(template)):
-        assert admitted(read, VOLUME)["containers"][0]["volumeMounts"][-1] == MOUNT["volumeMounts"][0]
+    assert admitted(template, VOLUME)["containers"][0]["volumeMounts"][-1] == MOUNT["volumeMounts"][0]
     assert "notes" in str(templates({}, None, MOUNT)[0]["spec"])  # a typo, which the API server will name
 
 
