@@ -2,7 +2,7 @@
 
 import base64
 
-from fetcher import volumes, zips
+from fetcher import folders, volumes, zips
 from fetcher.archives import Archive, Image
 from fetcher.bundle import Bundle
 from fetcher.cluster import Cluster
@@ -17,7 +17,6 @@ class Bundler:
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         self._settings = settings
         self._cluster = cluster
-        self._limit = settings.max_archive_bytes
         self._downloader = Downloader(settings)
         self._unzipper = Unzipper(settings)
 
@@ -28,18 +27,21 @@ class Bundler:
 
             pull(scope, archive, bundle, self._settings, self._cluster, self._downloader)
             return
-        if archive.literal:
-            try:
-                content = base64.b64decode("".join(archive.literal.split()), validate=True)
-            except ValueError:
-                raise Refusal(400, "the archive's literal is not base64") from None
-            if len(content) > self._limit:
-                raise Refusal(413, f"the literal is larger than the limit of {self._limit} bytes")
-            bundle.claim(len(content))
-            bundle.file.write_bytes(content)
-        else:
-            self._downloader.save(scope, archive, bundle.file, bundle.claim)
-        bundle.file.chmod(volumes.READABLE)
-        if not keep_archive and zips.is_zip(bundle.file):
-            bundle.unpacked = bundle.folder
-            self._unzipper.unzip(scope, bundle.file, bundle.unpacked, bundle.claim, bundle.urgent)
+        with folders.create(bundle.file, volumes.READABLE) as file:
+            if archive.literal:
+                file.write(self._decoded(archive.literal, bundle))
+                file.flush()
+            else:
+                self._downloader.save(scope, archive, file, bundle.receive)
+            if not keep_archive and zips.is_zip(file.fileno()):
+                self._unzipper.unzip(scope, file.fileno(), bundle)
+
+    def _decoded(self, literal: str, bundle: Bundle) -> bytes:
+        try:
+            content = base64.b64decode(literal.encode().translate(None, b" \t\r\n"), validate=True)
+        except ValueError:
+            raise Refusal(400, "the archive's literal is not base64") from None
+        if len(content) > (limit := self._settings.max_archive_bytes):
+            raise Refusal(413, f"the literal is larger than the limit of {limit} bytes")
+        bundle.receive(len(content))
+        return content

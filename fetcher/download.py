@@ -7,7 +7,7 @@ import os
 import ssl
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from fetcher import client, retry
@@ -27,7 +27,7 @@ class Downloader:
         self._settings = settings
         self._proxy = _proxies()
 
-    def save(self, scope: Scope, archive: Archive, target: Path, claim: Callable[[int], None]) -> None:
+    def save(self, scope: Scope, archive: Archive, file: BinaryIO, claim: Callable[[int], None]) -> None:
         """`claim` is told each size that the file is about to reach, and may refuse it."""
         if not (url := parse(archive.url)):
             raise Refusal(400, "the archive's url is not an http or https URL")
@@ -48,7 +48,7 @@ class Downloader:
                 if reply.status != 200:
                     status = 404 if reply.status == 404 else 422
                     raise Refusal(status, f"cannot download {shown}: status {reply.status}")
-                return write(scope, reply, target, make_room, hashed=bool(archive.sha256))
+                return write(scope, reply, file, make_room, hashed=bool(archive.sha256))
 
         found = retry.patiently(scope, f"download {shown}", attempt)
         if archive.sha256 and found != archive.sha256:
@@ -87,18 +87,20 @@ class Downloader:
 
 
 def write(
-    scope: Scope, reply: client.Reply, target: Path, make_room: Callable[[int], None], *, hashed: bool
+    scope: Scope, reply: client.Reply, file: BinaryIO, make_room: Callable[[int], None], *, hashed: bool
 ) -> str:
-    """Saves the body, and gives its SHA-256 sum if it is `hashed`."""
+    """Saves the body in place of what the file held, and gives its SHA-256 sum if it is `hashed`."""
     digest, size = hashlib.sha256(), 0
     make_room(reply.length or 0)
-    with target.open("wb") as file:
-        while chunk := reply.read(CHUNK):  # the kernel receives the next while we hash this one
-            scope.check()
-            make_room(size := size + len(chunk))
-            if hashed:
-                digest.update(chunk)
-            file.write(chunk)
+    file.seek(0)
+    file.truncate()
+    while chunk := reply.read(CHUNK):  # the kernel receives the next while we hash this one
+        scope.check()
+        make_room(size := size + len(chunk))
+        if hashed:
+            digest.update(chunk)
+        file.write(chunk)
+    file.flush()
     return digest.hexdigest() if hashed else ""
 
 

@@ -1,7 +1,10 @@
 """Gives each request a thread while there is room, and turns the rest away by name.
 
+Orders have places of their own. Any other request is a guest, which anyone may send. A new guest always gets
+a place, since a pod whose probe or preStop hook is turned away ends under its functions.
+
 One thread keeps the connections that have yet to ask, and those that were turned away. It also answers
-the probes that find no room, so that a busy pod is never taken for a dead one.
+the probes for which no thread can be started.
 """
 
 import contextlib
@@ -12,22 +15,22 @@ import select
 import socket
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fetcher.request import READ_TIMEOUT, Request, head, refusal_for
+from fetcher.request import MAX_HEAD, READ_TIMEOUT, Request, head, refusal_for
 from fetcher.threads import Task
-from shared import labels, logs
+from shared import logs, protocol
 
 log = logs.Log(__name__)
 
 MAX_REQUESTS = 2048 + 64  # an `infinite` pod's queue of loads, and some to spare
-PRESTOP_PLACES = 4  # beyond the capacity: a pod whose hook is turned away ends under its functions
-MAX_HEAD = 32 * 1024
+GUEST_PLACES = 32  # beyond the capacity
 SILENCE = 10  # seconds for a request's head to arrive
 
 _PROBE = re.compile(rb"(GET|HEAD) /(readiness-)?healthz[ ?]")
-_PRESTOP = f"GET {labels.PRESTOP_PATH}/".encode()
+_ORDER = re.compile(f"POST ({'|'.join(protocol.ORDERS)})[ ?]".encode())
 
 
 def capacity(cgroup: Path) -> int:
@@ -47,11 +50,12 @@ class Listener:
         self._ports = {port.fileno(): port for port in ports}
         self._handle = handle
         self._capacity = capacity
-        self._most_connections = capacity + PRESTOP_PLACES + max(8, capacity // 4)
-        self._kept: dict[int, tuple[socket.socket, float]] = {}  # with their deadlines, oldest first
+        self._most_connections = capacity + GUEST_PLACES + max(8, capacity // 4)
+        self._kept: dict[int, tuple[socket.socket, float, str]] = {}  # with deadline and caller, oldest first
         self._refused: set[int] = set()  # those of them that have their answer, and may still be sending
         self._changed = threading.Condition()
-        self._serving = 0
+        self._orders: dict[socket.socket, str] = {}  # being served, with their callers' addresses
+        self._guests: dict[socket.socket, str] = {}  # likewise, oldest first
         self._poll = select.epoll()
         for port in ports:
             port.setblocking(False)
@@ -78,17 +82,17 @@ class Listener:
 
     def drain(self, seconds: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._serving, seconds)
+            self._changed.wait_for(lambda: not (self._orders or self._guests), seconds)
 
     def _accept(self, port: socket.socket, deadline: float) -> None:
-        if self._kept and len(self._kept) + self._serving >= self._most_connections:
+        if self._kept and len(self._kept) + len(self._orders) + len(self._guests) >= self._most_connections:
             self._close_oldest(503, f"the fetcher is overloaded: it has {self._most_connections} connections")
         with contextlib.suppress(BlockingIOError, ConnectionError):
-            connection = port.accept()[0]
+            connection, (caller, *_) = port.accept()
             connection.setblocking(False)
             # By edge, since we leave what has arrived unread until the head is whole.
             self._poll.register(connection, select.EPOLLIN | select.EPOLLRDHUP | select.EPOLLET)
-            self._kept[connection.fileno()] = connection, deadline
+            self._kept[connection.fileno()] = connection, deadline, caller
 
     def _hear(self, number: int, ended: bool) -> None:
         connection = self._kept[number][0]
@@ -108,24 +112,38 @@ class Listener:
             self._refuse(number, 400, "the request's headers are too large")
 
     def _admit(self, number: int, sent: bytes) -> None:
-        cause = f"it is serving {self._serving} requests, which is its limit"
-        room = self._serving < self._capacity + (PRESTOP_PLACES if sent.startswith(_PRESTOP) else 0)
+        if _ORDER.match(sent):
+            places, room = self._orders, len(self._orders) < self._capacity
+        else:
+            places, room = self._guests, self._make_room_for_a_guest()
+        cause = f"it is serving {len(places)} such requests, which is its limit"
         kept = self._kept[number]
         connection = self._release(number)
         if room:
-            self._count(1)
+            with self._changed:
+                places[connection] = kept[2]
             try:
-                Task(functools.partial(self._serve, connection))
+                Task(functools.partial(self._serve, connection, places))
                 return
             except (OSError, MemoryError):
-                self._count(-1)
+                self._leave(connection, places)
                 cause = "it can start no more threads"
         if _PROBE.match(sent):
-            self._respond(connection, linger=False)
+            with connection:
+                self._respond(connection, linger=False)
         else:
             self._poll.register(connection, select.EPOLLIN)
             self._kept[number] = kept
             self._refuse(number, 503, f"the fetcher is overloaded: {cause}")
+
+    def _make_room_for_a_guest(self) -> bool:
+        """The caller that has the most places loses its oldest, whose thread takes it that it has left."""
+        with self._changed:
+            if len(self._guests) >= GUEST_PLACES:
+                counts = Counter(self._guests.values())
+                with contextlib.suppress(OSError):
+                    max(self._guests, key=lambda guest: counts[self._guests[guest]]).shutdown(socket.SHUT_RD)
+            return self._changed.wait_for(lambda: len(self._guests) < GUEST_PLACES, 1)
 
     def _refuse(self, number: int, status: int, cause: str) -> None:
         """What still arrives is read and dropped, or the caller would see a reset and not our answer."""
@@ -133,7 +151,7 @@ class Listener:
         self._refused.add(number)
         self._poll.modify(connection, select.EPOLLIN)
         with contextlib.suppress(OSError):
-            connection.send(head(status, len(body), more="Retry-After: 1\r\n" * (status == 503)) + body)
+            connection.send(head(status, body, *[("Retry-After", "1")] * (status == 503)) + body)
             connection.shutdown(socket.SHUT_WR)
 
     def _close_oldest(self, status: int, cause: str) -> None:
@@ -146,20 +164,21 @@ class Listener:
         self._refused.discard(number)
         return self._kept.pop(number)[0]
 
-    def _count(self, change: int) -> None:
+    def _leave(self, connection: socket.socket, places: dict[socket.socket, str]) -> None:
         with self._changed:
-            self._serving += change
-            self._changed.notify()
+            del places[connection]
+            self._changed.notify_all()
 
-    def _serve(self, connection: socket.socket) -> None:
-        try:
-            self._respond(connection, linger=True)
-        finally:
-            self._count(-1)
+    def _serve(self, connection: socket.socket, places: dict[socket.socket, str]) -> None:
+        with connection:  # closed last, so that its number is not reused while another thread may shut it
+            try:
+                self._respond(connection, linger=True)
+            finally:
+                self._leave(connection, places)
 
     def _respond(self, connection: socket.socket, *, linger: bool) -> None:
         connection.settimeout(READ_TIMEOUT)
-        with connection, contextlib.suppress(OSError), contextlib.closing(Request(connection)) as request:
+        with contextlib.suppress(OSError), contextlib.closing(Request(connection)) as request:
             try:
                 request.read_head()
                 self._handle(request)

@@ -16,7 +16,7 @@ from typing import assert_never
 
 import orjson
 
-from fetcher import archives, threads, volumes
+from fetcher import archives, folders, threads, volumes
 from fetcher.archives import Archive, Image
 from fetcher.bundle import Bundle, over_budget
 from fetcher.bundler import Bundler
@@ -99,7 +99,7 @@ class Loader:
                 raise Refusal(409, _USED)
             if self._staging is not staging:
                 raise Refusal(502, "another archive took its place")
-            if staging.bundle.size <= order.budget:
+            if staging.bundle.packed + staging.bundle.unpacked <= order.budget:
                 return
             self._staging = None  # it was staged under a larger budget
         staging.remove()
@@ -115,7 +115,7 @@ class Loader:
             for filename in self._finished.keys() - order.keep - recent:
                 withdrawn += self._volumes.withdraw(filename)
                 del self._finished[filename]
-        volumes.remove(*withdrawn)
+        folders.discard(withdrawn)
         return Pruned(len(recent - order.keep))
 
     def _check_epoch(self, to: Addressee | None) -> None:
@@ -166,7 +166,7 @@ class Loader:
         self, scope: Scope, order: Load, archive: Archive | Image | None, staging: Staging | None
     ) -> None:
         bundle = fresh = Bundle(self._volumes.scratch())
-        mounts = Mounts(order, self._settings.pod_namespace)
+        mounts = Mounts(order, self._settings)
         token = orjson.dumps(order.state_token) if order.state_token else b""
         replaced: list[Path] = []
 
@@ -181,11 +181,11 @@ class Loader:
 
         try:
             threads.together(scope, fetch, *mounts.readers(scope, self._cluster))
-            folders = mounts.lay_out()
+            files = mounts.lay_out()
             with self._lock:
                 replaced = self._volumes.withdraw(order.filename)  # an earlier try, in an `infinite` pod
                 self._finished[order.filename] = time.monotonic()
-                self._volumes.place(order.filename, bundle.file, bundle.unpacked, folders, token)
+                self._volumes.place(order.filename, bundle, files, token)
         finally:
             fresh.remove()
-            volumes.remove(*replaced)
+            folders.discard(replaced)

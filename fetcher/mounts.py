@@ -5,6 +5,8 @@ from pathlib import PurePosixPath
 
 from fetcher.cluster import Cluster
 from fetcher.scope import Scope
+from fetcher.settings import Settings
+from fetcher.tree import Quota
 from fetcher.volumes import Folders
 from shared.errors import Refusal
 from shared.protocol import Load, Reference
@@ -13,7 +15,8 @@ READS_AT_ONCE = 4
 
 
 class Mounts:
-    def __init__(self, order: Load, namespace: str) -> None:
+    def __init__(self, order: Load, settings: Settings) -> None:
+        self._quota = Quota(settings, "the list of Secrets and ConfigMaps")
         self._folders: dict[tuple[str, Reference], set[str]] = {}  # of each object, which is read once
         self._keys: dict[tuple[str, Reference], dict[str, bytes]] = {}
         for kind, root, mounts in [
@@ -21,7 +24,7 @@ class Mounts:
             ("ConfigMap", "/configs", order.config_maps),
         ]:
             for mount in mounts:
-                source = mount.source.within(namespace)
+                source = mount.source.within(settings.pod_namespace)
                 self._folders.setdefault((kind, source), set()).add(f"{root}/{mount.path or source}")
 
     def readers(self, scope: Scope, cluster: Cluster) -> list[Callable[[], None]]:
@@ -31,7 +34,10 @@ class Mounts:
         def read() -> None:
             for kind, source in waiting:
                 keys = cluster.secret if kind == "Secret" else cluster.config_map
-                self._keys[kind, source] = keys(scope, source)
+                self._keys[kind, source] = found = keys(scope, source)
+                for folder in self._folders[kind, source]:
+                    for size in [0] * folder.count("/") + list(map(len, found.values())):
+                        self._quota.add(size)
 
         return [read] * min(len(self._folders), READS_AT_ONCE)
 

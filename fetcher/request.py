@@ -1,14 +1,13 @@
-"""One HTTP request and its answer, on a connection of their own.
-
-`http.server` would add a megabyte to every pod, and leaves bodies and departed callers to its user anyway.
-"""
+"""One HTTP request and its answer, on a connection of their own."""
 
 import contextlib
 import http.client
-import re
 import select
 import socket
 import time
+from collections.abc import Callable
+
+import h11
 
 from fetcher import client
 from fetcher.scope import Scope
@@ -19,62 +18,56 @@ from shared.wire import Malformed
 
 log = logs.Log(__name__)
 
+MAX_HEAD = 32 * 1024
 MAX_BODY = 4 * 1024 * 1024  # a literal is part of a Package, and the API server takes 3 MiB an object
-MAX_LINE = 8192
-TEXT = "text/plain; charset=utf-8"
 READ_TIMEOUT = 30
 LINGER = 2  # seconds for a refused caller to finish sending, or it would see a reset and not our answer
+ASK_EVERY = 0.02
 
 
 class Request:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        self._stream = connection.makefile("rb")
+        self._http = h11.Connection(h11.SERVER, MAX_HEAD)
         self._deadline = time.monotonic() + READ_TIMEOUT
         self._answered = False
         self._watcher: Task | None = None
+        self._departure = select.poll()
+        self._departure.register(connection, select.POLLRDHUP)
         self.remote: str = connection.getpeername()[0]
         self.local: str = connection.getsockname()[0]
         self.method = self.target = ""
         self.headers: dict[str, str] = {}  # by names in lower case
 
     def read_head(self) -> None:
-        try:
-            line = re.fullmatch(rb"([A-Z]+) (\S+) HTTP/1\.[01]\r?\n", self._stream.readline(MAX_LINE))
-            if not line:
-                raise Refusal(400, "the request is not HTTP/1")
-            self.method, self.target = (part.decode(errors="surrogateescape") for part in line.groups())
-            self.headers = {k.lower(): v for k, v in http.client.parse_headers(self._stream).items()}
-        except http.client.HTTPException:
-            raise Refusal(400, "the request's headers are too large") from None
-        except OSError:
-            raise Refusal(408, "the request did not arrive") from None
+        if not isinstance(head := self._next(), h11.Request):
+            raise Refusal(400, "no request arrived")
+        self.method, self.target = head.method.decode(), head.target.decode()
+        self.headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
 
     def read_body(self) -> bytes:
         """A declared excess is refused unread."""
-        try:
-            if self.headers.get("expect", "").lower() == "100-continue":
-                self._connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
-            if self.headers.get("transfer-encoding", "").lower() != "chunked":
-                return self._read(int(self.headers.get("content-length", "0")), MAX_BODY)
-            body = bytearray()
-            while size := int(self._stream.readline(MAX_LINE).partition(b";")[0], 16):
-                body += self._read(size, MAX_BODY - len(body))
-                self._stream.readline(MAX_LINE)
-            self._stream.readline(MAX_LINE)
-            return bytes(body)
-        except TimeoutError:
-            raise Refusal(408, f"the body did not arrive within {READ_TIMEOUT} s") from None
-        except (ValueError, ConnectionError):
-            raise Refusal(400, "the body is not as long as it is declared") from None
+        body, declared = bytearray(), int(self.headers.get("content-length", 0))
+        while max(declared, len(body)) <= MAX_BODY:
+            if not isinstance(piece := self._next(), h11.Data):
+                return bytes(body)
+            body += piece.data
+        raise Refusal(413, f"the body is larger than the limit of {MAX_BODY} bytes")
+
+    def wait(self, until: Callable[[], bool], seconds: float) -> bool:
+        """False if that time passes first. It lasts no longer than its caller."""
+        deadline = time.monotonic() + seconds
+        while not (done := until()) and time.monotonic() < deadline:
+            if self._departure.poll(1000 * ASK_EVERY):
+                raise Refusal(408, "the caller left, or a later one needed its place")
+        return done
 
     def scope(self, seconds: float) -> Scope:
         """One that is cancelled after that time, or when the caller leaves."""
-        scope, poll = Scope(seconds), select.poll()
-        poll.register(self._connection, select.POLLRDHUP)
+        scope = Scope(seconds)
 
         def watch() -> None:
-            while not poll.poll(1000 * min(scope.remaining, 86400)):  # `poll` cannot count to 25 days
+            while not self._departure.poll(1000 * min(scope.remaining, 86400)):  # it cannot count 25 days
                 if not scope.remaining:
                     return scope.expire()
             return scope.cancel(Refusal(408, "the caller left"))
@@ -84,12 +77,10 @@ class Request:
 
     def answer(self, status: int, body: bytes = b"") -> None:
         """Only the first counts. A caller that has left is no error."""
-        if self._answered:
-            return
-        self._answered = True
-        kind = "application/json" if status == 200 and body else TEXT
-        with contextlib.suppress(OSError):
-            self._connection.sendall(head(status, len(body), kind) + (b"" if self.method == "HEAD" else body))
+        if not self._answered:
+            self._answered = True
+            with contextlib.suppress(OSError):
+                self._connection.sendall(head(status, body) + (b"" if self.method == "HEAD" else body))
 
     def linger(self) -> None:
         deadline = time.monotonic() + LINGER
@@ -102,28 +93,34 @@ class Request:
         client.hang_up(self._connection)
         if self._watcher:
             self._watcher.join()
-        self._stream.close()
 
-    def _read(self, size: int, room: int) -> bytes:
-        if size > room:
-            raise Refusal(413, f"the body is larger than the limit of {MAX_BODY} bytes")
-        data = bytearray()
-        while len(data) != size:
-            if time.monotonic() > self._deadline:
-                raise TimeoutError
-            if size < 0 or not (piece := self._stream.read1(size - len(data))):
-                raise ValueError
-            data += piece
-        return bytes(data)
+    def _next(self) -> object:
+        try:
+            while (event := self._http.next_event()) is h11.NEED_DATA:
+                if self._http.they_are_waiting_for_100_continue:
+                    go_on = h11.InformationalResponse(status_code=100, reason="Continue", headers=[])
+                    self._connection.sendall(self._http.send(go_on))
+                if time.monotonic() > self._deadline:
+                    raise TimeoutError
+                self._http.receive_data(self._connection.recv(65536))
+        except h11.RemoteProtocolError:  # whose text may quote a header
+            raise Refusal(400, "the request is not valid HTTP/1, or is cut short") from None
+        except (TimeoutError, ConnectionError):
+            raise Refusal(408, f"the request did not arrive within {READ_TIMEOUT} s") from None
+        return event
 
 
-def head(status: int, length: int, kind: str = TEXT, more: str = "") -> bytes:
-    """Of an answer. `more` is whole lines."""
-    return (
-        f"HTTP/1.1 {status} {http.client.responses.get(status, '')}\r\n"
-        f"Content-Type: {kind}\r\nContent-Length: {length}\r\n{more}"
-        "X-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n"
-    ).encode()
+def head(status: int, body: bytes, *more: tuple[str, str]) -> bytes:
+    """Of the answer with that body, which is JSON if all went well."""
+    headers = [
+        ("Content-Type", "application/json" if status == 200 and body else "text/plain; charset=utf-8"),
+        ("Content-Length", str(len(body))),
+        ("X-Content-Type-Options", "nosniff"),
+        ("Connection", "close"),
+        *more,
+    ]
+    response = h11.Response(status_code=status, reason=http.client.responses.get(status, ""), headers=headers)
+    return h11.Connection(h11.SERVER).send(response)
 
 
 def refusal_for(error: Exception) -> Refusal:

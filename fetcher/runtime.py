@@ -1,5 +1,6 @@
 """The runtime container, as the fetcher sees it: a port that opens, and a call that loads."""
 
+import contextlib
 import socket
 import time
 from pathlib import Path
@@ -14,7 +15,6 @@ from shared import sockets, tracing
 from shared.errors import POD_FAULTS, Refusal
 from shared.protocol import Load
 
-PROBE_PERIOD = 1.0  # a probe waits this long for the runtime, so the pod is ready without a next one
 RETRY_EVERY = 0.02
 MAX_ERROR_TEXT = 4096
 
@@ -28,13 +28,9 @@ class Runtime:
 
     def started(self) -> bool:
         """Stays true once it is: a function that is too busy to accept must not make its pod unready."""
-        deadline = time.monotonic() + PROBE_PERIOD
-        while not self._seen and (remaining := deadline - time.monotonic()) > 0:
-            try:
-                socket.create_connection(client.address(self._v1), remaining).close()
+        if not self._seen:
+            with contextlib.suppress(OSError), socket.create_connection(client.address(self._v1), 0.5):
                 self._seen = True
-            except OSError:
-                time.sleep(RETRY_EVERY)
         return self._seen
 
     def load(self, scope: Scope, order: Load, path: Path) -> None:

@@ -17,6 +17,9 @@ from shared.errors import Refusal
 
 log = logs.Log(__name__)
 
+PROBE_PERIOD = 1.0  # a probe waits this long for the runtime, so the pod is ready without a next one
+EVENT_WAIT = 2
+
 # The orders that have a span, and their lines in the log
 _NOTED = {
     protocol.Load.ROUTE: ("loaded a function", "did not load a function"),
@@ -63,19 +66,21 @@ class Server:
             request.answer(200, reply.write() if reply else b"")  # before the line of the log is written
 
     def _ready(self, request: Request) -> None:
-        if not self._runtime.started():
+        if not request.wait(self._runtime.started, PROBE_PERIOD):
             raise Refusal(503, "the runtime's port is not open yet")
 
     def _prestop(self, request: Request, seconds: str) -> None:
         """Keeps both containers running while a function may be at work, less a moment to exit in."""
         if self._loader.used:
             grace = int(seconds)
-            self._stop.wait(min(grace - min(2, grace / 10), threading.TIMEOUT_MAX))
+            request.wait(self._stop.is_set, grace - min(2, grace / 10))
 
     def _websocket(self, request: Request, kind: str) -> None:
         if not from_own_pod(request.remote, request.local):
             self._signed_body(request)
-        self._reporter.report(kind)
+        writing = self._reporter.report(kind)
+        if request.wait(writing.done.is_set, EVENT_WAIT):
+            writing.join()
 
     def _signed_body(self, request: Request) -> bytes:
         body = request.read_body()

@@ -51,7 +51,7 @@ class Settings(ServerSettings):
     storage_namespace: str = setting(namespace_name, "", "Namespace for which that key was derived, if any")
 
     insecure_registries: tuple[str, ...] = setting(
-        _hosts, "", "Registries that may be reached by plain HTTP", "FETCHER_ALLOW_INSECURE_REGISTRIES"
+        _hosts, "", "Registries that may get a login by plain HTTP", "FETCHER_ALLOW_INSECURE_REGISTRIES"
     )
 
     max_archive_bytes: int = setting(_size, str(2**30), "Largest archive")

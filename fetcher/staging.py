@@ -13,8 +13,6 @@ from fetcher.threads import Task
 from shared.errors import Refusal
 from shared.protocol import Stage
 
-STALL = 5.0  # seconds without data, after which a new download is the better bet
-
 
 class Staging:
     def __init__(
@@ -33,8 +31,7 @@ class Staging:
 
     @property
     def _stalled(self) -> bool:
-        downloading = not (self._task.done.is_set() or self.bundle.unpacked)
-        return downloading and time.monotonic() > self.bundle.grew_at + STALL
+        return not self._task.done.is_set() and time.monotonic() > self.bundle.stalls_at
 
     def wait(self) -> None:
         self._task.join()

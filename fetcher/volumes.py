@@ -5,12 +5,13 @@ fetcher's private volume, and whatever lies beside that folder is out of every f
 """
 
 import contextlib
-import errno
 import os
 from pathlib import Path
 
+from fetcher import folders
+from fetcher.bundle import Bundle
 from fetcher.settings import Settings
-from shared.errors import UserError
+from shared.errors import Refusal, UserError
 
 READABLE = 0o755  # the runtime may be another user, and Fission's files are executable
 STATE_TOKEN = ".fission-state-token"
@@ -33,10 +34,11 @@ class Volumes:
                 folder.mkdir(parents=True, exist_ok=True)
             inner = state / "userfunc"
             self.private = inner.exists() and inner.samefile(self.visible)
-            self._code, self._scratch = (inner, state) if self.private else (self.visible, self.visible)
+            self._code = (inner if self.private else self.visible).resolve()
+            self._scratch = state if self.private else self._code
             self.loaded = self._mark.exists()
             self.epoch = int(self._epoch.read_bytes() or 0) if self._epoch.exists() else 0
-            remove(*self._scratch.glob(f"{self._prefix}*"))
+            folders.discard(self._scratch.glob(f"{self._prefix}*"))
         except OSError as error:
             raise UserError(f"cannot use {error.filename}: {error.strerror}") from None
 
@@ -54,20 +56,20 @@ class Volumes:
         partial.rename(self._epoch)
         self.epoch = epoch
 
-    def place(
-        self, filename: str, file: Path, unpacked: Path | None, folders: Folders, state_token: bytes
-    ) -> None:
+    def place(self, filename: str, bundle: Bundle, mounts: Folders, state_token: bytes) -> None:
         """From here on the pod counts as loaded."""
         self.loaded = True
         self._mark.touch()
         (self._filenames / filename).touch()
-        for path, files in folders.items():
-            self._fill(self._settings.path(path), files)
+        for path, files in mounts.items():
+            self._fill(path, files)
         if state_token:
-            _write(self._code / STATE_TOKEN, state_token, 0o444)
-        if unpacked and file.exists():  # an image leaves no file
-            file.rename(self._code / f"{filename}.tmp")  # as Fission leaves it; the .NET 8 runtime reads it
-        (unpacked or file).rename(self._code / filename)
+            with folders.opened(self._code) as code:
+                _write(code, STATE_TOKEN, state_token, 0o444)
+        unpacked = os.path.lexists(bundle.folder)
+        if unpacked and os.path.lexists(bundle.file):  # an image leaves no file
+            bundle.file.rename(self._code / f"{filename}.tmp")  # as Fission does; the .NET 8 runtime reads it
+        (bundle.folder if unpacked else bundle.file).rename(self._code / filename)
 
     def withdraw(self, filename: str) -> list[Path]:
         """Takes an earlier load's code away at once, and gives the paths that are left to remove."""
@@ -78,49 +80,21 @@ class Volumes:
         (self._filenames / filename).unlink(missing_ok=True)
         return moved
 
-    def _fill(self, folder: Path, files: dict[str, bytes]) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        for key, content in files.items():
-            _write(folder / key, content, READABLE)
-        if self._settings.multiple_functions:  # keys that the object had at an earlier load
-            remove(*(path for path in folder.iterdir() if path.name not in files))
-
-
-def remove(*paths: Path) -> None:
-    """As much as we may: a runtime of another user can leave folders of its own in the code."""
-    for path in paths:
-        remove_at(str(path), None)
-
-
-def remove_at(name: str, parent: int | None) -> None:
-    """Follows no link. Unlike `shutil.rmtree`, it never holds a folder's whole listing in memory."""
-    with contextlib.suppress(OSError, RecursionError):
+    def _fill(self, path: str, files: dict[str, bytes]) -> None:
+        _, name, *parts = path.split("/")
+        (volume := self._settings.path(name)).mkdir(exist_ok=True)
         try:
-            os.unlink(name, dir_fd=parent)
-        except (IsADirectoryError, PermissionError):
-            folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-            try:
-                with os.scandir(folder) as children:
-                    for child in children:
-                        remove_at(child.name, folder)
-            finally:
-                os.close(folder)
-            os.rmdir(name, dir_fd=parent)
+            with folders.opened(volume.resolve(), parts, folders.make) as folder:
+                for key, content in files.items():
+                    _write(folder, key, content, READABLE)
+                if self._settings.multiple_functions:  # keys that the object had at an earlier load
+                    folders.empty(folder, but=files)
+        except NotADirectoryError:
+            raise Refusal(422, f"cannot write to {path}: a link or a file is in the way") from None
 
 
-def _write(file: Path, content: bytes, mode: int) -> None:
+def _write(folder: int, name: str, content: bytes, mode: int) -> None:
     """It appears whole, since an `infinite` pod's other functions may be reading it."""
-    partial = file.with_name(f"..{os.urandom(8).hex()}")
-    partial.write_bytes(content)
-    partial.chmod(mode)
-    partial.rename(file)
-
-
-def link_escapes(link: bytes, folder: bytes) -> bool:
-    """`folder` has no links in it. A path too long to look at may hide one, which the kernel would follow."""
-    try:
-        os.path.realpath(link, strict=True)
-    except OSError as error:
-        if error.errno == errno.ENAMETOOLONG:
-            return True
-    return not (os.path.realpath(link) + b"/").startswith(folder + b"/")
+    with folders.create(partial := f"..{os.urandom(8).hex()}", mode, folder) as file:
+        file.write(content)
+    os.rename(partial, name, src_dir_fd=folder, dst_dir_fd=folder)

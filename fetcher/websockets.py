@@ -19,7 +19,6 @@ REPORTS = {
 }
 PAUSES = (0.1, 0.5, 1, 2, 4, *[8] * 36)  # five minutes: a runtime reports a start only once
 MAX_PENDING = 64
-CALLER_WAIT = 2
 
 
 class Reporter:
@@ -31,7 +30,7 @@ class Reporter:
         self._lock = threading.Lock()
         self._pending: list[Task] = []
 
-    def report(self, kind: str) -> None:
+    def report(self, kind: str) -> Task:
         with self._lock:
             earlier = [task for task in self._pending if not task.done.is_set()]
             if len(earlier) >= MAX_PENDING:
@@ -39,8 +38,7 @@ class Reporter:
             body = event(self._settings, kind, time.time_ns())
             task = Task(lambda: self._write(body, earlier))
             self._pending = [*earlier, task]
-        if task.done.wait(CALLER_WAIT):
-            task.join()
+        return task
 
     def _write(self, body: Json, earlier: list[Task]) -> None:
         for task in earlier:

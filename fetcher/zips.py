@@ -5,8 +5,9 @@ import stat
 import struct
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
+
+from fetcher.tree import Damaged
 
 CHUNK = 256 * 1024
 
@@ -29,10 +30,6 @@ _DOS_FOLDER = 0x10
 _PROGRAMS = (b"#!", b"\x7fELF")
 
 
-class Damaged(Exception):
-    """The message completes "the archive is not a valid zip: "."""
-
-
 class Entry(NamedTuple):
     name: bytes  # its own bytes, as Go reads them: many tools write UTF-8 without saying so
     mode: int
@@ -48,16 +45,14 @@ class Entry(NamedTuple):
         return repr(self.name[:200].decode(errors="replace"))
 
 
-def is_zip(path: Path) -> bool:
+def is_zip(descriptor: int) -> bool:
     """By its first bytes, or else by its last. A program that carries a zip is for the runtime to run."""
-    with path.open("rb") as file:
-        start = file.read(4)
-        if start in (_HEADER_MARK, _END_MARK):
-            return True
-        try:
-            return not start.startswith(_PROGRAMS) and not Zip(file.fileno()).trailing
-        except Damaged:
-            return False
+    if (start := os.pread(descriptor, 4, 0)) in (_HEADER_MARK, _END_MARK):
+        return True
+    try:
+        return not start.startswith(_PROGRAMS) and not Zip(descriptor).trailing
+    except Damaged:
+        return False
 
 
 class Zip:

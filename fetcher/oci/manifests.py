@@ -14,7 +14,8 @@ from shared.errors import Refusal
 from shared.names import DIGEST
 from shared.wire import Fields, Malformed
 
-MAX_MANIFEST = 256 * 1024  # a thousand layers; parsed JSON can take sixty times its size
+MAX_MANIFEST = 256 * 1024  # parsed JSON can take sixty times its size
+MAX_LAYERS = 500  # as many as overlayfs can stack
 MAX_INDEXES = 3  # one within the other
 ACCEPT = (
     "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, "
@@ -34,26 +35,26 @@ def architecture() -> str:
     return _ARCHITECTURES.get(machine, machine)
 
 
-def layers(scope: Scope, registry: Registry, name: Name, expected: str) -> list[Layer]:
-    """From the lowest up. `expected`, if any, is the digest of the manifest or of an index above it."""
-    version, digests = name.version, []
+def layers(scope: Scope, registry: Registry, name: Name) -> list[Layer]:
+    """From the lowest up."""
+    version = name.version
     try:
         for _ in range(MAX_INDEXES + 1):
             body = retry.patiently(scope, f"pull {name}", functools.partial(_read, registry, version))
             if len(body) > MAX_MANIFEST:
                 raise Refusal(413, f"the manifest of {name} is larger than the limit of {MAX_MANIFEST} bytes")
-            digests.append(f"sha256:{hashlib.sha256(body).hexdigest()}")
-            if DIGEST.fullmatch(version) and version != digests[-1]:
-                raise Refusal(422, f"the manifest {version} of {name} arrived with the digest {digests[-1]}")
+            found = f"sha256:{hashlib.sha256(body).hexdigest()}"
+            if DIGEST.fullmatch(version) and version != found:
+                raise Refusal(422, f"the manifest {version} of {name} arrived with the digest {found}")
             manifest = Fields(wire.decode(body))
             if "manifests" not in manifest.raw:
                 break
             version = _digest(_for_this_node(manifest.children("manifests"), name))
-        if expected and expected not in digests:
-            raise Refusal(422, f"the digest of {name} is {digests[0]}, and the Package says {expected}")
         if "layers" not in manifest.raw:
             raise Malformed("it lists no layers")
-        return [Layer(_digest(layer), max(0, layer.get("size", 0))) for layer in manifest.children("layers")]
+        if len(listed := manifest.children("layers")) > MAX_LAYERS:
+            raise Refusal(413, f"{name} has more than the limit of {MAX_LAYERS} layers")
+        return [Layer(_digest(layer), max(0, layer.get("size", 0))) for layer in listed]
     except Malformed as error:
         raise Refusal(422, f"the manifest of {name} is not that of an image: {error}") from None
 

@@ -1,6 +1,7 @@
 """Reads from one repository of a registry, and signs in when it is asked to.
 
-A password goes only to the registry and to the token service that the registry itself names.
+A password goes only to the registry and to the token service that the registry itself names. Over plain HTTP,
+a password or a token goes only to a host that the operator has listed.
 """
 
 import contextlib
@@ -20,8 +21,9 @@ from shared.wire import Fields, Malformed
 
 DENIED = (401, 403)
 MAX_TOKEN_REPLY = 64 * 1024
+UNLISTED = "it is not in fetcher.insecureRegistries"
 
-_PARAMETER = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|([^\s,]*))')
+_PARAMETER = re.compile(r'\b(\w+)\s*=\s*(?:"([^"]*)"|([^\s,]*))')
 
 
 class Registry:
@@ -66,7 +68,9 @@ class Registry:
             self._ping("https")
         except client.Unreachable as fault:
             if not names.may_be_plain(self._name.host, self._insecure):
-                raise client.Passing(f"{fault}; plain HTTP is not allowed for this host") from None
+                raise client.Passing(
+                    f"{fault}; plain HTTP is not allowed for this host: {UNLISTED}"
+                ) from None
             self._https_fault = f" (over plain HTTP; with HTTPS, {fault})"
             self._ping("http")
         if self._challenge:
@@ -82,6 +86,7 @@ class Registry:
 
     def _sign_in(self) -> None:
         """Gets a new Authorization header: from the login that has worked before, or else the next one."""
+        self._check_private(urlsplit(self._origin))  # or anyone on the way could have named the token service
         while True:
             if self._on_trial and not self._login:
                 notes = "".join(f"; {note}" for note in self._logins.notes)
@@ -121,12 +126,20 @@ class Registry:
             host = url.netloc.rpartition("@")[2]
             # A registry without TLS may have its storage and its token service without it too.
             if url.scheme == "http" and not (self._https_fault or names.may_be_plain(host, self._insecure)):
-                raise Refusal(422, f"cannot pull {self._name}: it leads to plain HTTP at {host}")
-            return {"Accept": accept} | (
-                {"Authorization": authorization} if authorization and at_home else {}
-            )
+                raise Refusal(
+                    422, f"cannot pull {self._name}: it leads to plain HTTP at {host}, and {UNLISTED}"
+                )
+            if not (authorization and at_home):
+                return {"Accept": accept}
+            self._check_private(url)
+            return {"Accept": accept, "Authorization": authorization}
 
         return self._downloader.follow(self._scope, first, headers)
+
+    def _check_private(self, url: SplitResult) -> None:
+        if url.scheme == "http" and (host := url.netloc.rpartition("@")[2]).lower() not in self._insecure:
+            cause = f"{host} wants a login{self._https_fault or ' (over plain HTTP)'}, and {UNLISTED}"
+            raise Refusal(422, f"cannot pull {self._name}: {cause}")
 
     def _check(self, reply: client.Reply, what: str) -> None:
         retry.check(reply)

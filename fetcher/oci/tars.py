@@ -1,16 +1,22 @@
-"""Reads a layer from start to end, however it is compressed, in memory that its content cannot raise."""
+"""Reads a layer from start to end, however it is compressed, in memory that its content cannot raise.
+
+`tarfile` reads only the plain headers. Its extended headers and sparse maps can take time and memory by
+the square of their size.
+"""
 
 import contextlib
 import gzip
 import io
+import re
 import sys
 import tarfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
-from typing import IO, cast
+from tarfile import BLOCKSIZE
+from typing import BinaryIO
 
 from fetcher.scope import Scope
+from fetcher.tree import Damaged, Quota
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -18,88 +24,89 @@ else:
     from backports import zstd
 
 CHUNK = 256 * 1024
-MAX_HEADERS = 128 * 1024  # of one entry; `tarfile` would read a name of any length into memory
+MAX_HEADERS = 128 * 1024  # of one extended header
 MAX_WINDOW_LOG = 25  # 32 MiB. Of zstd's levels, only 21 and 22 take more
 
+_LONG_NAMES = {tarfile.GNUTYPE_LONGNAME: "path", tarfile.GNUTYPE_LONGLINK: "linkpath"}
+_EXTENDED = (*_LONG_NAMES, tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE, tarfile.XGLTYPE)
+_RECORD = re.compile(rb"([0-9]{1,20}) ([^=]+)=")
 
-class Damaged(Exception):
-    """The layer is no valid tar."""
-
-
-class _Forward:
-    """The unpacked stream, for a `tarfile` that only moves on."""
-
-    def __init__(self, scope: Scope, stream: io.BufferedIOBase) -> None:
-        self._scope = scope
-        self._stream = stream
-        self._position = 0
-        self.allowance = MAX_HEADERS  # of bytes to read; to skip is free
-        self.last = b""
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, position: int) -> None:
-        if position < self._position:
-            raise Damaged("its entries overlap")
-        while self._position < position and self._take(min(CHUNK, position - self._position)):
-            pass
-
-    def read(self, size: int) -> bytes:
-        if not 0 <= size <= self.allowance:
-            raise Damaged("an entry's headers are too large")
-        self.allowance -= size
-        self.last = self._take(size)
-        return self.last
-
-    def _take(self, size: int) -> bytes:
-        self._scope.check()
-        data = self._stream.read(size)
-        self._position += len(data)
-        return data
+Stream = BinaryIO | io.BufferedIOBase
 
 
-def entries(scope: Scope, layer: Path) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
+def entries(scope: Scope, layer: BinaryIO, read: Quota) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
     """Each with its content, which must be read before the next entry or not at all."""
     with _unpacked(layer) as stream, _faults_named():
-        if not stream.peek(1):
-            return
-        source = _Forward(scope, stream)
-        with tarfile.TarFile(fileobj=cast(IO[bytes], source), encoding="utf-8") as tar:
-            while entry := tar.next():
-                if entry.size < 0:
-                    raise Damaged("an entry's size is negative")
-                source.allowance = entry.size
-                yield entry, _content(tar, entry)
-                source.allowance = MAX_HEADERS
-                tar.members.clear()  # type: ignore[attr-defined]  # both would grow with the entries
-                cast(dict[str, str], tar.pax_headers).clear()
-        if any(source.last):  # `tarfile` takes a bad header for the end
-            raise Damaged("an entry's header is damaged")
+        entry = tarfile.TarInfo()
+        extended: dict[str, str] = {}  # for the next entry
+        while any(block := stream.read(BLOCKSIZE)):
+            entry = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+            if entry.type in _EXTENDED:
+                if not 0 <= entry.size <= MAX_HEADERS:
+                    raise Damaged("an entry's headers are too large")
+                read.add(entry.size, entries=1 + entry.size // BLOCKSIZE)
+                extended |= _extension(entry.type, b"".join(_content(scope, stream, entry.size)))
+                continue
+            entry.name, entry.linkname = (
+                extended.pop("path", entry.name),
+                extended.pop("linkpath", entry.linkname),
+            )
+            if (size := int(extended.pop("size", entry.size))) < 0:
+                raise Damaged("an entry's size is negative")
+            if entry.type == tarfile.GNUTYPE_SPARSE or "sparse" in extended:
+                raise Damaged(f"{entry.name[:200]!r} is stored as a sparse file; pack it without that option")
+            entry.size = size if entry.isreg() or entry.type not in tarfile.SUPPORTED_TYPES else 0
+            read.add(entry.size)
+            yield entry, (content := _content(scope, stream, entry.size))
+            for _ in content:
+                pass
+        if entry.type in _EXTENDED:
+            raise Damaged("it ends between an entry's headers")
 
 
-def _content(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> Iterator[bytes]:
-    with _faults_named(), cast(IO[bytes], tar.extractfile(entry)) as file:
-        while chunk := file.read(min(CHUNK, entry.size)):
-            yield chunk
+def _extension(kind: bytes, data: bytes) -> Iterator[tuple[str, str]]:
+    """The few fields that we use. As in Go, a global header has none."""
+    if kind in _LONG_NAMES:
+        yield _LONG_NAMES[kind], data.partition(b"\0")[0].decode(errors="surrogateescape")
+    at = 0
+    while kind in (tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE) and at < len(data) and data[at]:
+        if not (record := _RECORD.match(data, at)) or not record.end() < (at := at + int(record[1])) <= len(
+            data
+        ):
+            raise Damaged("an entry's extended header is damaged")
+        if record[2] in (b"path", b"linkpath", b"size"):
+            yield record[2].decode(), data[record.end() : at - 1].decode(errors="surrogateescape")
+        elif record[2].startswith(b"GNU.sparse."):
+            yield "sparse", ""
 
 
-def _unpacked(layer: Path) -> gzip.GzipFile | zstd.ZstdFile | io.BufferedReader:
+def _content(scope: Scope, stream: Stream, size: int) -> Iterator[bytes]:
+    scope.check()
+    left = size + -size % BLOCKSIZE
+    with _faults_named():
+        while left:
+            if len(chunk := stream.read(wanted := min(CHUNK, left))) < wanted:
+                raise Damaged("it is cut short")
+            yield chunk[:size]
+            scope.check()
+            left, size = left - wanted, size - wanted
+
+
+def _unpacked(layer: BinaryIO) -> contextlib.AbstractContextManager[Stream]:
     """By its first bytes, since media types are often wrong."""
-    with layer.open("rb") as file:
-        magic = file.read(4)
+    layer.seek(0)
+    magic = layer.read(4)
+    layer.seek(0)
     if magic.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(layer)
+        return gzip.GzipFile(mode="rb", fileobj=layer)
     if magic == b"\x28\xb5\x2f\xfd" or magic[1:] == b"\x2a\x4d\x18":  # a frame, or one to be skipped
         return zstd.ZstdFile(layer, options={zstd.DecompressionParameter.window_log_max: MAX_WINDOW_LOG})
-    return layer.open("rb")
+    return contextlib.nullcontext(layer)
 
 
 @contextlib.contextmanager
 def _faults_named() -> Iterator[None]:
     try:
         yield
-    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, zstd.ZstdError, EOFError) as error:
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, zstd.ZstdError, EOFError, ValueError) as error:
         raise Damaged(str(error)) from None
-    except (ValueError, IndexError, RecursionError):  # as `tarfile` meets some extended headers
-        raise Damaged("an entry's header is damaged") from None

@@ -48,8 +48,8 @@ async def on_our_own(site, **values):
 @pytest.mark.since(26)
 async def test_a_literal_and_an_oci_package_behind_a_password(site, tmp_path):
     async with (
-        on_our_own(site),
         Registry.running(tmp_path, URL(site.recorder.url).host, password=True) as registry,
+        on_our_own(site, fetcher={"insecureRegistries": [registry.host]}),
     ):
         assert (await site.call(await site.deploy()))["text"] == "TEXT"
         name = f"oci-{secrets.token_hex(3)}"

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from hack import registry as real
+from hack.process import free_port
 from hack.registry import Registry, layer
 from hack.router import Router
 from hack.waiting import eventually
@@ -37,7 +38,12 @@ async def proxy(space):
 
 
 @pytest.fixture
-async def rig(space, proxy, tmp_path, request):
+def registry_port():
+    return free_port()
+
+
+@pytest.fixture
+async def rig(space, proxy, tmp_path, request, registry_port):
     subject = {"kind": "ServiceAccount", "name": "default", "namespace": space.name}
     await space.create("Role", "fetcher", rules=RULES)
     await space.create(
@@ -64,6 +70,7 @@ async def rig(space, proxy, tmp_path, request):
             KUBERNETES_SERVICE_PORT=proxy.url.rpartition(":")[2],
             POD_NAMESPACE=space.name,
             WARMPOOL_MULTIPLE_FUNCTIONS=getattr(request, "param", "true"),
+            FETCHER_ALLOW_INSECURE_REGISTRIES=f"127.0.0.1:{registry_port}",
         )
         yield rig
 
@@ -194,10 +201,10 @@ async def test_a_pool_pod_hides_what_is_staged_from_the_function_that_it_gets(sp
 
 
 @pytest.fixture
-async def registry(tmp_path):
+async def registry(tmp_path, registry_port):
     if not real.installed():
         pytest.skip("docker-registry is not installed")
-    async with Registry.running(tmp_path / "registry", password=True) as registry:
+    async with Registry.running(tmp_path / "registry", port=registry_port, password=True) as registry:
         await registry.push("app:v1", layer({"main.py": b""}))
         yield registry
 

@@ -1,8 +1,7 @@
-import threading
-
 import pytest
 
-from fetcher import cores, unzip
+from fetcher import cores, tree, unzip
+from fetcher.bundle import Bundle
 from fetcher.scope import Scope
 from fetcher.settings import Settings
 from tests.unit.fetcher.rig import Rig
@@ -18,14 +17,14 @@ async def rig(tmp_path):
 def unpack(tmp_path, monkeypatch):
     """Unpacks bytes into a new folder, and spreads even a small zip over four processes."""
     monkeypatch.setattr(cores, "available", lambda _: 4)
-    monkeypatch.setattr(unzip, "BATCH", 4 * unzip.BLOCK)
+    monkeypatch.setattr(unzip, "BATCH", 4 * tree.BLOCK)
 
-    def unpack(content, name="out", **limits):
-        (urgent := threading.Event()).set()
-        (tmp_path / "zip").write_bytes(content)
-        unzip.Unzipper(Settings(**limits)).unzip(
-            Scope(60), tmp_path / "zip", tmp_path / name, lambda _: None, urgent
-        )
-        return tmp_path / name
+    def unpack(content, name="out", bundle=None, **limits):
+        bundle = bundle or Bundle(tmp_path / "zip")
+        bundle.folder = tmp_path / name
+        bundle.file.write_bytes(content)
+        with bundle.file.open("rb") as file:
+            unzip.Unzipper(Settings(**limits)).unzip(Scope(60), file.fileno(), bundle)
+        return bundle.folder
 
     return unpack

@@ -7,6 +7,7 @@ import io
 import json
 import ssl
 import sys
+import tarfile
 import time
 import zipfile
 
@@ -32,6 +33,18 @@ def zipped(*entries, method=zipfile.ZIP_DEFLATED):
             info.external_attr = (mode[0] if mode else 0o100600) << 16
             archive.writestr(info, content, method)
     return buffer.getvalue()
+
+
+def entry(name, content=b"", **fields):
+    """Of a tar."""
+    info = tarfile.TarInfo(name)
+    for key, value in ({"size": len(content)} | fields).items():
+        setattr(info, key, value)
+    return info.tobuf() + content + bytes(-len(content) % 512)
+
+
+def symlink(name, target):
+    return entry(name, type=tarfile.SYMTYPE, linkname=target)
 
 
 def literal(content):

@@ -73,7 +73,9 @@ async def test_a_load_that_was_on_its_way_when_the_pod_said_unused_never_lands(r
     await rig.start()
     body = json.dumps(load(1)).encode()
     reader, writer = await asyncio.open_connection("127.0.0.1", rig.port)
-    writer.write(b"POST /specialize HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body[:-1]))
+    writer.write(
+        b"POST /specialize HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body[:-1])
+    )
     assert await fence(rig, 2) == UNUSED
     writer.write(body[-1:])
     assert (await reader.read()).startswith(b"HTTP/1.1 409 ")

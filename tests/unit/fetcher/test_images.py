@@ -44,7 +44,8 @@ async def test_layers_of_each_compression_become_one_folder_and_nothing_else(rig
 async def test_an_index_gives_this_nodes_image_under_its_own_digest_or_that_images(rig, registry):
     ours, theirs = layer({"ours": b""}), layer({"theirs": b""})
     index = await registry.push_index("app:v1", {"s390x": theirs, manifests.architecture(): ours})
-    chosen, passed_over = await registry.push("app:ours", ours), await registry.push("app:theirs", theirs)
+    chosen = await registry.push("app:ours", ours)
+    await registry.push("app:theirs", theirs)
     await rig.start(**MANY)
     for archive in (
         oci(registry, "app:v1"),
@@ -55,7 +56,15 @@ async def test_an_index_gives_this_nodes_image_under_its_own_digest_or_that_imag
     ):
         assert await rig.specialize(order(archive)) == (200, "")
         assert tree(rig.code) == ["ours"]
-    assert (await rig.specialize(order(oci(registry, "app:v1", digest=passed_over))))[0] == 422
+
+
+async def test_a_digest_is_pulled_whatever_its_tag_names_by_now(rig, registry):
+    pinned = await registry.push("app:v1", layer({"pinned": b""}))
+    await registry.push("app:v1", layer({"later": b""}))
+    await rig.start(**MANY)
+    for name in ("app:v1", "app:never-pushed"):
+        assert await rig.specialize(order(oci(registry, name, digest=pinned))) == (200, "")
+        assert tree(rig.code) == ["pinned"]
 
 
 async def test_a_failed_pull_names_its_cause_and_leaves_the_pod_clean_and_unused(rig, registry):
@@ -70,7 +79,7 @@ async def test_a_failed_pull_names_its_cause_and_leaves_the_pod_clean_and_unused
     await rig.start(WARMPOOL_MAX_ARCHIVE_BYTES=10_000, WARMPOOL_MAX_UNPACKED_BYTES=100_000)
     for name, fields, status, cause in [
         ("app:absent", {}, 404, "manifests/absent got status 404"),
-        ("app:good", {"digest": OTHER}, 422, f"is {good}, and the Package says {OTHER}"),
+        ("app:good", {"digest": OTHER}, 404, f"manifests/{OTHER} got status 404"),
         (f"app@{good}", {"digest": good}, 400, "a digest of its own"),
         ("app:good", {"subPath": "ap"}, 422, "subPath 'ap' is no folder"),
         ("app:large", {}, 413, "limit of 10000 bytes"),

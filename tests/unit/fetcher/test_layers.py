@@ -1,34 +1,25 @@
 """What an image's layers leave on the disk, and what they may not do."""
 
 import gzip
+import io
 import tarfile
 
 import pytest
 
 from fetcher.oci import tars
+from fetcher.oci.layers import Layers
 from fetcher.oci.tars import zstd
-from fetcher.oci.tree import Tree
 from fetcher.scope import Scope
 from fetcher.settings import Settings
+from fetcher.tree import new
 from shared.errors import Refusal
-from tests.unit.fetcher.rig import tree
+from tests.unit.fetcher.rig import entry, symlink, tree
 
 END = bytes(1024)
 
 
-def entry(name, content=b"", **fields):
-    info = tarfile.TarInfo(name)
-    for key, value in ({"size": len(content)} | fields).items():
-        setattr(info, key, value)
-    return info.tobuf() + content + bytes(-len(content) % 512)
-
-
 def folder(name):
     return entry(name, type=tarfile.DIRTYPE, mode=0o500)
-
-
-def symlink(name, target):
-    return entry(name, type=tarfile.SYMTYPE, linkname=target)
 
 
 def hard_link(name, target):
@@ -38,12 +29,11 @@ def hard_link(name, target):
 @pytest.fixture
 def build(tmp_path):
     def build(*layers, sub_path="", **limits):
-        (work := tmp_path / "work").mkdir()
-        files = [work / str(number) for number in range(len(layers))]
-        for file, content in zip(files, layers, strict=True):
-            file.write_bytes(content)
-        builder = Tree(Scope(60), Settings(**limits), work, sub_path, lambda _: None)
-        list(builder.build(files, tmp_path / "out"))
+        with new(scope := Scope(60), tmp_path / "work") as work:
+            stack = Layers(scope, Settings(**limits), work, sub_path, lambda _: None)
+            for layer in layers:
+                list(stack.apply(io.BytesIO(layer)))
+            stack.move_to(tmp_path / "out")
         return tmp_path / "out"
 
     return build
@@ -80,6 +70,15 @@ def test_links_within_the_package_are_kept_and_never_written_through(build):
     assert [(out / name).read_bytes() for name in ("soft", "hard", "over")] == [b"new", b"old", b"other"]
 
 
+def test_a_link_may_climb_out_of_real_folders_and_lead_through_other_links(build):
+    out = build(entry("d/e/a", b"1") + symlink("d/up", "e/../../short/a") + symlink("short", "./d//e/"))
+    assert (out / "d/up").read_bytes() == b"1"
+
+
+def test_a_long_chain_of_links_is_checked_without_following_it(build):
+    assert len(list(build(b"".join(symlink(str(n), str(n + 1)) for n in range(2000))).iterdir())) == 2000
+
+
 def test_nothing_outside_is_written_or_hidden_through_a_link(build, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     (outside / "kept").touch()
@@ -87,9 +86,9 @@ def test_nothing_outside_is_written_or_hidden_through_a_link(build, tmp_path):
     assert (tree(outside), tree(out)) == (["kept"], ["a", "a/new"])
 
 
-def test_a_sub_path_becomes_the_root_and_the_rest_is_not_counted(build):
-    rest = symlink("bin/sh", "/bin/busybox") + entry("srv/application", bytes(1000))
-    out = build(rest + entry("srv/app/lib/a", b"1"), sub_path="srv/app", max_unpacked_bytes=1)
+def test_a_sub_path_becomes_the_root_and_the_rest_takes_no_space(build):
+    rest = symlink("bin/sh", "/bin/busybox") + entry("srv/application", bytes(30_000))
+    out = build(rest + entry("srv/app/lib/a", b"1"), sub_path="srv/app", max_unpacked_bytes=20_000)
     assert tree(out) == ["lib", "lib/a"]
 
 
@@ -112,7 +111,7 @@ TOO_LONG = "/".join(["d" * 240] * 16 + ["l" * 230])  # for lstat, once the folde
         (symlink("app", ".."), {"sub_path": "app"}, 422, "is no folder"),
         (END, {"sub_path": "app/main"}, 422, "is no folder"),
         (entry("a/b/c"), {"max_archive_entries": 4}, 413, "4 entries"),
-        (entry("a", b"123") + entry("b", b"123"), {"max_unpacked_bytes": 5}, 413, "unpacks past"),
+        (entry("a", b"123") + entry("b", b"123"), {"max_unpacked_bytes": 18_000}, 413, "unpacks past"),
     ],
     ids=range(14),
 )

@@ -39,7 +39,7 @@ async def test_silent_connections_make_way_for_probes_and_loads(rig):
     await rig.start(files=128)
     silent = [await asyncio.open_connection("127.0.0.1", rig.port) for _ in range(300)]
     for _, writer in silent[200:]:
-        writer.write(b"POST /specialize HTTP/1.1\r\n")
+        writer.write(b"POST /specialize HTTP/1.1\r\nHost: a\r\n")
     assert await rig.get("/healthz") == await rig.get("/readiness-healthz") == 200
     assert await rig.specialize(order(CODE)) == (200, "")
     assert b"the fetcher is overloaded" in await silent[0][0].read()
@@ -68,13 +68,13 @@ def call():
         yield call
 
 
-@pytest.mark.parametrize("pieces", [(), (b"GET /healthz HTTP/1.1\r\n", b"a: b\r\n")])
+@pytest.mark.parametrize("pieces", [(), (b"GET /healthz HTTP/1.1\r\nHost: a\r\n", b"a: b\r\n")])
 def test_a_connection_that_does_not_finish_its_head_is_closed(call, pieces):
     assert call(*pieces, then=listener.SILENCE).startswith(b"HTTP/1.1 408 ")
 
 
 def test_a_head_may_come_in_pieces_but_not_go_on_for_ever(call):
-    assert call(b"GET /healthz HTTP/1.1\r\n\r", b"\n").startswith(b"HTTP/1.1 200 ")
+    assert call(b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r", b"\n").startswith(b"HTTP/1.1 200 ")
     assert call(bytes(listener.MAX_HEAD)).endswith(b"headers are too large\n")
 
 
@@ -83,5 +83,7 @@ def test_with_no_thread_to_be_had_probes_are_answered_and_the_rest_is_shed(call,
         raise OSError(errno.EAGAIN, "no thread can be started")
 
     monkeypatch.setattr(listener, "Task", no_thread)
-    assert call(b"GET /readiness-healthz HTTP/1.1\r\n\r\n").startswith(b"HTTP/1.1 200 ")
-    assert call(b"POST /specialize HTTP/1.1\r\n\r\n").endswith(b"overloaded: it can start no more threads\n")
+    assert call(b"GET /readiness-healthz HTTP/1.1\r\nHost: a\r\n\r\n").startswith(b"HTTP/1.1 200 ")
+    assert call(b"POST /specialize HTTP/1.1\r\nHost: a\r\n\r\n").endswith(
+        b"overloaded: it can start no more threads\n"
+    )

@@ -1,6 +1,8 @@
 import asyncio
 import hashlib
 import json
+import socket
+import threading
 import time
 
 import aiohttp
@@ -8,7 +10,10 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from fetcher import server
+from fetcher.request import Request
 from fetcher.server import from_own_pod
+from fetcher.settings import Settings
 from hack.process import free_port
 from hack.waiting import eventually
 from shared import signing
@@ -253,12 +258,16 @@ async def test_a_body_may_come_in_chunks_or_after_asking(rig):
     ("sent", "status"),
     [
         (b"nonsense\r\n\r\n", 400),
-        (b"GET /nowhere HTTP/1.1\r\n\r\n", 404),
+        (b"GET /nowhere HTTP/1.1\r\nHost: a\r\n\r\n", 404),
         (b"HEAD /healthz?x HTTP/1.0\r\n\r\n", 200),
-        (b"GET /healthz HTTP/1.1\r\n" + b"a: b\r\n" * 200 + b"\r\n", 400),
-        (b"POST /specialize HTTP/1.1\r\nContent-Length: -1\r\n\r\n", 400),
-        (b"POST /specialize HTTP/1.1\r\nContent-Length: 9\r\n\r\n{}", 400),
-        (b"POST /specialize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nffffff\r\n", 413),
+        (b"GET /healthz HTTP/1.1\r\nHost: a\r\n" + b"a: b\r\n" * 6000 + b"\r\n", 400),
+        (b"POST /specialize HTTP/1.1\r\nHost: a\r\nContent-Length: -1\r\n\r\n", 400),
+        (b"POST /specialize HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{}", 400),
+        (
+            b"POST /specialize HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\nffffff\r\n"
+            + bytes(5 << 20),
+            413,
+        ),
     ],
     ids=range(7),
 )
@@ -277,6 +286,21 @@ async def test_the_pod_is_ready_only_once_the_runtime_listens(rig):
     assert await rig.specialize(order(HELLO)) == (503, "cannot reach the runtime: Connection refused\n")
     await rig.start_peer()
     assert await rig.get("/readiness-healthz") == 200
+
+
+async def test_a_probe_under_way_passes_once_the_runtime_listens(rig, monkeypatch):
+    monkeypatch.setattr(server, "PROBE_PERIOD", 60)
+    pod = server.Server(Settings(root=str(rig.root), runtime_port=rig.peer_port), threading.Event())
+    with (
+        socket.create_server(("127.0.0.1", 0)) as port,
+        socket.create_connection(port.getsockname()) as probe,
+    ):
+        request = Request(probe)
+        request.method, request.target = "GET", "/readiness-healthz"
+        waiting = asyncio.create_task(asyncio.to_thread(pod.handle, request))
+        assert not (await asyncio.wait([waiting], timeout=0.2))[0]
+        await rig.start_peer()
+        await waiting
 
 
 async def test_prestop_waits_only_in_a_loaded_pod_which_goes_on_serving(rig):

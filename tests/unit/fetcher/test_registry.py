@@ -96,8 +96,8 @@ async def fetch(rig):
     """Pulls from the rig's storage service, whose replies play a registry."""
     await rig.start_peer()
 
-    async def fetch(*secrets, name=f"127.0.0.1:{rig.peer_port}/app"):
-        bundle, settings = Bundle(rig.root / "image"), Settings()
+    async def fetch(*secrets, name=f"127.0.0.1:{rig.peer_port}/app", listed=(f"127.0.0.1:{rig.peer_port}",)):
+        bundle, settings = Bundle(rig.root / "image"), Settings(insecure_registries=listed)
         image = Image(name, "", "", secrets)
         await asyncio.to_thread(
             pull, Scope(60), image, bundle, settings, Secrets(rig), download.Downloader(settings)
@@ -144,6 +144,36 @@ async def test_another_origin_gets_no_credentials_and_cannot_ask_for_them(rig, f
     with pytest.raises(Refusal, match="got status 401"):
         await fetch("a")
     assert sent(rig)[2:] == [("/v2/app/blobs", basic("a")), ("/store", None)]
+
+
+@pytest.mark.parametrize("realm", [None, "{peer}/token", "https://localhost:{port}/token"])
+async def test_a_plain_registry_that_is_not_listed_gets_no_login_and_names_no_token_service(
+    rig, fetch, realm
+):
+    basic_challenge = answer(401, WWW_Authenticate="Basic")
+    rig.replies = [challenge(realm.format(peer=rig.peer, port=rig.peer_port)) if realm else basic_challenge]
+    with pytest.raises(Refusal, match=r"wants a login .* not in fetcher\.insecureRegistries"):
+        await fetch("a", listed=())
+    assert sent(rig) == [("/v2/", None)]
+
+
+async def test_a_plain_token_service_must_be_listed_itself(rig, fetch):
+    rig.replies = [challenge(f"http://localhost:{rig.peer_port}/token")]
+    with pytest.raises(Refusal, match=rf"localhost:{rig.peer_port} wants .* fetcher\.insecureRegistries"):
+        await fetch("a")
+    assert sent(rig) == [("/v2/", None)]
+
+
+async def test_a_registry_with_tls_cannot_have_a_login_sent_to_a_nearby_plain_host(rig, fetch, monkeypatch):
+    await web.TCPSite(rig._runner, "127.0.0.1", port := free_port(), ssl_context=server_tls(rig.root)).start()
+    monkeypatch.setattr(
+        download, "_public_tls", lambda: ssl.create_default_context(cafile=rig.root / "tls.crt")
+    )
+    monkeypatch.setattr(logins, "covers", lambda *_: True)
+    rig.replies = [challenge(f"{rig.peer}/token")]
+    with pytest.raises(Refusal, match=r"not in fetcher\.insecureRegistries"):
+        await fetch("a", name=f"127.0.0.1:{port}/app", listed=())
+    assert sent(rig) == [("/v2/", None)]
 
 
 async def test_faults_are_ridden_out_and_a_redirected_layer_is_followed(rig, fetch):

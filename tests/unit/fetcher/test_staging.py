@@ -5,9 +5,8 @@ import threading
 
 import pytest
 
-from fetcher import threads, unzip, volumes
-from fetcher.scope import Scope
-from fetcher.settings import Settings
+from fetcher import folders, threads, unzip
+from fetcher.bundle import Bundle
 from hack.waiting import eventually
 from tests.unit.fetcher.rig import Held, literal, order, tree, zipped
 
@@ -157,18 +156,18 @@ async def test_nothing_is_staged_where_the_runtime_has_a_volume_of_its_own(rig):
     assert (await rig.stage({"url": rig.peer}), rig.downloads) == (413, [])
 
 
-def test_unpacking_is_at_low_priority_until_a_caller_waits(tmp_path, monkeypatch):
-    urgent, priorities, write = threading.Event(), [], unzip._Extraction._write
+def test_unpacking_is_at_low_priority_until_a_caller_waits(tmp_path, monkeypatch, unpack):
+    bundle, priorities, write = Bundle(tmp_path / "zip", 10**8), [], unzip._Extraction._write
 
     def watched(self, entry):
         priorities.append(os.getpriority(os.PRIO_PROCESS, threading.get_native_id()))
-        urgent.set()
+        bundle.urgent.set()
         write(self, entry)
 
     monkeypatch.setattr(unzip, "MAX_CORES", 1)
     monkeypatch.setattr(unzip._Extraction, "_write", watched)
-    (tmp_path / "zip").write_bytes(zipped(*((str(number), "") for number in range(600))))
-    unzip.Unzipper(Settings()).unzip(Scope(60), tmp_path / "zip", tmp_path / "out", lambda _: None, urgent)
+    monkeypatch.setattr(unzip, "BATCH", 2**20)
+    unpack(zipped(*((str(number), "") for number in range(600))), bundle=bundle)
     assert (priorities[0], priorities[-1]) == (threads.NICENESS, os.getpriority(os.PRIO_PROCESS, 0))
     assert len(tree(tmp_path / "out")) == 600
 
@@ -178,5 +177,5 @@ def test_removal_follows_no_link(tmp_path):
     (tmp_path / "kept/file").touch()
     (tmp_path / "code").mkdir()
     (tmp_path / "code/link").symlink_to(tmp_path / "kept")
-    volumes.remove(tmp_path / "code")
+    folders.remove(tmp_path / "code")
     assert tree(tmp_path) == ["kept", "kept/file"]

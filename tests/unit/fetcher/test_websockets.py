@@ -16,8 +16,7 @@ class SlowCluster:
         self.written.put_nowait(event["reason"])
 
 
-def test_reports_outlast_their_callers_and_keep_their_order(monkeypatch):
-    monkeypatch.setattr(websockets, "CALLER_WAIT", 0.01)
+def test_reports_outlast_their_callers_and_keep_their_order():
     cluster = SlowCluster()
     reporter = websockets.Reporter(Settings(), cluster)
     reporter.report("start")

@@ -135,5 +135,6 @@ def test_the_zip_of_a_real_tool_gives_back_its_files(unpack, tmp_path, tool):
     (tmp_path / "pack.go").write_text(GO)
     environment = os.environ | {"LC_ALL": "C.UTF-8"}
     subprocess.run(TOOLS[tool], shell=True, cwd=source, env=environment, check=True, capture_output=True)
-    assert zips.is_zip(tmp_path / "made.zip")
+    with (tmp_path / "made.zip").open("rb") as file:
+        assert zips.is_zip(file.fileno())
     assert contents(unpack((tmp_path / "made.zip").read_bytes())) == contents(source)
