@@ -7,8 +7,10 @@ literal is in neither place reads the Package first.
 
 import asyncio
 import contextlib
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable
+
+from cachetools import Cache, FIFOCache
 
 from controller.kube.client import ApiError, Conflict
 from controller.kube.informer import Informer
@@ -19,30 +21,7 @@ MAX_IN_USE_BYTES = 64 << 20  # of base64
 MAX_RECENT_BYTES = 8 << 20  # several times the largest object that etcd stores
 REFILL_EVERY = 1.0
 
-
-class _Shelf:
-    """Literals by Package and digest, the oldest first."""
-
-    def __init__(self) -> None:
-        self.literals: OrderedDict[tuple[Key, str], str] = OrderedDict()
-        self.size = 0
-
-    def get(self, package: Package) -> str:
-        return self.literals.get((package.key, package.digest), "")
-
-    def add(self, package: Package, literal: str) -> None:
-        self.take(package)
-        self.literals[package.key, package.digest] = literal
-        self.size += len(literal)
-
-    def take(self, package: Package) -> str:
-        literal = self.literals.pop((package.key, package.digest), "")
-        self.size -= len(literal)
-        return literal
-
-    def trim(self, size: int) -> None:
-        while self.size > size:
-            self.size -= len(self.literals.popitem(last=False)[1])
+_Id = tuple[Key, str]  # a Package, and the digest of its contents
 
 
 class Literals:
@@ -50,9 +29,9 @@ class Literals:
         """`watch` makes the Package cache, given its parser."""
         self.packages = watch(self._parse)
         self._users: Counter[Key] = Counter()
-        self._in_use = _Shelf()
-        self._recent = _Shelf()
-        self._lacking: set[Key] = set()  # in use, but not on that shelf
+        self._in_use = Cache[_Id, str](MAX_IN_USE_BYTES, getsizeof=len)
+        self._recent = FIFOCache[_Id, str](MAX_RECENT_BYTES, getsizeof=len)
+        self._lacking: set[Key] = set()  # in use, but not kept as such
 
     def count_user(self, key: Key, change: int) -> None:
         self._users[key] += change
@@ -91,26 +70,31 @@ class Literals:
         package = Package.parse(raw)
         if not package.literal:
             return package
-        if not self._in_use.get(package):
-            self._recent.add(package, package.literal)
-            self._recent.trim(MAX_RECENT_BYTES)
+        if _id(package) not in self._in_use:
+            self._recent[_id(package)] = package.literal
         return package.with_literal("")
 
     def _shelve(self, old: Package | None, new: Package | None) -> None:
         """An old literal stays among the recent ones, for the loads that have been decided on."""
+        left = self._in_use.pop(_id(old), "") if old else ""
         if old:
             self._lacking.discard(old.key)
-            if literal := self._in_use.take(old):
-                self._recent.add(old, literal)
         if new and new.lacks_literal and new.key in self._users:
-            if self._fits(new) and (literal := self._recent.take(new)):
-                self._in_use.add(new, literal)
+            if old and left and _id(old) == _id(new):
+                self._in_use[_id(new)], left = left, ""
+            elif self._fits(new) and _id(new) in self._recent:
+                self._in_use[_id(new)] = self._recent.pop(_id(new))
             else:
                 self._lacking.add(new.key)
-        self._recent.trim(MAX_RECENT_BYTES)
+        if old and left:
+            self._recent[_id(old)] = left
 
     def _find(self, package: Package) -> str:
-        return self._in_use.get(package) or self._recent.get(package)
+        return self._in_use.get(_id(package)) or self._recent.get(_id(package), "")
 
     def _fits(self, package: Package) -> bool:
-        return self._in_use.size + package.literal_size <= MAX_IN_USE_BYTES
+        return self._in_use.currsize + package.literal_size <= MAX_IN_USE_BYTES
+
+
+def _id(package: Package) -> _Id:
+    return package.key, package.digest

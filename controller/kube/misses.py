@@ -1,7 +1,8 @@
 """The objects that direct reads have lately failed to find."""
 
-from collections import OrderedDict
 from dataclasses import dataclass
+
+from cachetools import FIFOCache
 
 MAX_MISSES = 1024  # the oldest makes room
 TRIES = 8  # reads before a miss is believed, so that to call, mend and call again needs no watch
@@ -22,15 +23,12 @@ class Misses:
 
     def __init__(self) -> None:
         # Names and UIDs are kept as hashes, since callers choose their length.
-        self._misses: OrderedDict[int, _Miss] = OrderedDict()
+        self._misses = FIFOCache[int, _Miss](MAX_MISSES)
 
     def add(self, key: tuple[str, str], uid: str, now: float) -> None:
         miss = self._find(key, uid) or _Miss(hash(uid))
         miss.reads, miss.read_at = miss.reads + 1, now
         self._misses[hash(key)] = miss
-        self._misses.move_to_end(hash(key))
-        if len(self._misses) > MAX_MISSES:
-            self._misses.popitem(last=False)
 
     def discard(self, key: tuple[str, str]) -> None:
         self._misses.pop(hash(key), None)

@@ -1,5 +1,7 @@
 """Small typed records, made from raw Kubernetes JSON at the edge."""
 
+# ruff: noqa: F401 (this package offers what it imports)
+
 from controller.records.cluster import (
     ContentDigest,
     Deployment,
@@ -18,24 +20,3 @@ from controller.records.pod import Pod
 from controller.records.provisioning import TimeTrigger
 from controller.records.readiness import Readiness
 from controller.records.versions import Alias, FunctionVersion
-
-__all__ = [
-    "Alias",
-    "ContentDigest",
-    "Deployment",
-    "Environment",
-    "Function",
-    "FunctionVersion",
-    "Key",
-    "LeaderLease",
-    "Loaded",
-    "Mount",
-    "Obstacle",
-    "Package",
-    "Pod",
-    "Readiness",
-    "ReplicaSets",
-    "Service",
-    "SocketEvent",
-    "TimeTrigger",
-]
