@@ -7,15 +7,9 @@ from shared.settings import ServerSettings, boolean, list_of, matching, one_of, 
 from shared.wire import Json
 
 SAFETY_RULES = (
-    "hostNetwork",
-    "hostPID",
-    "hostIPC",
-    "hostPath",
-    "serviceAccountName",
-    "privileged",
-    "allowPrivilegeEscalation",
-    "capabilities",
-    "istio",
+    *("hostNetwork", "hostPID", "hostIPC", "hostPath", "hostPort", "probeHost", "gitRepo"),
+    *("privileged", "allowPrivilegeEscalation", "capabilities", "procMount", "sysctls"),
+    *("seccomp", "appArmor", "seLinux", "serviceAccountName", "systemPriority", "istio"),
 )
 
 

@@ -10,6 +10,7 @@ from shared.podspec.additions import Path
 from shared.wire import Json, Malformed
 
 MAX_BYTES = 256 * 1024  # Kubernetes' limit on all annotations of an object together
+MAX_VALUES = 10 * wire.MAX_VALUES  # of it, and of a pod: both say more than their Environment
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Overlay:
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        fields = wire.Fields(wire.decode(text.encode()), labels.OVERLAY)
+        fields = wire.Fields(wire.bounded(wire.request(text.encode()), "it", MAX_VALUES), labels.OVERLAY)
         resources = fields.child("resources")
         return cls(
             podspec=fields.child("podspec").raw,
@@ -52,4 +53,6 @@ class Overlay:
 def _paths(value: object) -> list[Path]:
     if not isinstance(value, list) or not all(isinstance(path, list) and path for path in value):
         raise Malformed(f"{labels.OVERLAY}.additions must be a list of paths")
+    if not all(isinstance(step, list) and step and type(step[0]) is str for path in value for step in path):
+        raise Malformed(f"{labels.OVERLAY}.additions has a step that does not begin with a field")
     return value

@@ -1,11 +1,20 @@
 """Reads JSON the way Go programs do: keys in any case, and null or absent as the zero value."""
 
+from itertools import chain
 from typing import Any, TypeVar
 
 import orjson
 
 Json = dict[str, Any]
 T = TypeVar("T", str, int, bool)
+V = TypeVar("V")
+
+# Work on an object is done on the event loop that all tenants share, at some microseconds a value.
+MAX_VALUES = 5000
+MAX_DEPTH = 32  # the deepest field that Kubernetes has is at about 10
+MAX_NAME = 400  # each is repeated in the path of all that is under it. A label's has 317 characters at most.
+MAX_MESSAGE = 2000
+MAX_REQUEST_VALUES = 400_000
 
 _KINDS = {
     str: "a string",
@@ -19,6 +28,38 @@ _KINDS = {
 
 class Malformed(ValueError):
     """The message names the field and what is wrong with it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(shortened(message))
+
+
+def shortened(message: str) -> str:
+    """For one that quotes a tenant's text. Its ends say where and what."""
+    half = MAX_MESSAGE // 2
+    return message if len(message) <= MAX_MESSAGE else f"{message[: half - 3]}...{message[-half:]}"
+
+
+def bounded(value: V, path: str, most: int = MAX_VALUES) -> V:
+    """Raises Malformed for JSON that is too large to work on, and looks at no more than `most` values."""
+    level: list[Any] = [value]
+    count = 0
+    for _ in range(MAX_DEPTH):
+        lists, maps = [each for each in level if type(each) is list], [m for m in level if type(m) is dict]
+        if (count := count + sum(map(len, lists + maps))) > most:
+            raise Malformed(f"{path} holds more than the limit of {most} values")
+        names = (name for each in maps for name in (*each, each.get("name")) if type(name) is str)
+        if len(longest := max(names, key=len, default="")) > MAX_NAME:
+            raise Malformed(f"{path} has a name of more than {MAX_NAME} characters: {longest[:40]}...")
+        if not (level := [*chain(*lists, *(each.values() for each in maps))]):
+            return value
+    raise Malformed(f"{path} is nested more than {MAX_DEPTH} deep")
+
+
+def request(body: bytes) -> object:
+    """Decodes a caller's body, unless the marks that begin its values show that there are too many."""
+    if len(body) > MAX_REQUEST_VALUES and sum(map(body.count, b"{[,")) > MAX_REQUEST_VALUES:
+        raise Malformed(f"the body holds more than the limit of {MAX_REQUEST_VALUES} values")
+    return decode(body)
 
 
 def decode(body: bytes) -> object:

@@ -5,9 +5,13 @@ field that is about to change only has to be taken out.
 """
 
 from shared import labels
+from shared.podspec import merge, safety
 from shared.wire import Json
 
-_FETCHER_USER = 10001  # the image's
+_CONFINED = {
+    **dict.fromkeys(("runAsUser", "runAsGroup"), 10001),  # the image's
+    **dict.fromkeys(("seccompProfile", "appArmorProfile"), safety.RUNTIME_DEFAULT),
+}
 _DEFAULT_GRACE = 30
 _DEFAULT_TOLERATIONS = [
     {
@@ -29,11 +33,8 @@ def prepare(spec: Json, overlay: Json, written: dict[str, Json], fetcher: str) -
     if overlay.get("runtimeClassName", spec.get("runtimeClassName")) != spec.get("runtimeClassName"):
         spec.pop("overhead", None)
     if overlay.get("tolerations") and spec.get("tolerations"):  # the first that matches a taint counts
-        spec["tolerations"] = [
-            toleration
-            for toleration in spec["tolerations"]
-            if toleration not in _DEFAULT_TOLERATIONS or not _covers(overlay["tolerations"], toleration)
-        ]
+        replaced = [default for default in _DEFAULT_TOLERATIONS if _covers(overlay["tolerations"], default)]
+        spec["tolerations"] = [toleration for toleration in spec["tolerations"] if toleration not in replaced]
 
     resized = {item["name"] for item in overlay.get("containers", ()) if item.get("resources")}
     grace = spec.get("terminationGracePeriodSeconds")
@@ -50,16 +51,26 @@ def prepare(spec: Json, overlay: Json, written: dict[str, Json], fetcher: str) -
     return {**spec, "containers": containers} if containers else spec
 
 
-def unprivileged_fetcher(spec: Json) -> Json:
-    """Our fetcher must not be root, and the kubelet would not start it if it inherited the pod's user 0."""
-    if (spec.get("securityContext") or {}).get("runAsUser") != 0:
+def confined_fetcher(spec: Json, patch: Json, podspec: Json) -> Json:
+    """Pins what the fetcher would inherit from the Environment. The operator has the last word on it."""
+    if not (fetcher := merge.container(spec, labels.FETCHER_CONTAINER)):
         return spec
-    containers = list(spec.get("containers") or ())
-    for index, container in enumerate(containers):
-        context = container.get("securityContext") or {}
-        if container.get("name") == labels.FETCHER_CONTAINER and context.get("runAsNonRoot"):
-            containers[index] = {**container, "securityContext": {"runAsUser": _FETCHER_USER, **context}}
-    return {**spec, "containers": containers}
+    own, pod, operators, authors = map(_context, (fetcher, spec, patch, podspec))
+    looser = [field for field in ("runAsUser", "runAsGroup") if authors.get(field) == 0]
+    looser += [field for field in ("seccompProfile", "appArmorProfile") if field in authors]
+    if own.get("runAsNonRoot") and pod.get("runAsUser") == 0:  # the kubelet would not start it
+        looser.append("runAsUser")
+    pinned = {field: operators.get(field) or _CONFINED[field] for field in looser}
+    if "type" in authors.get("seLinuxOptions", ()):  # the level stays the pod's, for the volumes they share
+        kind = operators.get("seLinuxOptions", {}).get("type", "container_t")
+        pinned["seLinuxOptions"] = pod["seLinuxOptions"] | {"type": kind}
+    context = pinned | own | _context(merge.container(patch, labels.FETCHER_CONTAINER))
+    confined = {**fetcher, "securityContext": context} if context else fetcher
+    return {**spec, "containers": [confined if item is fetcher else item for item in spec["containers"]]}
+
+
+def _context(owner: Json) -> Json:
+    return owner.get("securityContext") or {}
 
 
 def one_account(overlay: Json) -> Json:

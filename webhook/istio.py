@@ -1,13 +1,11 @@
 """The labels and annotations that Istio reads. What a user set stays, except that opting out always wins."""
 
-from collections.abc import Collection
-
 import orjson
 import yaml
 
 from shared.admission import AdmissionSettings
 from shared.labels import CONTAINER, FETCHER, FETCHER_PORT, PRESTOP_PATH, STAMP
-from shared.podspec import injector
+from shared.podspec import injector, merge, safety
 from shared.podspec.injector import PROXY, PROXY_CONFIG
 from shared.wire import Json
 
@@ -39,17 +37,16 @@ def _has_proxy(spec: Json) -> bool:
     return any(container.get("name") == PROXY for group in groups for container in group)
 
 
-def check(metadata: Json, spec: Json, podspec: Json, allowed: Collection[str]) -> None:
+def check(metadata: Json, spec: Json, podspec: Json, rules: safety.Rules) -> None:
     """The controller has refused these already, unless it is of an earlier release."""
     pod_labels, annotations = (metadata.get(key) or {} for key in ("labels", "annotations"))
-    name = annotations.get(CONTAINER)
+    name = annotations.get(CONTAINER, "")
     if injected(annotations, spec) or STAMP in annotations:  # the pod holds more than its Environment gave it
-        injector.check_spec(podspec, {"name": name}, allowed)
-        injector.check_volumes(annotations, allowed)
+        injector.check_spec(podspec, {"name": name}, rules)
+        injector.check_volumes(annotations, rules)
     else:
-        containers = spec.get("containers") or ()
-        injector.check_spec(podspec, next((c for c in containers if c.get("name") == name), {}), allowed)
-        injector.check_metadata(pod_labels, annotations, allowed)
+        injector.check_spec(podspec, merge.container(spec, name), rules)
+        injector.check_metadata(pod_labels, annotations, rules)
 
 
 def _outlast_requests(annotations: Json, spec: Json) -> None:

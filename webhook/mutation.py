@@ -20,6 +20,7 @@ class Mutation:
     def __init__(self, settings: AdmissionSettings, patch: Json) -> None:
         self._settings = settings
         self._patch = derived.one_account(merge.merge({}, patch))
+        self._rules = safety.Rules(settings.allow_unsafe, self._patch)
         self.stamp = settings.stamp(patch)
 
     def admit(self, pod: Json) -> Admitted:
@@ -36,9 +37,11 @@ class Mutation:
         metadata = pod.get("metadata") or {}
         pod_labels, annotations = dict(metadata.get("labels") or {}), dict(metadata.get("annotations") or {})
         overlay = _overlay(annotations.get(labels.OVERLAY))
-        podspec = safety.check_environment(overlay.podspec, {}, self._settings.allow_unsafe)
+        podspec = self._rules.check(overlay.podspec, {})
         base = additions.remove(pod.get("spec") or {}, overlay.additions)  # they may be the operator's
-        istio.check(metadata, base, overlay.podspec, self._settings.allow_unsafe)
+        istio.check(metadata, base, overlay.podspec, self._rules)
+        if labels.STAMP not in annotations:  # after that, other webhooks may have added theirs
+            self._rules.check_annotations(annotations)
         if annotations.get(labels.STAMP) == self.stamp:
             return Admitted(pod)  # called again: what other webhooks did since is theirs to decide
 
@@ -58,7 +61,9 @@ class Mutation:
         fetcher = annotations.get(labels.FETCHER, "")
         spec = derived.prepare(spec, merge.merge_checked(patch, podspec), overlay.resources, fetcher)
         operator_wins = {"nodeSelector": patch["nodeSelector"]} if "nodeSelector" in patch else {}
-        return derived.unprivileged_fetcher(merge.merge_checked(spec, patch, podspec, operator_wins))
+        return derived.confined_fetcher(
+            merge.merge_checked(spec, patch, podspec, operator_wins), patch, podspec
+        )
 
 
 def _overlay(annotation: str | None) -> Overlay:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import orjson
 
-from shared import labels, logs, wire
+from shared import labels, logs, overlay, wire
 from shared.wire import Json, Malformed
 from webhook import diff
 from webhook.mutation import Mutation
@@ -34,7 +34,7 @@ class Reviewer:
 
     def answer(self, body: bytes) -> tuple[str, bytes]:
         """The result's name and the reply. Raises Malformed if `body` is not a review."""
-        review = wire.Fields(wire.decode(body))
+        review = wire.Fields(wire.request(body))
         request = review.child("request")
         uid = request.get("uid", "")
         if not uid:
@@ -69,7 +69,7 @@ class Reviewer:
         try:
             if pod["spec"] is None:
                 raise Malformed("spec is missing")
-            admitted = self._mutation.admit(pod)
+            admitted = self._mutation.admit(wire.bounded(pod, "the pod", overlay.MAX_VALUES))
         except Malformed as error:
             log.warning("denied a pod", pool=pool, cause=str(error))
             status = {"code": 403, "reason": "Forbidden", "message": str(error)}

@@ -40,7 +40,8 @@ allowCrossNamespace: false
 podSpecPatch: null
 
 # Safety rules that Environments are allowed to break. Any of `hostNetwork`, `hostPID`, `hostIPC`, `hostPath`,
-# `serviceAccountName`, `privileged`, `allowPrivilegeEscalation`, `capabilities`, `istio`.
+# `hostPort`, `probeHost`, `gitRepo`, `privileged`, `allowPrivilegeEscalation`, `capabilities`, `procMount`,
+# `sysctls`, `seccomp`, `appArmor`, `seLinux`, `serviceAccountName`, `systemPriority`, `istio`.
 allowUnsafe: []
 
 istio:

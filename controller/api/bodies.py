@@ -3,8 +3,10 @@
 from controller.leader.function.allocator import Call
 from controller.records import Key
 from controller.records.fission import reference
-from shared import labels
-from shared.wire import Fields
+from shared import labels, wire
+from shared.wire import Fields, Malformed
+
+MAX_TAPS = 20_000  # more than a body holds of those that a router writes
 
 
 def call(function: Fields) -> Call:
@@ -25,6 +27,12 @@ def foreign(function: Fields) -> str:
     if (executor := strategy.get("ExecutorType", "") or labels.POOLMGR) != labels.POOLMGR:
         return f"its executor type is {executor[:40]}"
     return ""
+
+
+def taps(body: bytes) -> list[Fields]:
+    if isinstance(records := wire.request(body), list) and len(records) > MAX_TAPS:
+        raise Malformed(f"the body holds more than the limit of {MAX_TAPS} taps")
+    return wire.array(records)
 
 
 def lease(record: Fields) -> tuple[Call, str] | None:

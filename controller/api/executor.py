@@ -15,6 +15,7 @@ from controller.telemetry.status import Status
 from shared import logs, wire
 from shared.errors import Refusal
 from shared.wire import Fields
+from shared.yielding import yielding
 
 log = logs.Log(__name__)
 
@@ -28,11 +29,11 @@ class Executor:
         self._dump: Path | None = None
 
     async def get_service(self, request: web.Request, body: bytes) -> web.Response:
-        return await self._address(request, body, Fields(wire.decode(body)), fresh=False)
+        return await self._address(request, body, Fields(wire.request(body)), fresh=False)
 
     async def ensure_capacity(self, request: web.Request, body: bytes) -> web.Response:
         """The router finds every pod busy with calls that we know nothing of, so only a new one will do."""
-        return await self._address(request, body, Fields(wire.decode(body)).child("function"), fresh=True)
+        return await self._address(request, body, Fields(wire.request(body)).child("function"), fresh=True)
 
     async def _address(
         self, request: web.Request, body: bytes, function: Fields, fresh: bool
@@ -54,7 +55,7 @@ class Executor:
 
     async def untap(self, request: web.Request, body: bytes) -> web.Response:
         """Never fails once it is understood: the router would repeat it, and end another caller's lease."""
-        lease = bodies.lease(Fields(wire.decode(body)))
+        lease = bodies.lease(Fields(wire.request(body)))
         if lease is None:
             raise Refusal(400, "FnExecutorType must be poolmgr: no other type has leases")
 
@@ -73,11 +74,13 @@ class Executor:
         return web.Response()
 
     async def tap(self, request: web.Request, body: bytes) -> web.Response:
-        records = [(record.raw, bodies.lease(record)) for record in wire.array(wire.decode(body))]
+        records = [(record.raw, bodies.lease(record)) async for record in yielding(bodies.taps(body))]
 
         async def answer(term: Term) -> web.Response:
             others = [
-                raw for raw, lease in records if not (lease and term.allocator.tap(*lease, caller(request)))
+                raw
+                async for raw, lease in yielding(records)
+                if not (lease and term.allocator.tap(*lease, caller(request)))
             ]
             if not others:
                 return web.Response()

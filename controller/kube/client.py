@@ -16,7 +16,7 @@ import orjson
 from controller.kube import credentials, decoding
 from controller.kube.credentials import Credentials
 from shared.errors import UserError
-from shared.wire import Json
+from shared.wire import Json, shortened
 
 TIMEOUT = 10.0
 PAGE_SIZE = 100  # about 20 ms of decoding for pods, so a list never holds up the event loop for long
@@ -30,7 +30,7 @@ class ApiError(Exception):
     """A failed request. With status 0 there was no answer, and a write may or may not have landed."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
+        super().__init__(shortened(message))  # a verdict on a pod quotes each bad field
         self.status = status
 
 

@@ -1,15 +1,13 @@
 """One cache of all that can be called: the stored Functions, and each published version as a Function."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
-from typing import TypeVar
 
 from controller.kube.informer import Informer
 from controller.kube.listeners import Listeners
 from controller.records import Alias, Function, FunctionVersion, Key
-from controller.records.versions import split, version_key
-
-T = TypeVar("T")
+from controller.records.versions import inherited, split, version_key
 
 
 class Functions:
@@ -23,9 +21,8 @@ class Functions:
         self.aliases = aliases
         self.covers = stored.covers
         self._versions = versions
-        # Each by its Function's key, and then by its own name
-        self._versions_of: dict[Key, dict[str, FunctionVersion]] = {}
-        self._aliases_of: dict[Key, dict[str, Alias]] = {}
+        self._versions_of: dict[Key, dict[str, FunctionVersion]] = {}  # by Function, and then by name
+        self._aliased: Counter[tuple[Key, str]] = Counter()  # how many aliases name a Function's version
         self._listeners: Listeners[[Function | None, Function | None]] = Listeners()
         self.listening = self._listeners.listening
 
@@ -56,29 +53,32 @@ class Functions:
         changed = new or old
         assert changed
         self._set(changed.key, new)
-        self._update_versions(changed.key)
+        if not (old and new) or inherited(old) != inherited(new):
+            for name in self._versions_of.get(changed.key, ()):
+                self._update(changed.key, name)
 
     def _on_version(self, old: FunctionVersion | None, new: FunctionVersion | None) -> None:
-        if old:
-            _remove(self._versions_of, old.function, old.name)
-            if new is None or new.function != old.function:
-                self._set(old.snapshot.key, None)
+        if old and (new is None or new.function != old.function):
+            del self._versions_of[old.function][old.name]
+            if not self._versions_of[old.function]:
+                del self._versions_of[old.function]
+            self._set(old.snapshot.key, None)
         if new:
             self._versions_of.setdefault(new.function, {})[new.name] = new
-            self._update_versions(new.function)
+            self._update(new.function, new.name)
 
     def _on_alias(self, old: Alias | None, new: Alias | None) -> None:
-        if old:
-            _remove(self._aliases_of, old.function, old.key.name)
-        if new:
-            self._aliases_of.setdefault(new.function, {})[new.key.name] = new
-        for function in {alias.function for alias in (old, new) if alias}:
-            self._update_versions(function)
+        before, after = ([(it.function, name) for name in it.versions] if it else [] for it in (old, new))
+        self._aliased.update(after)
+        self._aliased.subtract(before)
+        for version in dict.fromkeys(before + after):
+            if not self._aliased[version]:
+                del self._aliased[version]
+            self._update(*version)
 
-    def _update_versions(self, function: Key) -> None:
-        live = self.stored.items.get(function)
-        for name, version in self._versions_of.get(function, {}).items():
-            aliased = any(name in alias.versions for alias in self._aliases_of.get(function, {}).values())
+    def _update(self, function: Key, name: str) -> None:
+        if version := self._versions_of.get(function, {}).get(name):
+            live, aliased = self.stored.items.get(function), (function, name) in self._aliased
             self._set(version_key(function, name), live and version.served_as(live, aliased=aliased))
 
     def _set(self, key: Key, new: Function | None) -> None:
@@ -89,9 +89,3 @@ class Functions:
         else:
             del self.items[key]
         self._listeners.tell(old, new)
-
-
-def _remove(index: dict[Key, dict[str, T]], function: Key, name: str) -> None:
-    del index[function][name]
-    if not index[function]:
-        del index[function]

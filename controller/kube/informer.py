@@ -16,6 +16,7 @@ from controller.kube.resources import Resource
 from controller.kube.turns import Turns
 from shared import logs
 from shared.wire import Json
+from shared.yielding import SLICE, yielding
 
 log = logs.Log(__name__)
 
@@ -242,7 +243,7 @@ class Informer(Generic[T]):
         try:
             async for page in self._api.pages(self.resource.path(stream.namespace), self._query):
                 version = _version(page)
-                for raw in page["items"] or ():
+                async for raw in yielding(page["items"] or ()):
                     seen.add(key := _key(raw))
                     known = stream.versions.get(key, 0)
                     # Unequal, not newer: an etcd restored from backup takes versions backwards.
@@ -268,7 +269,7 @@ class Informer(Generic[T]):
 
     async def _apply(self, stream: _Stream, events: AsyncIterator[Json]) -> None:
         stream.healthy, stream.refused = True, False
-        count = 0
+        pause_at = 0.0
         async for event in events:
             raw = event["object"]
             stream.version = _version(raw)
@@ -280,8 +281,9 @@ class Informer(Generic[T]):
                 self._drop(stream, _key(raw))
             elif stream.version > known:
                 self._take(stream, raw)
-            if (count := count + 1) % 50 == 0:
+            if time.monotonic() > pause_at:
                 await asyncio.sleep(0)  # a backlog must not starve callers
+                pause_at = time.monotonic() + SLICE
 
     def _take(self, stream: _Stream, raw: Json) -> None:
         try:

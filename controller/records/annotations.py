@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from controller.records.meta import whole_number
+from controller.records.meta import MOST_NAMED, whole_number
 from shared import labels
 
 T = TypeVar("T")
@@ -41,8 +41,8 @@ class Annotations:
 
     def problems(self) -> tuple[str, ...]:
         """Call it last: it also names those under our prefix that nothing has read."""
-        for name in self._items:
-            if name.lower().startswith(labels.PREFIX) and name not in self._known:
-                (closest,) = difflib.get_close_matches(name.lower(), self._known, n=1, cutoff=0)
-                self.ignore(name, f"this kind has none of that name; the closest is {closest}")
+        ours = (name for name in self._items if name.lower().startswith(labels.PREFIX))
+        for name in [name for name in ours if name not in self._known][: MOST_NAMED + 1]:  # difflib is slow
+            (closest,) = difflib.get_close_matches(name.lower(), self._known, n=1, cutoff=0)
+            self.ignore(name, f"this kind has none of that name; the closest is {closest}")
         return tuple(self._problems)

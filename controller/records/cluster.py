@@ -7,7 +7,7 @@ from typing import Self
 from controller.causes import Cause
 from controller.records.meta import Key, Obstacle, unix_time
 from shared import labels
-from shared.wire import Json
+from shared.wire import Json, shortened
 
 EXPORT_TO = "networking.istio.io/exportTo"
 SERVICE_SUBJECT = "warmpool/for"  # annotation of a Service: namespace/name of its Function or pod
@@ -24,7 +24,7 @@ _PASSING = re.compile(
 def refusal(message: str, current: bool = True) -> Obstacle:
     """From the API server's words on a Deployment or its pods, which may be of an older spec."""
     lasting = current and bool(_VERDICT.search(message)) and not _PASSING.search(message)
-    return Obstacle(Cause.QUOTA if _QUOTA.search(message) else Cause.ADMISSION, message, lasting)
+    return Obstacle(Cause.QUOTA if _QUOTA.search(message) else Cause.ADMISSION, shortened(message), lasting)
 
 
 @dataclass(frozen=True, slots=True)

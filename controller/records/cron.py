@@ -26,6 +26,7 @@ DESCRIPTORS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
+_ZONE = re.compile(r"(?!.*__)[\w+/-]{1,64}", re.ASCII)  # zoneinfo would import a folder named __init__
 _FIVE_YEARS = 5 * 366 * 86400
 _LONGEST_SHIFT = 3 * 3600  # of a zone's clocks
 
@@ -44,7 +45,7 @@ class Cron:
         if words and words[0].startswith(("CRON_TZ=", "TZ=")):
             name = words.pop(0).partition("=")[2]
         try:
-            zone = ZoneInfo(name if re.fullmatch(r"[\w+/-]{1,64}", name, re.ASCII) else "?")
+            zone = ZoneInfo(name if _ZONE.fullmatch(name) else "?")
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise Malformed(f"{name[:64]!r} is not a known time zone") from None
         try:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from controller.records.annotations import Annotations
-from controller.records.fission import MAX_POOL_SIZE, count, digest, identity
-from controller.records.meta import Key
+from controller.records.fission import MAX_POOL_SIZE, count, identity
+from controller.records.meta import Key, few
 from shared import labels
 from shared.podspec.spelling import Reading
-from shared.wire import Fields, Json, Malformed
+from shared.wire import Fields, Json, Malformed, bounded
 
 DEFAULT_GRACE = 90
 
@@ -44,13 +44,18 @@ class Environment:
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
-        reading = Reading(raw, "Environment")
+        if isinstance(metadata := raw.get("metadata"), dict):  # less the API server's notes on each field
+            raw = raw | {"metadata": metadata | {"managedFields": None}}
+        try:
+            reading = Reading(bounded(raw, "the Environment"), "Environment")
+        except Malformed as error:
+            return cls(*identity(raw), error=str(error))
         problems = (*reading.unknown, *reading.doubts)
         try:
             environment = cls._parse(reading.value, Fields(raw).child("spec"))
         except Malformed as error:
             environment = cls(*identity(reading.value), error=str(error))
-        return replace(environment, ignored=(*problems, *environment.ignored))
+        return replace(environment, ignored=few([*problems, *environment.ignored]))
 
     @classmethod
     def _parse(cls, raw: Json, written: Fields) -> Self:
@@ -118,6 +123,6 @@ class Environment:
             poolsize=poolsize,
             min_size=low,
             max_size=high,
-            runtime_hash=digest([uid, hashed]),
+            runtime_hash=labels.digest([uid, hashed]),
             **pod,
         )

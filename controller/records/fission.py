@@ -5,7 +5,7 @@ no sense is ignored, and is named in `ignored`.
 """
 
 from controller.records.meta import Key
-from shared import labels, names
+from shared import names
 from shared.wire import Fields, Json, Malformed
 
 MAX_POOL_SIZE = 10_000
@@ -30,11 +30,4 @@ def reference(fields: Fields, namespace: str) -> Key:
 
 def identity(raw: Json) -> tuple[Key, str]:
     metadata = raw["metadata"]
-    return Key(metadata.get("namespace") or "default", metadata["name"]), metadata.get("uid", "")
-
-
-def digest(value: object) -> str:
-    try:
-        return labels.digest(value)
-    except TypeError:
-        raise Malformed("spec is nested too deeply") from None
+    return Key(metadata.get("namespace") or "default", metadata.get("name", "")), metadata.get("uid", "")

@@ -8,17 +8,18 @@ import orjson
 from controller.records import known_fields
 from controller.records.annotations import Annotations
 from controller.records.fission import MAX_POOL_SIZE, count, identity, reference
-from controller.records.meta import Key, unix_time, whole_number
+from controller.records.meta import Key, few, unix_time, whole_number
 from controller.records.mounts import Mount
 from controller.records.provisioning import ProvisionedStatus, Provisioning
 from controller.records.readiness import Readiness
 from controller.records.resources import Resources
 from shared import labels
-from shared.wire import Fields, Json, Malformed
+from shared.wire import Fields, Json, Malformed, bounded
 
 DEFAULT_FUNCTION_TIMEOUT = 60
 DEFAULT_STREAM_IDLE_TIMEOUT = 60
 DEFAULT_QUEUE = 1000
+MAX_MOUNTS = 256  # Secrets and ConfigMaps together. A load reads each from the API server.
 IMMEDIATE, SAFE = ROLLOUTS = "immediate", "safe"
 
 _NOWHERE = Key("", "")
@@ -108,7 +109,6 @@ class Function:
         metadata = raw["metadata"]
         annotations = metadata.get("annotations") or {}
         ours, problems = Annotations(annotations), list[str]()
-        unsupported, unknown = known_fields.review(raw.get("spec"), known_fields.FUNCTION)
         function = cls(
             *identity(raw),
             metadata.get("generation", 0),
@@ -120,33 +120,44 @@ class Function:
             headroom=ours.number(labels.HEADROOM, MAX_POOL_SIZE) or 0,
             provisioning=_annotated_provisioning(ours, problems),
             follows_package=annotations.get(labels.NO_AUTO_FOLLOW) != "true",
-            unsupported=unsupported,
-            ignored=(*ours.problems(), *problems, *unknown),
+            ignored=(*ours.problems(), *problems),
         )
-        for read in (cls._with_executor, cls._with_status, cls._with_references, cls._with_limits):
+        parts = [cls._with_executor, cls._with_status]
+        try:
+            unsupported, unknown = known_fields.review(
+                bounded(raw.get("spec"), "spec"), known_fields.FUNCTION
+            )
+            function = replace(function, unsupported=few(unsupported), ignored=function.ignored + unknown)
+            parts += [cls._with_references, cls._with_limits]
+        except Malformed as error:
+            function = replace(function, error=str(error))
+        for read in parts:
             try:
                 function = read(function, Fields(raw))
             except Malformed as error:
                 function = replace(function, error=function.error or str(error))
             if function.executor != labels.POOLMGR:
-                return replace(function, provisioning=None)
-        return function
+                return replace(function, provisioning=None, ignored=few(function.ignored))
+        return replace(function, ignored=few(function.ignored))
 
     def _with_executor(self, root: Fields) -> Self:
         strategy = root.child("spec").child("InvokeStrategy").child("ExecutionStrategy")
-        executor = strategy.get("ExecutorType", "") or labels.POOLMGR
+        executor = strategy.get("ExecutorType", "")[:63] or labels.POOLMGR
         return replace(
             self, executor=executor, specialization_timeout=strategy.get("SpecializationTimeout", 0)
         )
 
     def _with_status(self, root: Fields) -> Self:
-        status = root.child("status")
+        status = Fields(bounded(root.child("status").raw, "status"), "status")
         return replace(self, ready=Readiness.find(status), provisioned=ProvisionedStatus.find(status))
 
     def _with_references(self, root: Fields) -> Self:
         spec, namespace = root.child("spec"), self.key.namespace
         package, state = spec.child("package"), spec.child("state")
         keyspace = state.get("keyspace", "") or self.key.name.partition(":")[0]
+        secrets, config_maps = spec.children("secrets"), spec.children("configmaps")
+        if len(secrets) + len(config_maps) > MAX_MOUNTS:
+            raise Malformed(f"spec.secrets and spec.configmaps have more than {MAX_MOUNTS} entries together")
         return replace(
             self,
             environment=reference(spec.child("environment"), namespace),
@@ -155,8 +166,8 @@ class Function:
             keyspace="" if spec.raw.get("state") is None else keyspace,
             sticky=bool(state.child("sticky").raw),
             entrypoint=package.get("functionName", ""),
-            secrets=tuple(Mount.parse(item, namespace) for item in spec.children("secrets")),
-            config_maps=tuple(Mount.parse(item, namespace) for item in spec.children("configmaps")),
+            secrets=tuple(Mount.parse(item, namespace) for item in secrets),
+            config_maps=tuple(Mount.parse(item, namespace) for item in config_maps),
         )
 
     def _with_limits(self, root: Fields) -> Self:
@@ -196,9 +207,8 @@ def _annotated_provisioning(ours: Annotations, problems: list[str]) -> Provision
         return None
     try:
         number = whole_number(text)
-        return Provisioning.parse(
-            Fields(orjson.loads(text) if number is None else {"target": number}, "it"), problems
-        )
+        written = bounded(orjson.loads(text), "it") if number is None else {"target": number}
+        return Provisioning.parse(Fields(written, "it"), problems)
     except orjson.JSONDecodeError as error:
         ours.ignore(labels.PROVISIONED, f"it is neither a number of pods nor JSON: {error}")
     except Malformed as error:

@@ -8,7 +8,7 @@ import enum
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
-MOST_NAMED = 10
+from controller.records.meta import MOST_NAMED
 
 
 class Use(enum.Enum):
@@ -62,7 +62,7 @@ PACKAGE: Table = {
 def review(spec: object, table: Table) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The unsupported fields that the spec sets, and a warning for each field that is not in the table."""
     found = list(_walk(spec, table, "spec"))
-    unknown = [(path, names) for path, names in found if names is not None][:MOST_NAMED]
+    unknown = [(path, names) for path, names in found if names is not None][: MOST_NAMED + 1]
     return tuple(path for path, names in found if names is None), tuple(_warning(*item) for item in unknown)
 
 

@@ -2,11 +2,15 @@
 
 import re
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Self
 
 from controller.causes import Cause
+from shared.wire import shortened
+
+MOST_NAMED = 20  # problems of one object
 
 
 class Key(NamedTuple):
@@ -29,6 +33,12 @@ class Obstacle:
     cause: Cause
     message: str
     lasting: bool = False  # the API server has judged the pod itself, so only an edit will help
+
+
+def few(problems: Sequence[str]) -> tuple[str, ...]:
+    """Short enough to keep, and to show in a status report."""
+    more = ["there are more, to be named once these are mended"] if len(problems) > MOST_NAMED else []
+    return (*map(shortened, problems[:MOST_NAMED]), *more)
 
 
 def unix_time(stamp: str | None) -> float:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from controller.records import known_fields
-from controller.records.fission import digest, identity
-from controller.records.meta import Key
-from shared.wire import Fields, Json, Malformed
+from controller.records.fission import identity
+from controller.records.meta import Key, few
+from shared.labels import digest
+from shared.wire import Fields, Json, Malformed, bounded
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,13 +40,13 @@ class Package:
     def parse(cls, raw: Json) -> Self:
         key, version = identity(raw)[0], int(raw["metadata"]["resourceVersion"])
         try:
-            spec = Fields(raw).child("spec")
+            spec = Fields(bounded(Fields(raw).child("spec").raw, "spec"), "spec")
             archive = spec.child("deployment")
             content = _content(archive)
             return cls(
                 key,
                 version=version,
-                ignored=known_fields.review(spec.raw, known_fields.PACKAGE)[1],
+                ignored=few(known_fields.review(spec.raw, known_fields.PACKAGE)[1]),
                 archive=_known(archive) if any(content) else {},
                 literal_size=len(archive.get("literal", "")),
                 digest=digest([content, archive.child("checksum").get("sum", "")]),

@@ -22,14 +22,14 @@ class Window:
     @classmethod
     def parse(cls, fields: Fields) -> Self:
         _only(fields, "name", "start", "duration", "target")
+        if len(text := fields.get("duration", "")) > 40:
+            raise Malformed("its duration is longer than 40 characters")
         try:
-            seconds = duration(text := fields.get("duration", ""))
-        except Malformed:
-            raise
+            seconds = duration(text)
         except ValueError as error:
-            raise Malformed(f"its duration {text[:40]!r} {error}") from None
+            raise Malformed(f"its duration {text!r} {error}") from None
         if text[-1].isdigit() or seconds > MAX_DURATION:
-            raise Malformed(f"its duration {text[:40]!r} needs a unit, and may be a year at most")
+            raise Malformed(f"its duration {text!r} needs a unit, and may be a year at most")
         return cls(Cron.parse(fields.get("start", "")), seconds, _target(fields))
 
 

@@ -12,6 +12,8 @@ from controller.records.function import IMMEDIATE, Function, Version
 from controller.records.meta import Key
 from shared.wire import Fields, Json
 
+_INHERITED = ("deleting", "serve", "queue", "headroom", "idle_timeout")
+
 
 def version_key(function: Key, version: str) -> Key:
     return Key(function.namespace, f"{function.name}:{version}") if version else function
@@ -21,6 +23,11 @@ def split(key: Key) -> tuple[Key, str]:
     """The Function, and the version if the key names one."""
     name, _, version = key.name.partition(":")
     return Key(key.namespace, name), version
+
+
+def inherited(live: Function) -> Json:
+    """All that its versions depend on. As in Fission, they have its annotations and its idle timeout."""
+    return {field: getattr(live, field) for field in (*_INHERITED, "uid", "generation")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,17 +41,12 @@ class FunctionVersion:
     def parse(cls, raw: Json) -> Self:
         (key, uid), spec = identity(raw), Fields(raw).child("spec")
         function = Key(key.namespace, spec.get("functionName", ""))
-        metadata: Json = {
-            "namespace": key.namespace,
-            "name": version_key(function, key.name).name,
-            "uid": uid,
-        }
-        metadata |= {"generation": spec.get("functionGeneration", 0)}
+        generation = spec.get("functionGeneration", 0)
+        metadata = {**version_key(function, key.name)._asdict(), "uid": uid, "generation": generation}
         snapshot = Function.parse({"metadata": metadata, "spec": spec.raw.get("snapshot")})
         return cls(key.name, function, spec.get("functionUID", ""), snapshot)
 
     def served_as(self, live: Function, *, aliased: bool) -> Function | None:
-        """As in Fission, its annotations and idle timeout are the live Function's."""
         if live.uid != self.function_uid:
             return None
         snapshot = self.snapshot
@@ -52,11 +54,7 @@ class FunctionVersion:
         return replace(
             snapshot,
             version=Version(self.name, live.key, live.uid, aliased),
-            deleting=live.deleting,
-            serve=live.serve,
-            queue=live.queue,
-            headroom=live.headroom,
-            idle_timeout=live.idle_timeout,
+            **{field: getattr(live, field) for field in _INHERITED},
             retain_pods=snapshot.retain_pods if snapshot.generation == live.generation else older_pods,
             rollout=IMMEDIATE,  # its spec never changes, and `safe` would give every version a trial load
             provisioning=None,

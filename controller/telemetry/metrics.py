@@ -1,7 +1,6 @@
 """The controller's counters and histograms. Those that start with `fission_` or `http_` are Fission's."""
 
 import asyncio
-import contextlib
 import functools
 
 import prometheus_client as prometheus
@@ -72,11 +71,9 @@ class Metrics:
 
     def forget(self, function: Key) -> None:
         for family in (self.cold_starts, self.errors, self.running, self.window_transitions):
-            with contextlib.suppress(KeyError):
-                family.remove(function.name, function.namespace)
+            family.remove(function.name, function.namespace)
         for outcome in ("success", "error"):
-            with contextlib.suppress(KeyError):
-                self.provisioning_loads.remove(function.name, function.namespace, outcome)
+            self.provisioning_loads.remove(function.name, function.namespace, outcome)
 
     async def scrape(self, request: web.Request) -> web.Response:
         async with self._scraping:  # in a thread, since thousands of functions take a while to print

@@ -28,7 +28,7 @@ def remove(owner: Json, paths: list[Path], kind: str = "PodSpec") -> Json:
     below: dict[str, list[Path]] = {}
     for step, *rest in paths:
         below.setdefault(repr(step), []).append(rest)
-    result, named = dict(owner), [step[0] for step, *_ in paths]
+    result, named = dict(owner), {step[0] for step, *_ in paths}
     for field, inner, entries in _lists({key: value for key, value in owner.items() if key in named}, kind):
         found = ((entry, below.get(repr([field, *merge.identity(entry, inner)]), [])) for entry in entries)
         result[field] = [remove(entry, deeper, inner) for entry, deeper in found if all(deeper)]

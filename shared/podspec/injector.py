@@ -7,16 +7,16 @@ which is why these rules do not depend on `--enable-istio`.
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import yaml
 
-from shared.podspec import safety
-from shared.wire import Fields, Json, Malformed, decode
+from shared.podspec import safety, spelling
+from shared.wire import Fields, Json, Malformed, bounded, request
 
 RULE = "istio"
 PROXY, PROXY_CONFIG = "istio-proxy", "proxy.istio.io/config"
-USER_VOLUME, USER_MOUNT = safety.ISTIO_VOLUMES, "sidecar.istio.io/userVolumeMount"
+USER_VOLUME, USER_MOUNT = "sidecar.istio.io/userVolume", "sidecar.istio.io/userVolumeMount"
 
 # What the injector adds. It merges a pod's own entry of the same name into it.
 CONTAINERS = (PROXY, "istio-init", "istio-validation", "enable-core-dump")
@@ -28,7 +28,7 @@ VOLUMES = (
 
 _NAME = r"[a-z0-9][-a-z0-9]*"
 _BOOLEAN, _NUMBER, _WORDS = "(?i:true|false)", r"[0-9]+", r"[-\w.,:/*+]*"
-_ADDRESSES = r"([0-9a-fA-F.:/*]|, ?)*"  # ports or IP ranges
+_ADDRESSES = r"([0-9a-fA-F.:/*]|, ?)*+"  # ports or IP ranges
 _LABELS = (
     *("sidecar.istio.io/inject", "istio.io/rev", "istio.io/dataplane-mode"),
     *("istio.io/use-waypoint", "istio.io/use-waypoint-namespace", "service.istio.io/workload-name"),
@@ -56,7 +56,7 @@ _ANNOTATIONS = {
     "ambient.istio.io/dns-capture": _BOOLEAN,
     # Not Istio's own, but it copies them: into quotes, and into the proxy's variables.
     "k8s.v1.cni.cncf.io/networks": r"[\n -&(-~]*",
-    "apm.datadoghq.com/env": r'\s*\{(\s*"DD_\w+"\s*:\s*"[-\w.,:/ ]*"(\s*,)?)*\s*\}\s*',
+    "apm.datadoghq.com/env": r'\s*\{(\s*"DD_\w+"\s*:\s*"[-\w.,:/ ]*"(\s*,)?)*+\s*\}\s*',
 }
 
 # Every key and value in the proxy's settings must be one of these, however a parser pairs them.
@@ -70,7 +70,7 @@ _PROXY_WORDS = "|".join(
 _MAX_PROXY_CONFIG = 1024
 
 # Anywhere else, a mount could replace the proxy's programs or their settings.
-_MOUNT_PATH = rf"/(certs|mnt)(/{_NAME})*/?"
+_MOUNT_PATH = rf"/(certs|mnt)(/{_NAME})*+/?"
 _ENTRY_FIELDS = {
     USER_VOLUME: ("name", "secret", "configMap", "emptyDir"),
     USER_MOUNT: ("name", "mountPath", "subPath", "readOnly", "readonly"),
@@ -79,32 +79,30 @@ _ENTRY_FIELDS = {
 Findings = Iterator[str]
 
 
-def check_spec(podspec: Json, runtime: Json, allowed: Collection[str]) -> None:
-    """For a podspec and a runtime container that have passed `safety.check_environment`."""
-    if RULE not in allowed:
+def check_spec(podspec: Json, runtime: Json, rules: safety.Rules) -> None:
+    """For a podspec and a runtime container that have passed the other rules."""
+    if RULE not in rules.allowed:
         _refuse(_podspec(podspec))
         _refuse(_container(runtime, "runtime.container"))
 
 
-def check_metadata(
-    labels: Mapping[str, str], annotations: Mapping[str, str], allowed: Collection[str]
-) -> None:
-    if RULE not in allowed:
+def check_metadata(labels: Mapping[str, str], annotations: Mapping[str, str], rules: safety.Rules) -> None:
+    if RULE not in rules.allowed:
         _refuse(f"label {key}" for key in labels if _is_istios(key) and key not in _LABELS)
         for key, value in annotations.items():
             _refuse(f"annotation {key}{part}" for part in _annotation(key, value))
-    check_volumes(annotations, allowed)
+    check_volumes(annotations, rules)
 
 
-def check_volumes(annotations: Mapping[str, str], allowed: Collection[str]) -> None:
+def check_volumes(annotations: Mapping[str, str], rules: safety.Rules) -> None:
     """The injector turns two annotations into volumes and mounts, so the other rules cover them too."""
     for key in annotations.keys() & _ENTRY_FIELDS:
         entries = _entries(key, annotations[key])
-        try:
+        try:  # it reads their fields in any letter case
             if key == USER_VOLUME:
-                safety.check_environment({"volumes": entries}, {}, allowed)
+                rules.check({"volumes": spelling.Reading(entries, "[]Volume").value}, {})
             else:
-                safety.check_environment({}, {"volumeMounts": entries}, allowed)
+                rules.check({}, {"volumeMounts": spelling.Reading(entries, "[]VolumeMount").value})
         except Malformed as error:
             raise Malformed(f"annotation {key}: {error}") from None
 
@@ -178,7 +176,7 @@ def _proxy_config(text: str) -> Findings:
 def _entries(key: str, text: str) -> list[Json]:
     """Each is named by its key, or by a `name` inside, and is listed under both."""
     try:
-        document = decode(text.encode() or b"{}")
+        document = bounded(request(text.encode() or b"{}"), "it")
         pairs = enumerate(document) if isinstance(document, list) else Fields(document).raw.items()
         return [
             entry

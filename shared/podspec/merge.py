@@ -4,10 +4,13 @@ Inputs are never changed; a result shares the untouched parts of `base`. Merging
 what merging it once does.
 """
 
+from collections import Counter
 from typing import Any
 
 from shared.podspec import schema
 from shared.wire import Json, Malformed
+
+MAX_REPEATS = 16  # of one entry in a list. Each is merged into all that came before, which is quadratic.
 
 # What identifies an entry of a merged list, with the default of each optional part. Other lists are replaced.
 _NAME: dict[str, str | None] = {"name": None}
@@ -64,6 +67,10 @@ def merge_container(base: Json, overlay: Json, path: str = "container") -> Json:
     return _structure(base, schema.read(overlay, "Container", path), "Container", path)
 
 
+def container(spec: Json, name: str) -> Json:
+    return next((item for item in spec.get("containers") or () if item.get("name") == name), {})
+
+
 def identity(entry: Json, kind: str) -> tuple[object, ...]:
     """What an entry of a list is known by. Empty where the list is replaced whole."""
     return tuple([entry.get(key) or default for key, default in _KEYS.get(kind, {}).items()])
@@ -97,6 +104,7 @@ def _value(base: Any, overlay: Any, kind: str, path: str) -> Any:
 def _entries(base: list[Json], overlay: list[Json], kind: str, path: str) -> list[Json]:
     result = list(base)
     places = {identity(entry, kind): place for place, entry in enumerate(base)}
+    repeats: Counter[int] = Counter()
     for index, entry in enumerate(overlay):
         if not any(entry.values()):  # Go's zero value
             continue
@@ -106,5 +114,8 @@ def _entries(base: list[Json], overlay: list[Json], kind: str, path: str) -> lis
         place = places.setdefault(key, len(result))
         if place == len(result):
             result.append({})
+        repeats[place] += 1
+        if repeats[place] > MAX_REPEATS:
+            raise Malformed(f"{path} has {key[0]!r} more than {MAX_REPEATS} times")
         result[place] = _structure(result[place], entry, kind, f"{path}[{index}]")
     return result

@@ -1,117 +1,152 @@
-"""Refuses an Environment that could reach the node, another ServiceAccount or the fetcher's secrets."""
+"""Refuses an Environment that could reach the node, another ServiceAccount, or the fetcher and its keys.
 
-import contextlib
+The rules include all of Pod Security's baseline level. A field is known by its type in Kubernetes' schema,
+so a rule holds wherever that type occurs: in the pod, and in containers of any kind.
+"""
+
+import re
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from shared import labels, wire
-from shared.podspec import merge, schema, spelling
+from shared.podspec import merge, schema
 from shared.wire import Json, Malformed
 
 TOKEN_VOLUME, STATE_VOLUME = "warmpool-token", "warmpool-state"
+RUNTIME_DEFAULT = {"type": "RuntimeDefault"}
 
 _PODSPEC, _CONTAINER = "runtime.podspec", "runtime.container"
-ISTIO_VOLUMES = "sidecar.istio.io/userVolume"
-_POD_RULES = {
-    "hostNetwork": "hostNetwork",
-    "hostPID": "hostPID",
-    "hostIPC": "hostIPC",
-    "serviceAccountName": "serviceAccountName",
-    "serviceAccount": "serviceAccountName",
-    "shareProcessNamespace": "hostPID",  # /proc would show the fetcher's files and variables
-    "automountServiceAccountToken": "",
+_SHARED_VOLUMES = {"userfunc", "secrets", "configmaps", "podinfo"}
+_SAFE_SYSCTLS = (
+    "kernel.shm_rmid_forced",
+    *(f"net.ipv4.ip_{name}" for name in ("local_port_range", "local_reserved_ports")),
+    *(f"net.ipv4.{name}" for name in ("ip_unprivileged_port_start", "ping_group_range")),
+    *(f"net.ipv4.tcp_{name}" for name in ("syncookies", "fin_timeout", "rmem", "wmem")),
+    *(f"net.ipv4.tcp_keepalive_{name}" for name in ("time", "intvl", "probes")),
+)
+
+# Each field, with the rule that an operator can relax and then the values that break no rule.
+_GUARDED: dict[str, tuple[Any, ...]] = {
+    "PodSpec.hostNetwork": ("hostNetwork", False),
+    "PodSpec.hostIPC": ("hostIPC", False),
+    "PodSpec.hostPID": ("hostPID", False),
+    "PodSpec.shareProcessNamespace": ("hostPID", False),  # /proc would show the fetcher's files and variables
+    "PodSpec.serviceAccountName": ("serviceAccountName",),
+    "PodSpec.serviceAccount": ("serviceAccountName",),
+    "VolumeProjection.serviceAccountToken": ("serviceAccountName",),  # any audience may be the API server's
+    "VolumeProjection.podCertificate": ("serviceAccountName",),
+    "Volume.hostPath": ("hostPath",),
+    "Volume.gitRepo": ("gitRepo",),  # the kubelet runs git as root
+    "ContainerPort.hostPort": ("hostPort", 0),
+    "HTTPGetAction.host": ("probeHost",),
+    "TCPSocketAction.host": ("probeHost",),
+    "SecurityContext.privileged": ("privileged", False),
+    "WindowsSecurityContextOptions.hostProcess": ("privileged", False),
+    "SecurityContext.allowPrivilegeEscalation": ("allowPrivilegeEscalation", False),
+    "SecurityContext.procMount": ("procMount", "Default"),
+    "Capabilities.add": ("capabilities", "NET_BIND_SERVICE"),
+    "SeccompProfile.type": ("seccomp", "RuntimeDefault", "Localhost"),
+    "AppArmorProfile.type": ("appArmor", "RuntimeDefault", "Localhost"),
+    "SELinuxOptions.type": ("seLinux", *(f"container{kind}_t" for kind in ("", "_init", "_kvm", "_engine"))),
+    "SELinuxOptions.user": ("seLinux",),
+    "SELinuxOptions.role": ("seLinux",),
+    "Sysctl.name": ("sysctls", *_SAFE_SYSCTLS),
 }
+# The older way to choose a profile. After the slash comes a container's name.
+_PROFILE_ANNOTATIONS = {
+    "container.apparmor.security.beta.kubernetes.io": "appArmor",
+    "container.seccomp.security.alpha.kubernetes.io": "seccomp",
+    "seccomp.security.alpha.kubernetes.io": "seccomp",
+}
+# Kubernetes names a Secret in many places, always in or just under a field with that word in its name.
+_NAMES_SECRET = re.compile(r"\..*secret", re.IGNORECASE)
+_VOLUME_NAMES = ("Volume.name", "VolumeMount.name", "VolumeDevice.name", "FileKeySelector.volumeName")
+
 # Any other field could make the fetcher run the author's code, or send its token elsewhere.
 _FETCHER_FIELDS = ("name", "resources", "resizePolicy", "securityContext", "imagePullPolicy")
+_TIGHTEST = {
+    **dict.fromkeys(("runAsNonRoot", "readOnlyRootFilesystem"), True),
+    **dict.fromkeys(("privileged", "allowPrivilegeEscalation"), False),
+    **dict.fromkeys(("seccompProfile", "appArmorProfile"), RUNTIME_DEFAULT),
+    "capabilities": {"drop": ["ALL"]},
+    "procMount": "Default",
+}
 
-# A field, and the rule that an operator can relax to allow it ("" if there is none).
-Findings = Iterator[tuple[str, str]]
 
+class Rules:
+    """`allowed` are the relaxed ones. Each check raises Malformed, with the name of the first bad field."""
 
-def check_environment(podspec: Json, container: Json, allowed: Collection[str]) -> Json:
-    """Gives the podspec as it will be merged. Raises Malformed, naming the first field that is mistyped, has
-    no place in a merge, or breaks a rule outside `allowed`."""
-    podspec = schema.read(podspec, "PodSpec", _PODSPEC)
-    merged, findings = merge.merge_checked({}, podspec, path=_PODSPEC), list(_pod(podspec))
-    if container:
+    def __init__(
+        self, allowed: Collection[str], patch: Json, secrets: Collection[str] = labels.PRIVATE_SECRETS
+    ) -> None:
+        self.allowed = allowed
+        self._secrets = secrets
+        mounts = merge.container(patch, labels.FETCHER_CONTAINER).get("volumeMounts", ())
+        self._volumes = {TOKEN_VOLUME, STATE_VOLUME, *(item.get("name") for item in mounts)} - _SHARED_VOLUMES
+
+    def check(self, podspec: Json, container: Json) -> Json:
+        """Gives the podspec as it will be merged. A field that is mistyped or cannot be merged is bad too."""
+        podspec = schema.read(wire.bounded(podspec, _PODSPEC), "PodSpec", _PODSPEC)
+        merged = merge.merge_checked({}, podspec, path=_PODSPEC)
+        self._check_fields(podspec, "PodSpec", _PODSPEC)
         merge.merge_container({}, container, _CONTAINER)
-        findings += _container(schema.read(container, "Container", _CONTAINER), _CONTAINER)
-    for field, rule in findings:
-        if not rule:
-            raise Malformed(f"{field} is not allowed: it would expose the fetcher's credentials or state")
-        if rule not in allowed:
+        self._check_fields(schema.read(container, "Container", _CONTAINER), "Container", _CONTAINER)
+        for field in _loosened(merge.container(merged, labels.FETCHER_CONTAINER)):
+            raise _exposes(f"{_PODSPEC}.containers[{labels.FETCHER_CONTAINER}].{field}")
+        return merged
+
+    def check_annotations(self, annotations: Json) -> None:
+        for key, profile in annotations.items():
+            prefix, _, container = key.partition("/")
+            if (rule := _PROFILE_ANNOTATIONS.get(prefix)) and profile != "runtime/default":
+                if container == labels.FETCHER_CONTAINER:
+                    raise _exposes(f"annotation {key}")
+                if profile and not profile.startswith("localhost/"):
+                    self._needs(rule, f"annotation {key}")
+
+    def _check_fields(self, structure: Json, kind: str, path: str) -> None:
+        for field, at, value in _walk(structure, kind, path):
+            name = value.get("name") if isinstance(value, dict) else value
+            if field in _GUARDED and value not in _GUARDED[field][1:]:
+                self._needs(_GUARDED[field][0], at)
+            elif field == "PodSpec.priorityClassName" and value.startswith("system-"):
+                self._needs("systemPriority", at)
+            elif (
+                (field in _VOLUME_NAMES and value in self._volumes)
+                or (field == "PodSpec.automountServiceAccountToken" and value)
+                or (field == "EphemeralContainer.targetContainerName" and value == labels.FETCHER_CONTAINER)
+            ):
+                raise _exposes(at)
+            elif isinstance(name, str) and name in self._secrets and _NAMES_SECRET.search(field):
+                raise Malformed(f"{at} is not allowed: that Secret holds the platform's keys")
+
+    def _needs(self, rule: str, field: str) -> None:
+        if rule not in self.allowed:
             raise Malformed(f"{field} is not allowed (safety rule {rule})")
-    return merged
 
 
-def check_secrets(podspec: Json, container: Json, annotations: Json, private: Collection[str]) -> None:
-    """For the Secrets whose names the operator chose, which only the controller is told."""
-    written: Json = {_PODSPEC: podspec, _CONTAINER: container}
-    with contextlib.suppress(Malformed):  # Istio's injector, which reads it in any case, adds nothing then
-        volumes = wire.decode(str(annotations.get(ISTIO_VOLUMES, "")).encode())
-        kind = "[]Volume" if isinstance(volumes, list) else "{}Volume"
-        written[f"annotation {ISTIO_VOLUMES}"] = spelling.Reading(volumes, kind).value
-    for path, value in written.items():
-        for field, _ in _key_references(schema.read(value, "any", path), path, private):
-            raise Malformed(f"{field} is not allowed: that Secret holds the platform's keys")
+def _exposes(field: str) -> Malformed:
+    return Malformed(f"{field} is not allowed: it would expose the fetcher's credentials or state")
 
 
-def _pod(spec: Json) -> Findings:
-    for field, rule in _POD_RULES.items():
-        if spec.get(field):
-            yield f"{_PODSPEC}.{field}", rule
-    yield from _host_process(spec, _PODSPEC)
-    for volume in spec.get("volumes", ()):
-        yield from _volume(volume, f"{_PODSPEC}.volumes[{volume.get('name', '')}]")
-    for group in ("containers", "initContainers", "ephemeralContainers"):
-        for container in spec.get(group, ()):
-            path = f"{_PODSPEC}.{group}[{container.get('name', '')}]"
-            yield from _container(container, path)
-            if container.get("name") == labels.FETCHER_CONTAINER:
-                yield from ((f"{path}.{key}", "") for key in container if key not in _FETCHER_FIELDS)
-            if container.get("targetContainerName") == labels.FETCHER_CONTAINER:
-                yield f"{path}.targetContainerName", ""
+def _loosened(fetcher: Json) -> Iterator[str]:
+    yield from (field for field in fetcher if field not in _FETCHER_FIELDS)
+    for field, value in fetcher.get("securityContext", {}).items():
+        if not (value if field in ("runAsUser", "runAsGroup") else value in ({}, _TIGHTEST.get(field))):
+            yield f"securityContext.{field}"
 
 
-def _volume(volume: Json, path: str) -> Findings:
-    if volume.get("name") in (TOKEN_VOLUME, STATE_VOLUME):
-        yield path, ""
-    if "hostPath" in volume:
-        yield f"{path}.hostPath", "hostPath"
-    for index, source in enumerate(volume.get("projected", {}).get("sources", ())):
-        if "serviceAccountToken" in source:  # with any audience: we cannot know the API server's
-            yield f"{path}.projected.sources[{index}].serviceAccountToken", "serviceAccountName"
-    yield from _key_references(volume, path)
-
-
-def _container(container: Json, path: str) -> Findings:
-    context = container.get("securityContext", {})
-    for field in ("privileged", "allowPrivilegeEscalation"):
-        if context.get(field):
-            yield f"{path}.securityContext.{field}", field
-    for name in context.get("capabilities", {}).get("add", ()):
-        if name != "NET_BIND_SERVICE":
-            yield f"{path}.securityContext.capabilities.add[{name}]", "capabilities"
-    yield from _host_process(container, path)
-    for group in ("volumeMounts", "volumeDevices"):
-        for mount in container.get(group, ()):
-            if mount.get("name") in (TOKEN_VOLUME, STATE_VOLUME):
-                yield f"{path}.{group}[{mount['name']}]", ""
-    yield from _key_references(container, path)
-
-
-def _host_process(owner: Json, path: str) -> Findings:
-    if owner.get("securityContext", {}).get("windowsOptions", {}).get("hostProcess"):
-        yield f"{path}.securityContext.windowsOptions.hostProcess", "privileged"
-
-
-def _key_references(value: object, path: str, private: Collection[str] = labels.PRIVATE_SECRETS) -> Findings:
-    """Kubernetes names a Secret in many places, always in or just under a field with "secret" in its name."""
+def _walk(value: object, kind: str, path: str, field: str = "") -> Iterator[tuple[str, str, Any]]:
+    """Each field at any depth, as `Type.name`, with its path and value. A list gives each of its entries."""
     if isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _key_references(item, f"{path}[{index}]", private)
-    elif isinstance(value, dict):
+        for index, entry in enumerate(value):
+            name = entry.get("name") if isinstance(entry, dict) else entry
+            at = f"{path}[{name[:63] if isinstance(name, str) else index}]"
+            yield from _walk(entry, kind.removeprefix("[]"), at, field)
+        return
+    if field:
+        yield field, path, value
+    if isinstance(value, dict):
+        types = schema.types().get(kind, {})
         for key, item in value.items():
-            name = item.get("name") if isinstance(item, dict) else item
-            if isinstance(name, str) and name in private and "secret" in key.lower():
-                yield f"{path}.{key}", ""
-            yield from _key_references(item, f"{path}.{key}", private)
+            yield from _walk(item, types.get(key, "any"), f"{path}.{key}", f"{kind}.{key}")

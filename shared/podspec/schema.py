@@ -11,12 +11,11 @@ from typing import Any
 
 import orjson
 
-from shared.wire import Json, Malformed
+from shared.wire import MAX_DEPTH, Json, Malformed
 
 FILE = Path(__file__).with_name("schema.json")
-MAX_DEPTH = 32  # the deepest field that Kubernetes has is at about 10
 
-_QUANTITY = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?")
+_QUANTITY = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?")
 _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
     "string": ((str,), "a string"),
     "integer": ((int,), "an integer"),

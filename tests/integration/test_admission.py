@@ -65,7 +65,7 @@ async def cluster_wide(space, kind, name, **fields):
 
 
 async def test_a_priority_class_brings_its_priority(space, configure):
-    await configure({"priorityClassName": space.name})
+    await configure({"priorityClassName": space.name}, "--allow-unsafe=systemPriority")
     async with cluster_wide(space, "PriorityClass", space.name, value=77, preemptionPolicy="Never"):
         spec = (await created(space))["spec"]
         assert (spec["priority"], spec["preemptionPolicy"]) == (77, "Never")

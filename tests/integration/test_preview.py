@@ -71,6 +71,7 @@ def test_every_environment_is_found_among_other_documents(tmp_path):
             ENVIRONMENT.replace("terminationGracePeriodSeconds: 20", "hostPID: true"),
             "runtime.podspec.hostPID",
         ),
+        (ENVIRONMENT.replace("resources: {}", "ports: [{containerPort: 1, hostPort: 1}]"), "rule hostPort"),
         (ENVIRONMENT.replace("version: 3", "version: three"), "default/python: spec.version"),
         (ENVIRONMENT.replace("- name: python", "- name: pyhton"), "pyhton has no image"),
         (ENVIRONMENT.replace("{name: python}", "{name: python, labels: {a: [1]}}"), "metadata.labels.a"),

@@ -141,3 +141,18 @@ async def test_functions_leave_a_shared_pod_whose_runtime_is_not_said_to_hold_se
     assert (await new.call(third)).address != shared
     await deleted(space, shared)
     assert len({(await new.call(function)).address for function in functions}) == 2
+
+
+async def test_an_environment_that_newer_rules_refuse_is_told_so_and_its_pod_serves_on(space, old_controller):
+    old = await old_controller(QUICK_REAPER)
+    await space.environment(
+        runtime={"container": {"securityContext": {"seccompProfile": {"type": "Unconfined"}}}}
+    )
+    function = await space.function()
+    address = await specialized(space, old, function)
+    await old.stop()
+    new = await space.controller(QUICK_REAPER)
+    [event] = await eventually(lambda: space.events("InvalidEnvironment"))
+    assert "runtime.container.securityContext.seccompProfile.type" in event["message"]
+    assert "(safety rule seccomp)" in event["message"]
+    assert (await new.call(function)).address == address and len(space.node.loads(function)) == 1

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from controller.leader.pool import template
 from controller.records import Environment
-from controller.records.meta import amount
+from controller.records.meta import amount, few
 from shared.podspec import merge, patch_file
 from shared.wire import Json, Malformed
 
@@ -20,14 +20,15 @@ def of(environment: Environment, patch: Json) -> tuple[str, ...]:
         runtime["name"] = template.runtime_name(environment)
     except Malformed:  # it is refused, with that message
         return environment.ignored
-    return (*environment.ignored, *_copies(runtime, podspec), *_overridden(runtime, podspec, patch))
+    return (*environment.ignored, *few([*_copies(runtime, podspec), *_overridden(runtime, podspec, patch)]))
 
 
 def _copies(runtime: Json, podspec: Json) -> Iterator[str]:
-    images = {runtime.get("image", ""), _entry(podspec, runtime["name"]).get("image", "")} - {""}
+    entries = (runtime, merge.container(podspec, runtime["name"]))
+    images = {_repository(entry["image"]) for entry in entries if "image" in entry}
     for container in podspec.get("containers", ()):
         name, own_program = container["name"], "command" in container or "args" in container
-        same_image = _repository(container.get("image", "")) in map(_repository, images)
+        same_image = _repository(container.get("image", "")) in images
         if name != runtime["name"] and same_image and not own_program:
             yield (
                 f"spec.runtime.podspec.containers[{name}] is a second copy of the runtime, which gets no"
@@ -41,7 +42,8 @@ def _overridden(runtime: Json, podspec: Json, patch: Json) -> Iterator[str]:
             yield f"nodeSelector {label}={asked} is ignored: the operator's patch sets {given}"
     name = runtime["name"]
     patch = patch_file.addressed(patch, {"containers": [runtime]}, podspec, name)
-    theirs, last = (_entry(merge.merge({}, spec), name).get("resources", {}) for spec in (patch, podspec))
+    specs = (merge.merge({}, patch), podspec)
+    theirs, last = (merge.container(spec, name).get("resources", {}) for spec in specs)
     for kind in ("requests", "limits"):
         for resource, asked in runtime.get("resources", {}).get(kind, {}).items():
             given = theirs.get(kind, {}).get(resource, asked)
@@ -50,10 +52,6 @@ def _overridden(runtime: Json, podspec: Json, patch: Json) -> Iterator[str]:
                     f"resources.{kind}.{resource} of {asked} is ignored: the operator's patch sets {given};"
                     f" set it in spec.runtime.podspec.containers[{name}], which beats the patch"
                 )
-
-
-def _entry(spec: Json, name: str) -> Json:
-    return next((item for item in spec.get("containers", ()) if item["name"] == name), {})
 
 
 def _repository(image: str) -> str:

@@ -108,17 +108,16 @@ def pod_template(
     """
     if environment.error:
         raise Malformed(environment.error)
-    safety.check_secrets(
-        environment.podspec, environment.container, environment.annotations, settings.private_secrets
-    )
-    safety.check_environment(environment.podspec, environment.container, settings.allow_unsafe)
+    rules = safety.Rules(settings.allow_unsafe, patch or {}, settings.private_secrets)
+    podspec = rules.check(environment.podspec, environment.container)
+    rules.check_annotations(environment.annotations)
     mounts = _shared_mounts(can_stage(environment, settings, patch))
     containers = [
         _runtime(environment, settings, mounts),
         _fetcher(environment, settings, mounts, key_id, variables or {}),
     ]
-    injector.check_spec(environment.podspec, containers[0], settings.allow_unsafe)
-    injector.check_metadata(environment.labels, environment.annotations, settings.allow_unsafe)
+    injector.check_spec(environment.podspec, containers[0], rules)
+    injector.check_metadata(environment.labels, environment.annotations, rules)
     pull_secrets = dict.fromkeys(
         filter(None, (environment.pull_secret, *settings.fetcher_image_pull_secrets))
     )
@@ -131,7 +130,7 @@ def pod_template(
         "imagePullSecrets": [{"name": name} for name in pull_secrets],
     }
     schema.read(environment.resources, "ResourceRequirements", "spec.resources")
-    _check_volumes(merge.merge({}, environment.podspec), spec)
+    _check_volumes(podspec, spec)
 
     pod_labels = {**_inherited(environment.labels), labels.EXECUTOR_TYPE: labels.POOLMGR}
     pod_labels |= _identity(environment) | selector(environment.key)

@@ -82,9 +82,9 @@ def test_the_controller_and_the_webhook_refuse_it_by_name_even_with_istio_off(en
         pod_template(**environment)
     assert field in str(refusal.value)
 
-    pod = pod_template(**environment, allow=("istio",))  # as an earlier release would make it
+    pod = pod_template(**environment, allow=("istio", "hostPath"))  # as an earlier release would make it
     assert field in respond(pod)["status"]["message"]
-    assert respond(pod, allow_unsafe=("istio",))["allowed"]
+    assert respond(pod, allow_unsafe=("istio", "hostPath"))["allowed"]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ FOLLOWERS = {
     "serviceAccountName": {"serviceAccount"},
     "serviceAccount": {"serviceAccountName"},
     "terminationGracePeriodSeconds": {"containers"},
+    "securityContext": {"containers"},
 }
 
 patches = podspecs.map(lambda spec: merge({}, spec))
@@ -49,7 +50,7 @@ def test_the_patch_applies_changes_only_what_is_named_and_is_empty_the_second_ti
     named |= {follower for key in named for follower in FOLLOWERS.get(key, ())}
     for key in {*pod["spec"], *admitted["spec"]} - named:
         assert admitted["spec"][key] == pod["spec"][key]
-    if "terminationGracePeriodSeconds" not in named:
+    if not named & {"terminationGracePeriodSeconds", "securityContext"}:
         assert admitted["spec"]["containers"][1] == pod["spec"]["containers"][1]
 
 
