@@ -1,4 +1,4 @@
-"""Installs pinned conda-forge programs under .tools/, with no conda tool.
+"""Installs pinned programs under .tools/: from conda-forge, with no conda tool, and one from its Go module.
 
 `python -m hack.tools GROUP...` prints the prefix; the programs are in its bin/.
 """
@@ -8,6 +8,7 @@ import fcntl
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from hack import ROOT
@@ -22,7 +23,9 @@ GROUPS = {
         "kubernetes-helm==4.2.0",
     ),
     "node": (f"kubernetes-node=={KUBERNETES}", "cni-plugins==1.3.0", "runc==1.4.1", "coredns==1.8.4"),
+    "go": ("go-nocgo==1.26.3",),
 }
+ENFORCER_VERSION = "v0.8.0"
 TOOLS = ROOT / ".tools"
 INSTALL_TIMEOUT = 900
 
@@ -48,6 +51,23 @@ def prefix(*groups: str) -> Path:
                 raise UserError("could not install the programs from conda-forge")
             receipt.write_text("\n".join(specs))
     return target
+
+
+def enforcer() -> Path:
+    """kube-network-policies, which makes a node obey NetworkPolicies. It is compiled on first use."""
+    folder = TOOLS / f"kube-network-policies-{ENFORCER_VERSION}"
+    program = folder / "kube-network-policies"
+    if not program.exists():
+        go = prefix("go") / "bin/go"
+        print(f"Compiling {folder.name}, which takes a few minutes", file=sys.stderr, flush=True)
+        command = [str(go), "install", f"sigs.k8s.io/kube-network-policies/cmd@{ENFORCER_VERSION}"]
+        with tempfile.TemporaryDirectory(dir=TOOLS) as scratch:
+            variables = os.environ | {"GOBIN": scratch, "GOROOT": "", "CGO_ENABLED": "0"}
+            if subprocess.run(command, env=variables, stdout=2, timeout=INSTALL_TIMEOUT).returncode:
+                raise UserError(f"could not compile {folder.name}")
+            folder.mkdir(exist_ok=True)
+            Path(scratch, "cmd").replace(program)
+    return program
 
 
 def _install(target: str, *specs: str) -> None:

@@ -52,6 +52,7 @@ class Node:
         self.folder = folder  # its state, and a log for each of its programs
         self.kubeconfig = folder / "kubeconfig"
         self._prefix = tools.prefix("local", "node")
+        self._programs = Path(sys.executable).parent, self._prefix / "bin", tools.enforcer().parent
         self._supervisor: subprocess.Popen[bytes] | None = None
 
     @classmethod
@@ -184,7 +185,7 @@ class Node:
         }
         return inherited | {
             VARIABLE: str(self.folder),
-            "PATH": f"{Path(sys.executable).parent}:{self._prefix / 'bin'}:{os.environ['PATH']}",
+            "PATH": ":".join([*map(str, self._programs), os.environ["PATH"]]),
             "KUBECONFIG": str(self.kubeconfig),
             "KUBECACHEDIR": str(self.folder / "cache"),
         }

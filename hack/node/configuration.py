@@ -14,6 +14,7 @@ POD_RANGE, SERVICE_RANGE = "10.244.0.0/22", "10.96.0.0/16"
 CERTIFICATE, KEY = "tls/apiserver.crt", "tls/apiserver.key"  # the API server makes them, in this order
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"  # in the node's own /run
 PAUSE_IMAGE = "localhost/pause:1"
+QUEUE = 100  # of packets that wait for the verdict of the NetworkPolicies
 
 _KUBECONFIG = "--kubeconfig=kubeconfig"
 _ALONE = f"{_KUBECONFIG} --leader-elect=false --secure-port=0"
@@ -37,7 +38,10 @@ AFTER_API = [
     f"kube-proxy {_KUBECONFIG} --oom-score-adj=0 --conntrack-max-per-core=0"
     " --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0",
     "coredns -conf Corefile",
+    f"kube-network-policies --nfqueue-id={QUEUE} --disable-nri --netfilter-bug-1766-fix=false",
 ]
+# The enforcer's own rules need CONFIG_NFT_QUEUE, which some kernels lack. It judges whatever is queued.
+ASK_THE_ENFORCER = f"iptables -I FORWARD -m conntrack --ctstate NEW -j NFQUEUE --queue-num {QUEUE}"
 
 
 def write(folder: Path, programs: Path) -> None:
@@ -59,6 +63,10 @@ def write_kubeconfig(folder: Path) -> None:
     token = (folder / "tokens.csv").read_text().partition(",")[0]
     authority = (folder / CERTIFICATE).read_text()
     keys.write_kubeconfig(folder / "kubeconfig", f"https://{ADDRESS}:6443", authority, token)
+    # The enforcer reads no kubeconfig, only what a pod has. This is in the node's own /run.
+    (account := Path("/run/secrets/kubernetes.io/serviceaccount")).mkdir(parents=True)
+    (account / "token").write_text(token)
+    (account / "ca.crt").write_text(authority)
 
 
 def _kubelet() -> object:
