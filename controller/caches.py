@@ -53,6 +53,12 @@ class Caches:
             records.Service.parse,
             labels=labels.SERVICE,
         )
+        self.network_policies = self._watch(
+            resources.NETWORK_POLICIES,
+            pools,
+            records.NetworkPolicy.parse,
+            fields=f"metadata.name={labels.POOL_POLICY}",
+        )
         self.socket_events = self._watch(
             resources.EVENTS,
             pools,

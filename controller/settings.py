@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from controller.records.fission import MAX_POOL_SIZE
 from controller.records.function import ROLLOUTS, SAFE, Function
 from controller.records.meta import amount
+from shared import wire
 from shared.admission import AdmissionSettings
 from shared.labels import CONTROLLER, PRIVATE_SECRETS
 from shared.settings import (
@@ -21,6 +22,7 @@ from shared.settings import (
     port_number,
     setting,
 )
+from shared.wire import Json, Malformed
 
 quantity = matching(r"([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?", "a quantity")
 _pull_policy = one_of("IfNotPresent", "Always", "Never")
@@ -33,6 +35,13 @@ def _bytes(text: str) -> int:
 
 def _millicores(text: str) -> int:
     return round(1000 * amount(quantity(text) or "0"))
+
+
+def _objects(text: str) -> tuple[Json, ...]:
+    try:
+        return tuple(item.raw for item in wire.array(wire.decode(text.encode() or b"[]")))
+    except Malformed:
+        raise ValueError("is not a JSON list of objects") from None
 
 
 def _port_of(text: str) -> int:
@@ -119,6 +128,12 @@ class Settings(AdmissionSettings):
     pod_name: str = setting(str, "", "This replica's name in the Lease. Empty for the hostname", "POD_NAME")
 
     # Pool pods
+    pool_ingress: tuple[Json, ...] = setting(
+        _objects,
+        "",
+        "Ingress rules, as a JSON list, of the NetworkPolicy that the controller writes for pool pods. Empty "
+        "for no policy",
+    )
     fetcher: str = setting(
         one_of("builtin", "fission"),
         "builtin",

@@ -76,14 +76,14 @@ class Router:
     ) -> Reply:
         """Any status is returned. Bytes go as they are, and anything else as JSON."""
         data = body if isinstance(body, bytes) else orjson.dumps(body)
-        signature = self._sign("POST", path, data) if sign else {}
+        signature = self.signature("POST", path, data) if sign else {}
         return await self._send(
             "POST", self.url, path, data, {"Content-Type": "application/json", **signature, **headers}
         )
 
     async def read(self, path: str, *, sign: bool = True) -> Reply:
         """A GET, such as /v2/status or /metrics. Any status is returned."""
-        return await self._send("GET", self.url, path, None, self._sign("GET", path, b"") if sign else {})
+        return await self._send("GET", self.url, path, None, self.signature("GET", path, b"") if sign else {})
 
     async def ready(self) -> bool:
         try:
@@ -91,7 +91,7 @@ class Router:
         except aiohttp.ClientError:
             return False
 
-    def _sign(self, method: str, path: str, body: bytes) -> dict[str, str]:
+    def signature(self, method: str, path: str, body: bytes) -> dict[str, str]:
         if not self.secret:
             return {}
         return signing.sign(signing.derive(self.secret.encode(), "executor"), method, path, body, time.time())

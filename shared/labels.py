@@ -65,6 +65,7 @@ INSTANCE_ID = "executorInstanceId"  # never ours to write: Fission deletes what 
 # The pool pods' ServiceAccount, with its Role and RoleBinding. Fission's is used where it exists.
 FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT = "warmpool-fetcher", "fission-fetcher"
 
+POOL_POLICY = "warmpool-pools"  # the NetworkPolicy
 KEYS_SECRET = "warmpool-fetcher-keys"
 # Secrets with signing or TLS keys, ours and Fission's, which may share a namespace with functions
 PRIVATE_SECRETS = (

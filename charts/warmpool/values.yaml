@@ -263,17 +263,27 @@ podSecurityContext:
 # each at a time.
 podDisruptionBudgets: true
 
+# They take effect only where the network plugin enforces them.
 networkPolicy:
-  # Create NetworkPolicies for the controller, the webhook and pool pods. Pool pods are covered only for the
-  # namespaces listed in `namespaces`, even with allNamespaces or tenants.
-  enabled: false
-  # NetworkPolicy peers that may call the controller and the functions. The default is Fission's router.
-  # Always include a namespaceSelector, because an Environment can give its pods any labels.
+  # Create NetworkPolicies for the controller and the webhook, and have the controller write one for pool pods
+  # in each namespace that has a pool.
+  enabled: true
+  # NetworkPolicy peers that may call the controller and the functions. The default is Fission's router. A
+  # podSelector needs a namespaceSelector, because anyone can copy a pod's labels.
   callers:
   - namespaceSelector:
       matchLabels: {kubernetes.io/metadata.name: fission}
     podSelector:
       matchLabels: {svc: router, application: fission-router}
+  # NetworkPolicy peers that may read the controller's metrics, which name every team's functions. The default
+  # is the namespaces in which monitoring usually runs.
+  scrapers:
+  - namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: In
+        values: [monitoring, prometheus, observability, kube-system, istio-system, gmp-system,
+          gke-gmp-system, openshift-user-workload-monitoring, cattle-monitoring-system]
   # Fission's namespace, if Fission's own networkPolicy.enabled is on. The chart then adds a policy there that
   # lets the controller forward calls to Fission's executor. Otherwise leave it empty: as the only policy on
   # the executor, it would block every other caller.

@@ -23,6 +23,7 @@ RELAYED, FORWARDED = "X-Warmpool-Relayed", "X-Warmpool-Forwarded"
 NOT_LEADER = 421  # to a standby that was mistaken
 PEERS = "warmpool-peers"  # the chart's headless Service
 SIDECAR_ADDRESSES = ("127.0.0.6", "::6")  # from which Istio's sidecar delivers outside calls
+REPORTS = ("/v2/status", "/v2/probe", "/metrics")  # they change nothing, but tell about every team
 RETRY_EVERY = 0.1
 PATIENCE_WHEN_STOPPING = 2.0
 
@@ -55,6 +56,18 @@ def caller(request: web.Request) -> str:
         if digests := re.findall(r"\bHash=([0-9a-f]{64})", hops):
             return str(digests[-1])
     return request.remote or ""
+
+
+def is_local_report(request: web.Request) -> bool:
+    """Such a request needs no signature: it came by a port-forward, which the API server has authorized.
+
+    A sidecar may deliver from the same addresses, but says that it passed the request on, as a standby does.
+    """
+    return (
+        request.remote in ("127.0.0.1", "::1")
+        and request.path in REPORTS
+        and not any(name in request.headers for name in (RELAYED, "X-Forwarded-Proto", "X-Forwarded-For"))
+    )
 
 
 class Relay:
@@ -111,6 +124,8 @@ class Relay:
                 if (address := leadership.leader_address) and not leadership.election.term:
                     try:
                         headers = {"Host": host, RELAYED: caller(request)}
+                        if is_local_report(request):  # it will not be local at the leader
+                            headers |= self._signature(request, body)
                         unanswered = True
                         response = await self._send(f"http://{address}", request, body, headers)
                         unanswered = False
@@ -147,14 +162,15 @@ class Relay:
         """An unchanged body keeps its signature."""
         if FORWARDED in request.headers:
             raise Refusal(508, "--forward-url leads back to warmpool")
-        headers = {FORWARDED: "1"}
-        if changed and self._keyring.executor_keys:
-            key = self._keyring.executor_keys[0]
-            headers |= signing.sign(key, request.method, request.raw_path, body, time.time())
+        headers = {FORWARDED: "1"} | (self._signature(request, body) if changed else {})
         try:
             return await self._send(self._settings.forward_url.rstrip("/"), request, body, headers)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Refusal(502, f"Fission's executor does not answer: {error}") from None
+
+    def _signature(self, request: web.Request, body: bytes) -> dict[str, str]:
+        keys = self._keyring.executor_keys
+        return signing.sign(keys[0], request.method, request.raw_path, body, time.time()) if keys else {}
 
     async def _send(
         self, base: str, request: web.Request, body: bytes, extra: Mapping[str, str]

@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from controller.api.executor import Executor
-from controller.api.relay import NOT_LEADER, RELAYED
+from controller.api.relay import NOT_LEADER, RELAYED, is_local_report
 from controller.keyring import Keyring
 from controller.telemetry.metrics import Metrics
 from shared import serving, signing, tracing
@@ -16,7 +16,6 @@ from shared.wire import Malformed
 
 MAX_BODY = 4 * 1024 * 1024  # the API server takes 3 MiB an object; this is also about 15,000 taps
 CALLER_LEFT = 499
-UNSIGNED = ("/v2/status", "/v2/probe")
 
 Action = Callable[[web.Request, bytes], Awaitable[web.Response]]
 
@@ -30,7 +29,7 @@ class Server:
         self._metrics = metrics
 
     def app(self) -> web.Application:
-        app, executor = self.metrics_app(), self._executor
+        app, executor = self._bare_app(self._signed_metrics), self._executor
         for method, path, action in (
             ("POST", "/v2/getServiceForFunction", executor.get_service),
             ("POST", "/v2/ensureCapacity", executor.ensure_capacity),
@@ -46,10 +45,19 @@ class Server:
         return app
 
     def metrics_app(self) -> web.Application:
+        """For a port of its own, since Prometheus cannot sign. A NetworkPolicy says who reaches it."""
+        return self._bare_app(self._metrics.scrape)
+
+    def _bare_app(self, metrics: Handler) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY)
-        app.router.add_get("/metrics", self._metrics.scrape)
+        app.router.add_get("/metrics", metrics)
         app.router.add_get("/healthz", serving.ok)  # if a task dies, so does the process
         return app
+
+    async def _signed_metrics(self, request: web.Request) -> web.Response:
+        if self._authentic(request, b""):
+            return await self._metrics.scrape(request)
+        return web.Response(status=401)
 
     async def _ready(self, request: web.Request) -> web.Response:
         if self.synced and not self.stopping:
@@ -57,7 +65,7 @@ class Server:
         return web.Response(status=503, text="stopping\n" if self.stopping else "the caches are not synced\n")
 
     def _guarded(self, action: Action, path: str, method: str) -> Handler:
-        metrics, signed = self._metrics, path not in UNSIGNED
+        metrics = self._metrics
         seconds = metrics.request_seconds.labels(path, method)
         in_flight = metrics.in_flight.labels(path, method)
 
@@ -71,7 +79,7 @@ class Server:
                         code = NOT_LEADER if RELAYED in request.headers else 503
                         raise Refusal(code, "the caches are not synced", retry_after=1)
                     body = await serving.read_body(request)
-                    if signed and not self._authentic(request, body):
+                    if not self._authentic(request, body):
                         response = web.Response(status=401)
                     else:
                         with tracing.span(request.path, request.headers):
@@ -91,6 +99,6 @@ class Server:
 
     def _authentic(self, request: web.Request, body: bytes) -> bool:
         keys = self._keyring.executor_keys
-        return not keys or signing.verify(
-            keys, request.method, request.raw_path, body, request.headers, time.time()
-        )
+        if is_local_report(request) or (not keys and self._keyring.ready.is_set()):
+            return True
+        return signing.verify(keys, request.method, request.raw_path, body, request.headers, time.time())

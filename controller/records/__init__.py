@@ -6,6 +6,7 @@ from controller.records.cluster import (
     ContentDigest,
     Deployment,
     LeaderLease,
+    NetworkPolicy,
     ReplicaSets,
     Service,
     SocketEvent,

@@ -125,6 +125,20 @@ class ContentDigest:
 
 
 @dataclass(frozen=True, slots=True)
+class NetworkPolicy:
+    key: Key
+    controller: str  # the namespace of the controller that wrote it
+    digest: str
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self:
+        metadata = raw["metadata"]
+        controller = metadata.get("annotations", {}).get(labels.CONTROLLER, "")
+        content = [metadata.get("labels", {}).get(labels.MANAGED_BY), raw["spec"]]
+        return cls(Key(metadata["namespace"], metadata["name"]), controller, labels.digest(content))
+
+
+@dataclass(frozen=True, slots=True)
 class SocketEvent:
     """What a fetcher reported about its runtime's websockets."""
 

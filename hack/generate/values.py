@@ -28,6 +28,14 @@ _REPLICAS = integer(0, 100)
 _PULL_POLICY = schemas.of(CONTROLLER["--fetcher-image-pull-policy"].parse)
 _CPU_AND_MEMORY = closed(cpu=QUANTITY, memory=QUANTITY)
 _UNPRIVILEGED_PORT = 1024  # the pods do not run as root
+_IN_A_MONITORING_NAMESPACE = {
+    "key": "kubernetes.io/metadata.name",
+    "operator": "In",
+    "values": [
+        *("monitoring", "prometheus", "observability", "kube-system", "istio-system"),
+        *("gmp-system", "gke-gmp-system", "openshift-user-workload-monitoring", "cattle-monitoring-system"),
+    ],
+}
 
 _POD = {
     "nodeSelector": Value({}, _LABELS, "These five are the PodSpec's fields of the same names."),
@@ -287,11 +295,13 @@ VALUES = Group(
         "replica of each at a time.",
     ),
     networkPolicy=Group(
+        "They take effect only where the network plugin enforces them.",
         enabled=Value(
-            False,
+            True,
             BOOLEAN,
-            "Create NetworkPolicies for the controller, the webhook and pool pods. Pool pods are covered "
-            "only for the namespaces listed in `namespaces`, even with allNamespaces or tenants.",
+            "Create NetworkPolicies for the controller and the webhook, and have the controller write one "
+            "for pool pods in each namespace that has a pool.",
+            sets=(CONTROLLER["--pool-ingress"],),
         ),
         callers=Value(
             [
@@ -302,8 +312,14 @@ VALUES = Group(
             ],
             _OBJECTS,
             "NetworkPolicy peers that may call the controller and the functions. The default is Fission's "
-            "router. Always include a namespaceSelector, because an Environment can give its pods any "
-            "labels.",
+            "router. A podSelector needs a namespaceSelector, because anyone can copy a pod's labels.",
+            sets=(CONTROLLER["--pool-ingress"],),
+        ),
+        scrapers=Value(
+            [{"namespaceSelector": {"matchExpressions": [_IN_A_MONITORING_NAMESPACE]}}],
+            _OBJECTS,
+            "NetworkPolicy peers that may read the controller's metrics, which name every team's functions. "
+            "The default is the namespaces in which monitoring usually runs.",
         ),
         fissionNamespace=Value(
             "",

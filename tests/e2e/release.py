@@ -30,7 +30,7 @@ def patch(greeting):
     }
 
 
-VALUES = {"podSpecPatch": patch("from the patch"), "networkPolicy": {"enabled": True}}
+VALUES = {"podSpecPatch": patch("from the patch")}
 
 # Answers with its pod's name, after `?sleep=SECONDS`.
 WHO = """

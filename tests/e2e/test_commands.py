@@ -32,7 +32,8 @@ async def test_all_four_commands_work_with_only_a_kubeconfig(release, space):
     assert (row["PODS"], row["LEASES"], row["COLD-STARTS"], row["STATE"]) == ("1", "0", "1", "warm")
     assert (await warmpool("explain", "who")).row(pod)["LOADING"].endswith("s")
     checks = (await warmpool("doctor", "-o", "json")).json()["checks"]
-    assert len(checks) == 14 and [check for check in checks if check["result"] != "ok"] == []
+    (doubt,) = [check["message"] for check in checks if check["result"] != "ok"]
+    assert len(checks) == 17 and doubt.startswith("no pod matches networkPolicy.callers")
 
     async def leases():
         return (await function(warmpool, "who"))["pods"][0]["leases"]

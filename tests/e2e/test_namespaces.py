@@ -22,7 +22,7 @@ async def greets(release, space):
     await space.environment(poolsize=1, terminationGracePeriod=1)
     function = await space.function(code=GREETING, secrets=["greeting"])
     assert await release.router.answer(function) == space.name
-    await release.run("warmpool doctor")
+    await release.run("warmpool doctor")  # which fails for a namespace without its NetworkPolicy
     selector = {"functionUid": function["metadata"]["uid"]}
     (pod,) = await eventually(lambda: release.api.list("Pod", labels=selector))
     return pod
@@ -69,13 +69,15 @@ async def test_fissions_secret_and_account_and_an_operators_certificate_are_used
         functionNamespace=pools.name,
         signing={"existingSecret": "fission-internal-auth", "existingSecretNamespace": fission.name},
         webhook={"certificate": {"source": "existing", "secretName": "operators-tls"}},
-        networkPolicy={"enabled": True, "fissionNamespace": fission.name},
+        networkPolicy={"fissionNamespace": fission.name},
     )
     assert release.router.secret == "f" * 32
     pod = await greets(release, release.space)
     assert (pod["metadata"]["namespace"], pod["spec"]["serviceAccountName"]) == (pools.name, subject["name"])
     (hook,) = (await release.api.get("MutatingWebhookConfiguration", CONFIGURATION))["webhooks"]
     assert hook["clientConfig"]["caBundle"] == tls["ca.crt"]
+
+    assert "admits pool pods" in await release.run(f"helm test warmpool --namespace={HOME} --logs")
 
     await release.uninstall()
     assert not await pools.pods(terminating=True)

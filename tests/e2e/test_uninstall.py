@@ -46,6 +46,7 @@ async def test_keeping_the_pods_lets_a_later_install_adopt_them(release):
     await release.uninstall()
     assert not await release.api.list("MutatingWebhookConfiguration")
     assert len(await release.space.idle()) == 2
+    assert await release.space.find("NetworkPolicy", "warmpool-pools")
 
     await release.install()
     assert await release.router.answer(function) == name
@@ -73,6 +74,7 @@ async def test_helm_uninstall_leaves_only_fissions_objects(release):
     await release.run("kubectl delete namespace short-lived")  # with our Roles in it
     before = {item.split()[0] for item in await leftovers(release)}
     assert before >= {"Pod", "Deployment", "Secret", "Lease", "Role", "MutatingWebhookConfiguration"}
+    assert await release.space.find("NetworkPolicy", "warmpool-pools")
 
     await release.uninstall()
     assert not await release.space.pods(terminating=True)

@@ -3,6 +3,7 @@
 import asyncio
 
 from hack.local.programs import WARMPOOL
+from tests.integration.controller.helpers import POOL_INGRESS
 
 
 async def cleanup(space, home, *more):
@@ -18,16 +19,17 @@ async def cleanup(space, home, *more):
 
 
 async def test_a_mistyped_namespace_spares_a_running_installation(space):
-    controller = await space.controller()
+    controller = await space.controller(POOL_INGRESS)
     await space.environment()
     await space.warm()
     error, status = await cleanup(space, "mistyped")
     assert status == 1 and f"a controller that is running in {space.name}" in error
     assert not any(pod.deleted for pod in space.node.pods(space.name))
+    assert await space.list("NetworkPolicy")
 
     await controller.stop()
     assert await cleanup(space, space.name) == ("", 0)
-    assert not await space.pods(terminating=True)
+    assert not await space.pods(terminating=True) and not await space.list("NetworkPolicy")
 
 
 async def test_it_is_not_done_while_a_replica_set_could_still_make_pods(space):

@@ -65,12 +65,23 @@ async def router(space, url, secret=""):
     await space.create("Pod", "router", metadata=metadata, spec={"containers": [container]})
 
 
+def ingress(space):
+    """The flag that lets in the routers of that namespace."""
+    term = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [space.name, "another"]}
+    peer = {
+        "namespaceSelector": {"matchExpressions": [term]},
+        "podSelector": {"matchLabels": {"application": "fission-router"}},
+    }
+    return "--pool-ingress=" + json.dumps([{"ports": [{"port": 8888}], "from": [peer]}])
+
+
 async def test_a_sound_installation_passes_every_check(space):
     flags = (
         "--auth-secret-name=key",
         "--generate-auth-secret",
         "--webhook-secret=tls",
         "--watch-nodes=false",
+        ingress(space),
     )
     await leading(space, *flags)
     await deployment(space, f"--namespaces={space.name}", *flags)
@@ -83,7 +94,7 @@ async def test_a_sound_installation_passes_every_check(space):
 
     done = await Warmpool.of(space)("doctor", "-n", space.name)
     checks = "crds leader rollouts reconciles path permissions admission certificate signing router"
-    checks += " provisioner forwarded pools functions"
+    checks += " network triggers registries provisioner forwarded pools functions"
     assert [line.split()[:2] for line in done.out.splitlines()[1:]] == [
         [name, "ok"] for name in checks.split()
     ]
@@ -95,7 +106,14 @@ async def test_a_sound_installation_passes_every_check(space):
 async def test_with_no_controller_it_finds_missing_crds_and_rights(space):
     await deployment(space, f"--namespaces={space.name}")
     kinds = "environments functions configmaps secrets events roles rolebindings deployments services"
-    more = "serviceaccounts", "leases", "namespaces", "poddisruptionbudgets", "timetriggers"
+    more = (
+        "serviceaccounts",
+        "leases",
+        "namespaces",
+        "poddisruptionbudgets",
+        "timetriggers",
+        "networkpolicies",
+    )
     reads = rule("pods", verbs=("get", "list", "watch"))
     await grant(
         space,
@@ -364,3 +382,72 @@ async def test_it_finds_settings_of_fissions_executor_that_ours_lack(space):
     await leading(space, f"--state-url={url}", "--tenancy=dynamic")
     assert (await doctor(space, "--check=executor"))["executor"].startswith("ok: ")
     await space.delete("Pod", "executor", grace=0)
+
+
+async def test_it_names_whom_the_policies_shut_out_and_a_namespace_without_its_policy(space):
+    async def network():
+        return (await doctor(space, "--check=network"))["network"].splitlines()
+
+    await deployment(space)
+    assert await network() == [
+        "warning: any pod can call and reload any function's pod; set networkPolicy.enabled=true"
+    ]
+    await space.delete("Deployment", "warmpool-controller")
+    await deployment(space, ingress(space), "--metrics-port=8080")
+    await leading(space)  # which writes no policy
+    await space.environment(poolsize=0)
+    await eventually(lambda: space.list("Deployment", labels.POOL))
+    nobody, lacking = await network()
+    assert nobody.startswith("warning: no pod matches networkPolicy.callers")
+    assert lacking.startswith(f"failed: namespace {space.name} lacks the policy warmpool-pools")
+
+    elsewhere = await space.sibling()
+    await router(space, "http://warmpool"), await router(elsewhere, "http://warmpool")
+    for name in (labels.POOL_POLICY, "warmpool-controller"):
+        await space.create("NetworkPolicy", name, spec={"podSelector": {}})
+    tags = {"labels": {"app.kubernetes.io/name": "prometheus"}}
+    await elsewhere.create(
+        "Pod", "scraper", metadata=tags, spec={"containers": [{"name": "a", "image": "a"}]}
+    )
+    assert await network() == [
+        f"failed: networkPolicy.callers shuts out the router {elsewhere.name}/router",
+        f"warning: networkPolicy.scrapers keeps {elsewhere.name}/scraper from the controller's metrics",
+    ]
+
+
+async def test_it_names_open_load_routes_withheld_logins_and_environments_that_lose_something(space):
+    await install_kind(space, "HTTPTrigger", "Namespaced")
+    await leading(space)
+    await deployment(space, "--insecure-registries=10.0.0.2:5000")
+    for name, spec in {
+        "exact": {"relativeurl": "/a"},
+        "kept": {"prefix": "/a", "keepPrefix": True},
+        "stripped": {"prefix": "/a"},
+        "v2": {"prefix": "/v2", "keepPrefix": True},
+    }.items():
+        await space.create("HTTPTrigger", name, spec=spec)
+    login = {"imagePullSecrets": [{"name": "login"}]}
+    for name, oci in {
+        "anonymous": {"image": "10.0.0.1:5000/a"},
+        "listed": {"image": "10.0.0.2:5000/a", **login},
+        "public": {"image": "registry.example.com/a", **login},
+        "withheld": {"image": "10.0.0.1:5000/a", **login},
+    }.items():
+        await space.package(name, deployment={"type": "oci", "oci": oci})
+    await space.environment("many", poolsize=0, allowedFunctionsPerContainer="infinite")
+    await space.environment("unsafe", runtime={"image": "a", "podspec": {"containers": [], "hostPID": True}})
+
+    async def named():
+        found = await doctor(
+            space, *(f"--check={name}" for name in ("triggers", "registries", "pools", "functions"))
+        )
+        here = space.name
+        assert found["triggers"].startswith(f"warning: HTTPTrigger {here}/stripped, {here}/v2: whoever")
+        assert found["registries"].startswith(
+            f"warning: Package {here}/withheld: no login is sent to 10.0.0.1:5000"
+        )
+        assert f"Environment {here}/many: " in found["pools"] and "warmpool/multi-function" in found["pools"]
+        assert f"Environment {here}/unsafe cannot" in found["functions"] and "hostPID" in found["functions"]
+        return True
+
+    await eventually(named, 20)

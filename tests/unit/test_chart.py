@@ -89,7 +89,7 @@ EVERYTHING = {
         "hostNetwork": True,
         "certificate": {"source": "certManager", "lifetime": "47.5h90m"},
     },
-    "networkPolicy": {"enabled": True, "fissionNamespace": "fission"},
+    "networkPolicy": {"fissionNamespace": "fission"},
     "otel": {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://collector:4317", "OTEL_TRACES_SAMPLER_ARG": 0.1},
     "monitoring": {name: {"enabled": True} for name in ("serviceMonitor", "rules", "dashboard")},
 }
@@ -211,6 +211,8 @@ def test_an_unknown_key_is_refused_by_name(path):
         ("istio.revision", "canary", "need istio.enabled"),
         ("controller.idleTimeout", "0s", "idleTimeout"),
         ("controller.podLabels.svc", "executor", "Fission's own Service"),
+        ("networkPolicy.callers", [{"podSelector": {"matchLabels": {"a": "b"}}}], "anyone can copy"),
+        ("networkPolicy.scrapers", [{"podSelector": {}, "namespaceSelector": {}}], "anyone can copy"),
         ("webhook.port", 8080, "must differ"),
         ("webhook.certificate.source", "existing", "go together"),
         ("webhook.certificate.issuerRef.name", "mine", "needs webhook.certificate.source"),
@@ -231,7 +233,7 @@ def changed(config):
 def test_the_charts_defaults_are_the_programs_own():
     assert changed(default().settings("webhook")) == {"metrics_port", "pod_spec_patch", "tls_cert", "tls_key"}
     assert changed(default().settings("controller")) == {
-        *("metrics_port", "pod_spec_patch", "namespaces", "fetcher_image"),
+        *("metrics_port", "pod_spec_patch", "namespaces", "fetcher_image", "pool_ingress"),
         *("auth_secret_name", "generate_auth_secret", "webhook_secret", "webhook_configuration"),
     }
 
@@ -342,41 +344,63 @@ def test_a_certificate_from_elsewhere_is_mounted_and_published_but_never_written
 
 def matches(selector, labels):
     """For the forms that the chart uses."""
-    exists = all(term["key"] in labels for term in selector.get("matchExpressions", ()))
-    return exists and selector.get("matchLabels", {}).items() <= labels.items()
+    terms = selector.get("matchExpressions", ())
+    listed = all(labels.get(term["key"]) in term["values"] for term in terms)
+    return listed and selector.get("matchLabels", {}).items() <= labels.items()
 
 
-def test_network_policies_let_in_the_router_and_the_controllers_only():
+def reaching(release, target, port):
+    """Who may connect there. Each pod has a copy with the same labels in a team's namespace."""
     pods = {
-        "controller": ("home", everything().pod("controller")["metadata"]["labels"]),
+        "controller": ("home", release.pod("controller")["metadata"]["labels"]),
+        "test": ("home", release.one("Pod", "warmpool-test")["metadata"]["labels"]),
+        "function beside us": ("home", {"app.kubernetes.io/name": "warmpool"}),
         "router": ("fission", {"svc": "router", "application": "fission-router"}),
-        "lookalike": ("pools", {"svc": "router", "application": "fission-router"}),
         "executor": ("fission", {"svc": "executor"}),
-        "pool": ("pools", {"warmpool/pool": "a"}),
+        "prometheus": ("monitoring", {}),
     }
-
-    def is_peer(peer, home, namespace, labels):
-        spaces = peer.get("namespaceSelector", {"matchLabels": {"kubernetes.io/metadata.name": home}})
-        return matches(spaces, {"kubernetes.io/metadata.name": namespace}) and matches(
-            peer["podSelector"], labels
-        )
-
-    def callers(target, port):
+    pods |= {f"copy of {name}": ("default", labels) for name, (_, labels) in pods.items()}
+    if target == "pool":
+        rules = release.settings("controller").pool_ingress
+    else:
         home, labels = pods[target]
-        return {
-            name
-            for policy in everything().all("NetworkPolicy")
+        rules = [
+            rule
+            for policy in release.all("NetworkPolicy")
             if policy["metadata"]["namespace"] == home and matches(policy["spec"]["podSelector"], labels)
             for rule in policy["spec"]["ingress"]
-            if {"port": port} in rule["ports"]
-            for name, pod in pods.items()
-            if "from" not in rule or any(is_peer(peer, home, *pod) for peer in rule["from"])
-        }
+        ]
+    assert rules and all(rule["from"] for rule in rules)  # or everyone may
+    return {
+        name
+        for name, (namespace, labels) in pods.items()
+        for rule in rules
+        for peer in rule["from"]
+        if {"port": port} in rule["ports"]
+        and matches(peer["namespaceSelector"], {"kubernetes.io/metadata.name": namespace})
+        and matches(peer.get("podSelector", {}), labels)
+    }
 
-    assert callers("controller", 8888) == callers("pool", 8888) == {"controller", "router"}
-    assert callers("pool", 8000) == callers("executor", 8888) == {"controller"}
-    assert callers("controller", 8080) == set(pods)
-    assert not default().all("NetworkPolicy")
+
+def test_by_default_network_policies_let_in_only_the_router_the_controllers_and_prometheus():
+    assert reaching(default(), "controller", 8888) == {"controller", "test", "router"}
+    assert reaching(default(), "controller", 8080) == {"prometheus"}
+    assert reaching(default(), "pool", 8888) == {"controller", "router"}
+    assert reaching(default(), "pool", 8000) == reaching(everything(), "executor", 8888) == {"controller"}
+
+
+def test_an_empty_list_of_peers_admits_nobody():
+    release = Release({"networkPolicy": {"callers": [], "scrapers": []}})
+    assert reaching(release, "pool", 8888) == {"controller"}
+    assert not reaching(release, "controller", 8080)
+
+
+def test_with_policies_off_the_controller_can_only_remove_its_own():
+    release = Release({"networkPolicy": {"enabled": False}})
+    assert not release.all("NetworkPolicy") and not release.settings("controller").pool_ingress
+    assert release.may("delete", "networkpolicies", "warmpool-pools") == {"default"}
+    assert not release.may("create", "networkpolicies")
+    assert not default().may("delete", "networkpolicies", "another")
 
 
 def test_the_uninstall_hook_runs_a_valid_command():
@@ -417,9 +441,7 @@ def test_the_operators_proxy_settings_are_merged_with_ours_and_metrics_can_be_sc
         "holdApplicationUntilProxyStarts": True
     }
     assert notes[ports] == "9000,8080"
-    for name in ("warmpool-controller", "warmpool-home-pools"):
-        policy = next(item for item in release.all("NetworkPolicy") if item["metadata"]["name"] == name)
-        assert {"ports": [{"port": 15020}]} in policy["spec"]["ingress"]
+    assert reaching(release, "controller", 15020) == reaching(release, "pool", 15020) == {"prometheus"}
 
 
 def test_aks_and_the_cluster_autoscaler_get_their_annotations():
@@ -460,13 +482,15 @@ def test_durations_are_written_as_cert_manager_stores_them():
     assert [item["spec"]["duration"] for item in everything().all("Certificate")] == ["87600h0m0s", "49h0m0s"]
 
 
-def test_it_renders_with_only_the_values_of_the_first_release(tmp_path):
+@pytest.mark.parametrize("release", ["1a9cfd3", "688b99a"])
+def test_it_renders_with_only_the_values_of_an_earlier_release(release, tmp_path):
     """As `helm upgrade --reuse-values` has them."""
     chart = shutil.copytree(CHART, tmp_path / "chart")
-    first = subprocess.check_output(["git", "show", "1a9cfd3:charts/warmpool/values.yaml"], cwd=ROOT)
-    (chart / "values.yaml").write_bytes(first)
+    stored = subprocess.check_output(["git", "show", f"{release}:charts/warmpool/values.yaml"], cwd=ROOT)
+    (chart / "values.yaml").write_bytes(stored)
+    assert not Release(chart=chart).settings("controller").pool_ingress  # their default stays
     values = {"istio": {"enabled": True}, "networkPolicy": {"enabled": True}}
-    values["fetcher"] = yaml.safe_load(first)["fetcher"]  # whose default request has changed since
+    values["fetcher"] = yaml.safe_load(stored)["fetcher"]  # whose default request has changed since
     old, new = Release(values, chart=chart), Release(values)
     for program in PROGRAMS:
         assert old.settings(program) == new.settings(program)

@@ -24,6 +24,7 @@ from warmpool.commands.routes import Forward, Reply, Route
 USUAL_HOME = "warmpool"
 KEY_VARIABLE = "FISSION_INTERNAL_AUTH_SECRET"
 TIMEOUT = 30.0  # a controller waits out a failover for 15 s
+TOO_OLD = ("0.1.",)  # the releases whose status lacks something that the commands read
 
 
 def run(options: argparse.Namespace, command: Callable[["Access"], Awaitable[None]]) -> int:
@@ -61,15 +62,20 @@ class Access:
     async def status(self, namespace: str, function: str = "") -> Json:
         route = await self._controller()
         query = urlencode({"namespace": namespace, "function": function})
-        reply = await self._request("GET", f"/v2/status?{query}", None, {}, TIMEOUT)
+        reply = await self.request("GET", f"/v2/status?{query}")
+        if reply.status == 401:
+            raise UserError(f"{route.name} wants a signature: set {KEY_VARIABLE} to its key, or use no URL")
         if reply.status != 200:
             self._route = None
             raise UserError(f"{route.name} gives no status: {reply.cause[:200]}")
-        with contextlib.suppress(orjson.JSONDecodeError):
-            report = orjson.loads(reply.body)
-            if isinstance(report, dict) and report.keys() >= {"controller", "pools", "functions"}:
-                return report
-        raise UserError(f"{route.name} is not a warmpool controller")
+        try:
+            report: Json = orjson.loads(reply.body)
+            version = str(report["controller"]["version"])
+        except (ValueError, TypeError, KeyError):
+            raise UserError(f"{route.name} is not a warmpool controller") from None
+        if version.startswith(TOO_OLD):
+            raise UserError(f"{route.name} runs warmpool {version}: upgrade it, or use its own command")
+        return report
 
     async def find(self, function: str) -> Json:
         """The status of exactly one function."""
@@ -84,20 +90,27 @@ class Access:
             )
         return report
 
-    async def post(self, path: str, body: object, master: bytes, timeout: float = TIMEOUT) -> Reply:
-        """Signed, unless `master` is empty."""
-        data, headers = orjson.dumps(body), {"Content-Type": "application/json"}
-        if master:
-            headers |= signing.sign(signing.derive(master, "executor"), "POST", path, data, time.time())
-        return await self._request("POST", path, data, headers, timeout)
+    async def request(
+        self, method: str, path: str, body: object = None, key: bytes | None = None, timeout: float = TIMEOUT
+    ) -> Reply:
+        """Signed with the master `key`, or else with the user's. An empty one signs nothing."""
+        data, headers = b"" if body is None else orjson.dumps(body), {"Content-Type": "application/json"}
+        if master := _given_key() if key is None else key:
+            headers |= signing.sign(signing.derive(master, "executor"), method, path, data, time.time())
+        route = await self._controller()
+        try:
+            return await route.request(method, path, data or None, headers, timeout)
+        except UserError:
+            self._route = None  # another may lead by the next request
+            raise
 
     async def signing_key(self, report: Json) -> tuple[bytes, str]:
         """The master key, empty if the controller takes unsigned calls, and where it is from."""
         controller = report["controller"]
         if not controller["signing"]:
             return b"", "nowhere"
-        if given := os.environ.get(KEY_VARIABLE):
-            return os.fsencode(given), KEY_VARIABLE
+        if given := _given_key():
+            return given, KEY_VARIABLE
         if not (controller["signingSecret"] and self.cluster):
             raise UserError(f"the controller takes only signed calls: set {KEY_VARIABLE}")
         secret = Key.parse(controller["signingSecret"])
@@ -118,16 +131,6 @@ class Access:
         if not port.isdecimal():
             raise UserError(f"{address!r} is not the address of a pod")
         return Forward(self.api, pod, int(port))
-
-    async def _request(
-        self, method: str, path: str, body: bytes | None, headers: dict[str, str], timeout: float
-    ) -> Reply:
-        route = await self._controller()
-        try:
-            return await route.request(method, path, body, headers, timeout)
-        except UserError:
-            self._route = None  # another may lead by the next request
-            raise
 
     async def _controller(self) -> Route:
         if self._route is None:
@@ -162,6 +165,10 @@ class Access:
             (Key(raw["metadata"]["namespace"], raw["metadata"]["name"]), LeaderLease.parse(raw))
             for raw in items
         ]
+
+
+def _given_key() -> bytes:
+    return os.fsencode(os.environ.get(KEY_VARIABLE, ""))
 
 
 def unwatched(report: Json, namespace: str) -> str:

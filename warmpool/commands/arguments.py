@@ -18,7 +18,7 @@ def checked(read: Callable[[str], T]) -> Callable[[str], T]:
 
     def convert(text: str) -> T:
         try:
-            if value := read(text):
+            if (value := read(text)) not in ("", ()):
                 return value
         except ValueError as error:
             raise argparse.ArgumentTypeError(f"{text!r} {error}") from None

@@ -44,7 +44,8 @@ CONTROLLERS = Kind(resources.PODS, f"{CHART},app.kubernetes.io/component=control
 PODS = Kind(resources.PODS, labels.POOL)
 POOLS = Kind(resources.DEPLOYMENTS, labels.POOL)
 SERVICES = Kind(resources.SERVICES, labels.SERVICE)
-FETCHERS = (
+NEEDED_BY_PODS = (
+    Kind(resources.NETWORK_POLICIES, MADE, labels.POOL_POLICY),
     Kind(resources.SECRETS, MADE, labels.KEYS_SECRET),
     Kind(resources.ROLE_BINDINGS, MADE, labels.FETCHER_ACCOUNT),
     Kind(resources.ROLES, MADE, labels.FETCHER_ACCOUNT),
@@ -109,7 +110,7 @@ class _Cleaner:
             await self._check_unclaimed(namespaces)
             await self._remove(SERVICES, namespaces)
             await self._until_gone(lambda: self._remove_pools(namespaces))
-            for kind in FETCHERS:
+            for kind in NEEDED_BY_PODS:
                 await self._remove(kind, namespaces)
             await self._remove(SIGNING_KEY, [self._home])
         configuration = Kind(resources.WEBHOOK_CONFIGURATIONS, CHART, f"fission-warmpool-{self._home}")

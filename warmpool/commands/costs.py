@@ -9,8 +9,8 @@ USES = ("idle", "provisioned", "serving", "retiring")
 
 
 def page(pools: list[Json], namespace: str) -> Page:
-    """Empty for a controller of release 0.1.0, whose report has no such figures."""
-    pools = [pool for pool in pools if "reserved" in pool]
+    if not pools:
+        return []
     rows: list[list[Cell]] = []
     for place, members in groupby(pools, key=lambda pool: str(pool["namespace"])):
         group = list(members)
@@ -21,8 +21,6 @@ def page(pools: list[Json], namespace: str) -> Page:
     skipped = int(all(row[0] == namespace for row in rows))
     advice = [Styled(_advice(pool), DOUBTFUL) for pool in pools if pool["suggestion"]]
     table = Table(header[skipped:], [row[skipped:] for row in rows])
-    if not rows:
-        return []
     return ["", table, "", *advice] if advice else ["", table]
 
 

@@ -26,13 +26,11 @@ def main(argv: Sequence[str]) -> int:
 async def _explain(reach: Access, options: argparse.Namespace) -> None:
     report = await reach.find(options.function)
     (function,) = report["functions"]
-    stuck = function.get("rollout", {}).get("blocker")
-    for problem in filter(
-        None, (function["blocker"], function["lastError"], function.get("lastCrash"), stuck)
-    ):
+    stuck = function["rollout"]["blocker"]
+    for problem in filter(None, (function["blocker"], function["lastError"], function["lastCrash"], stuck)):
         problem["advice"] = advice.advise(problem["cause"], function, report["controller"])
     function["pool"] = next(iter(report["pools"]), None)
-    if failed := function.get("failedPod"):
+    if failed := function["failedPod"]:
         failed |= await _last_lines(reach, Key(failed["namespace"], failed["name"]))
     if options.output:
         output.show_json(function)
@@ -58,13 +56,13 @@ def page(function: Json, now: float) -> Page:
 
 
 def _waited(start: Json) -> str:
-    reason = start.get("reason", "callers")
+    reason = start["reason"]
     return span(start["waitSeconds"]) if reason == "callers" else f"nobody ({reason})"
 
 
 def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
     pool, pods, blocker, error = (function[name] for name in ("pool", "pods", "blocker", "lastError"))
-    crash = function.get("lastCrash")
+    crash = function["lastCrash"]
     yield "Function:", f"{function['namespace']}/{function['name']}"
     if blocker and blocker["cause"] == "load-failed" and crash:
         yield "Blocked by:", Styled(f"{crash['cause']}: it crashes as it loads", BAD)
@@ -72,7 +70,7 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
         style = DOUBTFUL if blocker["cause"] in advice.PASSING else BAD
         yield "Blocked by:", Styled(f"{blocker['cause']}: {blocker['message']}", style)
         yield "What to do:", blocker["advice"]
-    elif function.get("failing"):
+    elif function["failing"]:
         yield "Blocked by:", Styled("its last load failed; the next call tries again", BAD)
     elif crash:
         yield "Blocked by:", Styled("nothing now, but it has crashed", DOUBTFUL)
@@ -81,9 +79,9 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
     if not function["served"]:
         return
 
-    for text in (*function.get("ignored", ()), *(pool or {}).get("ignored", ())):
+    for text in (*function["ignored"], *(pool["ignored"] if pool else ())):
         yield "Warning:", Styled(text, DOUBTFUL)
-    stuck = function.get("rollout", {}).get("blocker")
+    stuck = function["rollout"]["blocker"]
     if status.is_changing(function):
         yield from _rollout(function)
     if error and not (crash and crash["message"] == error["message"]):
@@ -95,12 +93,12 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
     if crash:
         yield "Last crash:", Styled(f"{span(now - crash['time'])} ago: {crash['message']}", BAD)
         yield "What to do:", crash["advice"]
-    if failed := function.get("failedPod"):
+    if failed := function["failedPod"]:
         yield from _log(failed)
     if pool:
         refill = f"a new pod takes {span(pool['refillSeconds'])}"
         yield "Pool:", f"{function['environment']}, {pool['ready']} of {pool['wanted']} ready; {refill}"
-        if pool.get("limit"):
+        if pool["limit"]:
             yield "", Styled(pool["limit"].capitalize(), DOUBTFUL)
         if pool["obstacle"] and not (blocker and blocker["cause"] == pool["obstacle"]["cause"]):
             yield "", Styled(f"It cannot refill: {pool['obstacle']['message']}", DOUBTFUL)
@@ -111,12 +109,12 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
         f" {function['concurrency']}; {count(sum(pod['leases'] for pod in pods), 'lease')},"
         f" {count(function['waiting'], 'call')} waiting",
     )
-    if provisioned := function.get("provisioned"):
+    if provisioned := function["provisioned"]:
         coming = f"; {provisioned['ahead']} for a window that opens soon" * (
             provisioned["ahead"] > provisioned["target"]
         )
         yield "Provisioned:", f"{provisioned['ready']} of {provisioned['target']} ready{coming}"
-    if headroom := function.get("headroom"):
+    if headroom := function["headroom"]:
         yield "Headroom:", f"{count(headroom, 'free lease')} while it is in use"
     yield "Cold starts:", _verdict(function)
 

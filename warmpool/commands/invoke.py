@@ -106,9 +106,9 @@ class _Lease:
                     await ending
 
     async def _take(self, timeout: float) -> str:
-        body = {"metadata": self._metadata}
+        path, body = "/v2/getServiceForFunction", {"metadata": self._metadata}
         try:
-            reply = await self._reach.post("/v2/getServiceForFunction", body, self._master, timeout)
+            reply = await self._reach.request("POST", path, body, self._master, timeout)
         except Late:
             raise UserError(f"no pod within {timeout:g} s; see `{self._explain}`") from None
         if reply.status == 401:
@@ -124,7 +124,7 @@ class _Lease:
             return  # there is no lease, or the controller ends it on seeing us leave
         body = {"FnMetadata": self._metadata, "FnExecutorType": labels.POOLMGR, "ServiceURL": address}
         try:
-            reply = await self._reach.post("/v2/unTapService", body, self._master)
+            reply = await self._reach.request("POST", "/v2/unTapService", body, self._master)
             if reply.status != 200:
                 raise UserError(reply.cause)
         except (UserError, ApiError) as error:  # which must not cost the user the function's answer

@@ -29,18 +29,12 @@ def main(argv: Sequence[str]) -> int:
     mode.add_argument(
         "-p", "--previous", action="store_true", help="only the pod that last crashed or failed to load"
     )
-    parser.add_argument("--tail", type=_count, metavar="LINES", help="of each pod; default: all")
+    count = arguments.checked(settings.integer())
+    parser.add_argument("--tail", type=count, metavar="LINES", help="of each pod; default: all")
     options = parser.read(argv)
     if options.all_namespaces:
         parser.error("a function's logs are in one namespace: choose it with -n")
     return access.run(options, lambda reach: _logs(reach, options))
-
-
-def _count(text: str) -> int:
-    try:
-        return settings.integer()(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"{text!r} {error}") from None
 
 
 async def _logs(reach: Access, options: argparse.Namespace) -> None:

@@ -103,7 +103,7 @@ def warnings(report: Json) -> Page:
 def failing_reconciles(report: Json) -> list[str]:
     """One line for each cause, with the first object that has it."""
     causes: dict[tuple[str, str], list[Json]] = {}
-    for item in report.get("failingReconciles", ()):
+    for item in report["failingReconciles"]:
         causes.setdefault((item["queue"], item["error"].replace(item["name"], "")), []).append(item)
     lines = []
     for first, *others in causes.values():
@@ -115,7 +115,7 @@ def failing_reconciles(report: Json) -> list[str]:
 
 def _pool(pool: Json) -> list[Cell]:
     state = Styled("ready", GOOD) if pool["ready"] >= pool["wanted"] else Styled("filling", DOUBTFUL)
-    if pool.get("limit"):
+    if pool["limit"]:
         state = Styled("pod-limit", DOUBTFUL)
     counts = (pool[name] for name in ("namespace", "name", "ready", "wanted", "waiting"))
     obstacle = pool["obstacle"] and Styled(pool["obstacle"]["cause"], BAD)
@@ -123,14 +123,11 @@ def _pool(pool: Json) -> list[Cell]:
 
 
 def is_changing(function: Json) -> bool:
-    """The report of a controller of the first release has no `rollout`."""
-    return "rollout" in function and (
-        function["rollout"]["inProgress"] or pod_counts(function)["retiring"] > 0
-    )
+    return bool(function["rollout"]["inProgress"] or pod_counts(function)["retiring"])
 
 
 def pod_counts(function: Json) -> dict[str, int]:
-    states = ["outdated" if pod.get("outdated") else pod["state"] for pod in function["pods"]]
+    states = ["outdated" if pod["outdated"] else pod["state"] for pod in function["pods"]]
     names = {"up to date": "serving", "outdated": "outdated", "loading": "loading", "retiring": "retired"}
     return {name: states.count(state) for name, state in names.items()}
 
@@ -148,9 +145,9 @@ def _function(function: Json) -> list[Cell]:
     serving = sum(pod["state"] == "serving" for pod in pods)
     due = [pod["reapInSeconds"] for pod in pods if pod["reapInSeconds"] is not None]
     state = Styled("warm", GOOD) if serving else Styled("cold", FAINT)
-    if function.get("failing"):
+    if function["failing"]:
         state = Styled("failing", BAD)
-    elif crash := function.get("lastCrash"):
+    elif crash := function["lastCrash"]:
         state = Styled(
             f"{state.text}, {crash['cause']} {output.span(time.time() - crash['time'])} ago", DOUBTFUL
         )

@@ -1,6 +1,7 @@
 """`helm test`: a call through each controller reaches the pools, and a new pool pod gets its stamp."""
 
 import asyncio
+import base64
 import contextlib
 import socket
 import sys
@@ -10,11 +11,11 @@ import urllib.request
 import aiohttp
 
 from controller.kube import client
-from controller.kube.resources import PODS
-from shared import labels
+from controller.kube.resources import PODS, SECRETS
+from shared import labels, signing
 from shared.sockets import host_port
 
-PORT = 8888
+PORT, PROBE = 8888, "/v2/probe"
 PATIENCE = 20  # seconds, for the replicas of a roll-out that are still ending
 
 POD = {
@@ -40,10 +41,20 @@ async def stamp(namespace: str) -> object:
     return pod["metadata"].get("annotations", {}).get(labels.STAMP)
 
 
-async def probe(session: aiohttp.ClientSession, address: str, host: str) -> list[str]:
+async def signing_key(secret: str) -> bytes:
+    """Empty with signing off, when there is no `secret`."""
+    if not secret:
+        return b""
+    async with client.connect() as api:
+        data = (await api.get(SECRETS.path(*secret.split("/")))).get("data", {})
+    return signing.derive(base64.b64decode(data.get("secret", "")), "executor")
+
+
+async def probe(session: aiohttp.ClientSession, key: bytes, address: str, host: str) -> list[str]:
     """What goes wrong with a call that enters there."""
+    headers = {"Host": host} | signing.sign(key, "POST", PROBE, b"", time.time())
     try:
-        async with session.post(f"http://{address}/v2/probe", headers={"Host": host}) as reply:
+        async with session.post(f"http://{address}{PROBE}", headers=headers) as reply:
             if reply.status == 200:
                 return list((await reply.json())["failures"])
             return [f"A call to {address} gets status {reply.status}: {(await reply.text()).strip()}"]
@@ -51,7 +62,11 @@ async def probe(session: aiohttp.ClientSession, address: str, host: str) -> list
         return [f"A call to {address} gets no answer: {error!r}"]
 
 
-async def failures(home: str) -> list[str]:
+async def failures(home: str, secret: str) -> list[str]:
+    try:
+        key = await signing_key(secret)
+    except client.ApiError as error:
+        return [f"The signing key cannot be read: {error}"]
     service, peers = f"warmpool.{home}", f"warmpool-peers.{home}"
     try:
         replicas = {found[4][0] for found in socket.getaddrinfo(peers, PORT)}
@@ -59,7 +74,7 @@ async def failures(home: str) -> list[str]:
         return [f"No controller is found at {peers}: {error}"]
     entries = [(service, service), *((host_port(str(ip), PORT), f"{peers}:{PORT}") for ip in replicas)]
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=45)) as session:
-        found = await asyncio.gather(*(probe(session, *entry) for entry in entries))
+        found = await asyncio.gather(*(probe(session, key, *entry) for entry in entries))
     if not any(found):
         print(f"Calls reach the leader and its pools, through the Service and {len(replicas)} controllers.")
     return sorted({failure for some in found for failure in some})
@@ -74,9 +89,9 @@ def sidecar(method: str, path: str) -> bool:
     return False
 
 
-async def main(namespace: str, home: str) -> None:
+async def main(namespace: str, home: str, secret: str) -> None:
     deadline = time.monotonic() + PATIENCE
-    while (failed := await failures(home)) and time.monotonic() < deadline:
+    while (failed := await failures(home, secret)) and time.monotonic() < deadline:
         await asyncio.sleep(2)
     if failed:
         if sidecar("GET", "/healthz/ready"):

@@ -40,6 +40,15 @@
 {{- fail "webhook.certificate.lifetime: cert-manager takes hours, not days" }}
 {{- end }}
 {{- end }}
+{{- if .networkPolicy.enabled }}
+{{- range $name, $peers := pick .networkPolicy "callers" "scrapers" }}
+{{- range $peers }}
+{{- if and (hasKey . "podSelector") (not (or (.namespaceSelector).matchLabels (.namespaceSelector).matchExpressions)) }}
+{{- fail (printf "networkPolicy.%s: a podSelector needs a namespaceSelector that names its namespace, since anyone can copy a pod's labels" $name) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- if eq (get .controller.podLabels "svc") "executor" }}
 {{- fail "controller.podLabels: svc=executor would put the controllers behind Fission's own Service" }}
 {{- end }}

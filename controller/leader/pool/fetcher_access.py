@@ -1,4 +1,4 @@
-"""What pool pods need in their namespace before they can start: a ServiceAccount, RBAC and signing keys."""
+"""What a namespace needs before pool pods start there: a NetworkPolicy, a ServiceAccount, RBAC and keys."""
 
 import base64
 import contextlib
@@ -8,6 +8,7 @@ from controller.caches import Caches
 from controller.keyring import Keyring
 from controller.kube import resources
 from controller.kube.client import Conflict
+from controller.leader.pool.network_policies import NetworkPolicies
 from controller.records import ContentDigest, Key
 from shared import labels
 from shared.labels import FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT, KEYS_SECRET
@@ -32,6 +33,7 @@ _RULES = [
 
 class FetcherAccess:
     def __init__(self, caches: Caches, keyring: Keyring) -> None:
+        self.policies = NetworkPolicies(caches)
         self._caches = caches
         self._api = caches.api
         self._keyring = keyring
@@ -48,6 +50,7 @@ class FetcherAccess:
         """For the Environments of `namespace`. Gives their pods' ServiceAccount, and the id of their key."""
         settings = self._caches.settings
         home = settings.pool_namespace(namespace)
+        await self.policies.ensure(home)
         if key_id := self._keyring.key_id:
             await self._ensure_keys(home)
         if settings.fetcher_service_account:
@@ -74,6 +77,8 @@ class FetcherAccess:
             resources.SECRETS.path(namespace, KEYS_SECRET),
         )
         paths = []
+        if self.policies.is_ours(namespace):
+            paths.append(resources.NETWORK_POLICIES.path(namespace, labels.POOL_POLICY))
         if not self._caches.settings.fetcher_service_account and await marked(role):
             paths += [
                 kind.path(namespace, FETCHER_ACCOUNT)

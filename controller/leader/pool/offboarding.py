@@ -1,4 +1,4 @@
-"""Removes the fetchers' ServiceAccount, RBAC and keys from a namespace that is no longer a tenant."""
+"""Removes what pools needed from a namespace that is no tenant any more, and policies that are turned off."""
 
 from controller.caches import Caches
 from controller.kube.workqueue import Gate, WorkQueue
@@ -19,14 +19,16 @@ class Offboarding:
     async def run(self) -> None:
         """It begins with the namespaces that may have left while no controller led."""
         caches = self._caches
-        if caches.settings.follows_tenants:
-            keys = [key for key in caches.secrets.items if key[1] == KEYS_SECRET]
-            for namespace, _ in (*keys, *caches.environments.items, *caches.deployments.items):
-                self.queue.add(namespace)
-            await self.queue.run()
+        keys = [key for key in caches.secrets.items if key[1] == KEYS_SECRET]
+        pools = *caches.environments.items, *caches.deployments.items
+        for namespace, _ in (*keys, *pools, *caches.network_policies.items):
+            self.queue.add(namespace)
+        await self.queue.run()
 
     async def _reconcile(self, namespace: str) -> None:
         caches = self._caches
+        if not caches.settings.pool_ingress:
+            await self._fetcher_access.policies.ensure(namespace)
         holds_others_pools = namespace == caches.settings.function_namespace and caches.serves("default")
         if caches.serves(namespace) or holds_others_pools:
             return

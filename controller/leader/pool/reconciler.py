@@ -12,7 +12,7 @@ from controller.kube.workqueue import Gate, WorkQueue
 from controller.leader.pool import cautions, deployments, template
 from controller.leader.pool.deployment_reconciler import DeploymentReconciler, ReconcilePod
 from controller.leader.pool.fetcher_access import FetcherAccess
-from controller.records import ContentDigest, Deployment, Environment, Key
+from controller.records import ContentDigest, Deployment, Environment, Key, NetworkPolicy
 from controller.settings import Settings
 from controller.telemetry.recorder import Recorder
 from shared import logs
@@ -58,6 +58,7 @@ class Pools:
             self._keyring.listening(self._resync),
             self._caches.deployments.listening(self._on_deployment),
             self._caches.secrets.listening(self._on_secret),
+            self._caches.network_policies.listening(self._on_policy),
         ):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.queue.run())
@@ -84,6 +85,11 @@ class Pools:
     def _on_secret(self, old: ContentDigest | None, new: ContentDigest | None) -> None:
         if old and old.key.name == KEYS_SECRET:
             self._resync()
+
+    def _on_policy(self, old: NetworkPolicy | None, new: NetworkPolicy | None) -> None:
+        for key, reconciler in self._reconcilers.items():
+            if old and reconciler.place.namespace == old.key.namespace:
+                self.queue.add(key)
 
     async def _reconcile(self, key: Key) -> None:
         state = self._state

@@ -10,6 +10,7 @@ from shared import labels
 
 QUICK_REAPER = "--reaper-interval=100ms"
 QUICK = (QUICK_REAPER, "--keep-failed-pods=0s")
+POOL_INGRESS = '--pool-ingress=[{"ports": [{"port": 8888}], "from": [{"podSelector": {}}]}]'
 
 
 async def refusal(call):

@@ -3,10 +3,18 @@
 import pytest
 
 from hack.waiting import consistently, eventually
-from tests.integration.controller.helpers import QUICK, install_kind, refusal, specialized, writes
+from tests.integration.controller.helpers import (
+    POOL_INGRESS,
+    QUICK,
+    install_kind,
+    refusal,
+    specialized,
+    writes,
+)
 
-FLAGS = (*QUICK, "--tenancy=dynamic", "--function-services")
+FLAGS = (*QUICK, POOL_INGRESS, "--tenancy=dynamic", "--function-services")
 KINDS = ("Deployment", "Service", "PodDisruptionBudget", "ServiceAccount", "Role", "RoleBinding", "Secret")
+KINDS += ("NetworkPolicy",)
 
 
 async def ours(space):
@@ -33,6 +41,7 @@ async def test_a_tenant_is_served_without_a_restart_and_offboarding_removes_what
     await team.warm("python", 1)
     assert (await controller.call(function)).status == 200
     await eventually(lambda: team.list("Service"))
+    assert await team.list("NetworkPolicy")
     assert team.name in (await controller.read("/v2/status")).json()["controller"]["namespaces"]
 
     if meanwhile == "none does":
@@ -55,7 +64,7 @@ async def test_a_tenant_is_served_without_a_restart_and_offboarding_removes_what
 async def test_what_another_release_made_in_a_namespace_that_is_no_tenant_is_left_alone(space):
     await install_kind(space, "FissionTenant", "Cluster")
     theirs = await space.sibling()
-    other = await theirs.controller(*QUICK, "--function-services", secret="key")
+    other = await theirs.controller(*QUICK, POOL_INGRESS, "--function-services", secret="key")
     await theirs.environment(poolsize=1)
     await specialized(theirs, other, await theirs.function(functionTimeout=1))
     await theirs.warm("python", 1), await eventually(lambda: theirs.list("Service"))

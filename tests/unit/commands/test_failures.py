@@ -42,6 +42,7 @@ async def test_a_cluster_that_is_down(command, tmp_path):
     [
         (200, "<html>", "is not a warmpool controller"),
         (200, "[]", "is not a warmpool controller"),
+        (200, '{"controller": {"version": "0.1.0"}}', "0.1.0: upgrade it, or use its own command"),
         (503, "the caches\nare not synced\n", "gives no status: the caches are not synced (status 503)"),
     ],
 )

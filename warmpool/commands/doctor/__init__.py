@@ -11,15 +11,17 @@ from warmpool.commands.access import Access
 from warmpool.commands.doctor import (
     admission,
     executor,
+    exposure,
     forwarded,
     mesh,
+    network,
     path,
     rights,
     rollouts,
     router,
     serving,
 )
-from warmpool.commands.doctor.site import Finding, Result, Site, Unknown
+from warmpool.commands.doctor.site import Finding, Site, Unknown
 from warmpool.commands.output import Styled, Table
 
 Check = Callable[[Site], AsyncIterator[Finding]]
@@ -36,6 +38,9 @@ CHECKS: dict[str, Check] = {
     "certificate": admission.certificate,
     "signing": router.signing,
     "router": router.routers,
+    "network": network.policies,
+    "triggers": exposure.triggers,
+    "registries": exposure.registries,
     "provisioner": executor.provisioner,
     "executor": executor.settings,
     "forwarded": forwarded.environments,
@@ -80,12 +85,12 @@ async def _doctor(reach: Access, options: argparse.Namespace) -> None:
 
 
 async def _run(check: Check, site: Site) -> list[Finding]:
-    findings = []
+    findings: list[Finding] = []
     try:
-        async for finding in check(site):
-            findings.append(finding)
+        async for result, message in check(site):
+            if result != "otherwise" or not findings:
+                findings.append(("ok" if result == "otherwise" else result, message))
     except (Unknown, UserError, ApiError) as error:
         unknown = isinstance(error, Unknown) or (isinstance(error, ApiError) and error.status == 403)
-        result: Result = "skipped" if unknown else "failed"
-        findings.append((result, str(error)))
-    return findings
+        findings.append(("skipped" if unknown else "failed", str(error)))
+    return list(dict.fromkeys(findings))

@@ -40,14 +40,15 @@ async def dry_run(site: Site) -> AsyncIterator[Finding]:
     if settings.follows_tenants and site.status:  # all are watched then, but only these have pools
         places = tuple(map(settings.pool_namespace, site.status["controller"]["namespaces"]))
     for place in [settings.pool_namespace(only)] if only else places:
-        pools = await api.items(resources.DEPLOYMENTS.path(place), {"labelSelector": labels.POOL})
+        pools = await site.objects(resources.DEPLOYMENTS, place, labels.POOL)
         found = [(pool["metadata"]["namespace"], pool["spec"]["template"]) for pool in pools]
         pods += found or [(place or api.namespace, _PROBE)]
 
     async def admit(item: tuple[str, Json]) -> tuple[str, Finding] | None:
         namespace, template = item
         environment = template["metadata"].get("annotations", {}).get(labels.ENVIRONMENT)
-        what = f"of Environment {environment}" if environment else f"in namespace {namespace}"
+        place = f"in namespace {namespace}"
+        what = f"of Environment {environment}" if environment else place
         pod = {**template, "metadata": template["metadata"] | {"name": "warmpool-doctor"}}
         try:
             admitted = await api.request(
@@ -55,20 +56,15 @@ async def dry_run(site: Site) -> AsyncIterator[Finding]:
             )
         except ApiError as error:
             if "cannot create resource" in str(error):
-                return f"in namespace {namespace}", (
-                    "skipped",
-                    "was not tried: you may not create pods there",
-                )
+                return place, ("skipped", "was not tried: you may not create pods there")
             return what, ("warning" if "exceeded quota" in str(error) else "failed", f"is refused: {error}")
         if labels.STAMP not in admitted["metadata"].get("annotations", {}):
             return what, ("failed", "does not pass warmpool's webhook; see its MutatingWebhookConfiguration")
         return None
 
-    findings = wording.by_cause(filter(None, await each(admit, pods)))
-    for names, (result, cause) in findings:
+    for names, (result, cause) in wording.by_cause(filter(None, await each(admit, pods))):
         yield result, f"a pod {names} {cause}"
-    if not findings:
-        yield "ok", f"the webhook admitted {count(len(pods), 'pod')} in a dry run"
+    yield "otherwise", f"the webhook admitted {count(len(pods), 'pod')} in a dry run"
 
 
 async def certificate(site: Site) -> AsyncIterator[Finding]:
@@ -79,9 +75,8 @@ async def certificate(site: Site) -> AsyncIterator[Finding]:
     pem, key, trusted = [await site.reach.secret(secret, name) for name in ("tls.crt", "tls.key", "ca.crt")]
     trust = "its ca.crt"
     if name := settings.webhook_configuration:
-        hooks = (await site.reach.api.get(resources.WEBHOOK_CONFIGURATIONS.path("", name))).get(
-            "webhooks", ()
-        )
+        configuration = await site.reach.api.get(resources.WEBHOOK_CONFIGURATIONS.path("", name))
+        hooks = configuration.get("webhooks", ())
         trusted = b"\n".join(base64.b64decode(hook["clientConfig"].get("caBundle", "")) for hook in hooks)
         trust = f"the caBundle of {name}"
     try:

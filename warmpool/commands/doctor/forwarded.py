@@ -2,14 +2,14 @@
 
 from collections.abc import AsyncIterator
 
-from controller.kube.client import ApiError, NotFound
+from controller.kube.client import ApiError
 from controller.kube.resources import FUNCTION_VERSIONS, FUNCTIONS
 from controller.records import Function, Key
 from shared import labels
 from shared.wire import Json
 from warmpool.commands import access
 from warmpool.commands.doctor import wording
-from warmpool.commands.doctor.site import Finding, Site, Unknown
+from warmpool.commands.doctor.site import Finding, Site, Unknown, name_of
 
 Need = tuple[Key, str, str]  # an Environment, the function or version that needs it, and why
 
@@ -38,15 +38,14 @@ async def environments(site: Site) -> AsyncIterator[Finding]:
         yield "warning", f"Environment {environment} still needs Fission's pool, for {callers}"
     if unseen:
         raise Unknown(unseen)
-    if not needed:
-        yield "ok", f"no forwarded call needs Fission's pools{f' in namespace {only}' if only else ''}"
+    yield "otherwise", f"no forwarded call needs Fission's pools{f' in namespace {only}' if only else ''}"
 
 
 def _unserved(report: Json) -> list[Need]:
     return [
         (
             Key.parse(item["environment"]),
-            f"{item['namespace']}/{item['name']}",
+            name_of(item),
             item["blocker"]["message"].partition(": ")[2],  # after "warmpool does not serve Function ..."
         )
         for item in report["functions"]
@@ -55,25 +54,15 @@ def _unserved(report: Json) -> list[Need]:
 
 
 async def _unlisted(site: Site, report: Json) -> list[Need]:
-    """Forwarded functions that the status omits: those of unwatched namespaces, and versions under 0.1.0."""
-    found = [(raw["metadata"]["name"], raw) for raw in await site.reach.api.items(FUNCTIONS.path())]
-    for raw in await _versions(site):
+    """Forwarded functions and versions that the status omits, since their namespace is not watched."""
+    found = [(raw["metadata"]["name"], raw) for raw in await site.objects(FUNCTIONS)]
+    for raw in await site.objects(FUNCTION_VERSIONS):
         name = f"{raw['spec']['functionName']}:{raw['metadata']['name']}"
         found.append((name, raw | {"spec": raw["spec"]["snapshot"]}))
-    first_release = "tenancy" not in report["controller"]
     needs = []
     for name, raw in found:
         function = Function.parse(raw)
         why = access.unwatched(report, function.key.namespace)
-        if not why and ":" in name and first_release:
-            why = "the controller's release serves no published version"
         if why and function.executor == labels.POOLMGR and function.environment.name:
             needs.append((function.environment, f"{function.key.namespace}/{name}", why))
     return needs
-
-
-async def _versions(site: Site) -> list[Json]:
-    try:
-        return await site.reach.api.items(FUNCTION_VERSIONS.path())
-    except NotFound:  # up to v1.27, Fission has no such kind
-        return []

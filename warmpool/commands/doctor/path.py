@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 
 import orjson
 
-from controller.kube.resources import PODS
 from controller.records import Pod
 from shared.errors import UserError
 from shared.sockets import host_port
@@ -20,8 +19,8 @@ async def replicas(site: Site) -> AsyncIterator[Finding]:
     """A port-forward skips a pod's sidecar on the way in, but what the pod sends on does not."""
     hint = "; see Istio's PeerAuthentication, Sidecar and AuthorizationPolicy objects"
     hint = hint if site.report["controller"]["istio"] else ""
-    found = await site.reach.api.items(PODS.path(site.reach.home), CONTROLLERS) if site.deployment else []
-    pods = [pod for pod in map(Pod.parse, found) if pod.ready and not pod.terminating]
+    found = await site.pods(CONTROLLERS, site.reach.home) if site.deployment else []
+    pods = [pod for pod in map(Pod.parse, found) if pod.ready]
 
     async def probe(pod: Pod) -> tuple[str, Reply]:
         route = site.reach.route_to(pod.key, host_port(pod.ip, site.settings.port))
@@ -30,19 +29,15 @@ async def replicas(site: Site) -> AsyncIterator[Finding]:
         except UserError as error:
             raise Unknown(str(error)) from None
 
-    replies = await each(probe, pods) or [("the controller", await site.reach.post(PROBE, {}, b""))]
-    failures: list[str] = []
+    replies = await each(probe, pods) or [("the controller", await site.reach.request("POST", PROBE))]
     pools = 0
     for name, reply in replies:
-        if reply.status == 404:
-            raise Unknown(f"{name} or its leader is of a release that cannot be probed")
-        if reply.status == 200:
-            report = orjson.loads(reply.body)
-            failures, pools = failures + report["failures"], report["pools"]
-        else:
-            failures.append(f"{name} cannot pass a call to the leader: {reply.cause}")
-    for failure in dict.fromkeys(failures):
-        yield "failed", failure + hint
-    if not failures:
-        through = count(len(replies), "controller")
-        yield "ok", f"a call through {through} reaches the leader, which reaches {count(pools, 'pool')}"
+        if reply.status != 200:
+            yield "failed", f"{name} cannot pass a call to the leader: {reply.cause}{hint}"
+            continue
+        report = orjson.loads(reply.body)
+        pools = report["pools"]
+        for failure in report["failures"]:
+            yield "failed", failure + hint
+    through = count(len(replies), "controller")
+    yield "otherwise", f"a call through {through} reaches the leader, which reaches {count(pools, 'pool')}"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from controller.kube import resources
 from controller.kube.resources import Resource
 from controller.settings import Settings
-from shared.labels import FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT, KEYS_SECRET
+from shared.labels import FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT, KEYS_SECRET, POOL_POLICY
 from warmpool.commands.doctor.site import Finding, Site, Unknown, each
 
 REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews")
@@ -50,6 +50,10 @@ def needed(settings: Settings) -> Iterator[Right]:
             yield from _rights(f"{READ} create patch delete", kind, place)
         yield from _rights("list patch delete", resources.REPLICA_SETS, place)
         yield from _rights("get", resources.NAMESPACES, place)
+        yield from _rights("list watch delete", resources.NETWORK_POLICIES, place, POOL_POLICY)
+        if settings.pool_ingress:
+            yield from _rights("create", resources.NETWORK_POLICIES, place)
+            yield from _rights("update", resources.NETWORK_POLICIES, place, POOL_POLICY)
         if settings.function_resources:
             yield from _rights("patch", RESIZE, place)
         if settings.holds_drains:
@@ -116,5 +120,4 @@ async def permissions(site: Site) -> AsyncIterator[Finding]:
         where = f"in namespace {place}" if place else "cluster-wide"
         listed = "; ".join(f"{', '.join(verbs)} {what}" for what, verbs in objects.items())
         yield "failed", f"{where}, {subject['user']} may not {listed}"
-    if not lacking:
-        yield "ok", f"{subject['user']} has the {len(rights)} RBAC permissions that it needs"
+    yield "otherwise", f"{subject['user']} has the {len(rights)} RBAC permissions that it needs"

@@ -3,37 +3,32 @@
 from collections.abc import AsyncIterator
 
 from controller.causes import Cause
-from controller.kube.resources import DEPLOYMENTS, PODS
+from controller.kube.resources import DEPLOYMENTS
 from controller.records import Pod
 from shared.wire import Json
 from warmpool.commands.doctor import wording
 from warmpool.commands.doctor.site import Finding, Site, Unknown
 
-CHART = {
-    "labelSelector": "app.kubernetes.io/name=warmpool,app.kubernetes.io/component in (controller,webhook)"
-}
+CHART = "app.kubernetes.io/name=warmpool,app.kubernetes.io/component in (controller,webhook)"
 CRASHES = 2  # restarts after which a container that is not ready counts as being in a loop
 LOGS = "<logs>"  # stands for the command, so that pods with one cause have one text
 
 
 async def deployments(site: Site) -> AsyncIterator[Finding]:
-    api, home = site.reach.api, site.reach.home
-    if not (found := await api.items(DEPLOYMENTS.path(home), CHART)):
+    if not (found := await site.objects(DEPLOYMENTS, site.reach.home, CHART)):
         raise Unknown("no Deployment of the chart is to be seen")
-    findings = list(filter(None, map(_stuck, found)))
+    for finding in filter(None, map(_stuck, found)):
+        yield finding
     troubles = [
         (pod["metadata"]["name"], (pod["metadata"]["namespace"], *trouble))
-        for pod in await api.items(PODS.path(home), CHART)
+        for pod in await site.pods(CHART, site.reach.home)
         if (trouble := _trouble(pod))
     ]
     for names, (namespace, result, cause) in wording.by_cause(troubles):
         logs = f"kubectl logs -n {namespace} {names.partition(',')[0]}"
-        findings.append((result, f"{names}: {cause.replace(LOGS, logs)}"))
-    for finding in findings:
-        yield finding
-    if not findings:
-        names = " or ".join(item["metadata"]["name"] for item in found)
-        yield "ok", f"no rollout of {names} is stuck, and no pod is unready"
+        yield result, f"{names}: {cause.replace(LOGS, logs)}"
+    names = " or ".join(item["metadata"]["name"] for item in found)
+    yield "otherwise", f"no rollout of {names} is stuck, and no pod is unready"
 
 
 def _stuck(deployment: Json) -> Finding | None:
@@ -49,7 +44,7 @@ def _stuck(deployment: Json) -> Finding | None:
 
 def _trouble(raw: Json) -> Finding | None:
     pod = Pod.parse(raw)
-    if pod.ready or pod.terminating or pod.finished:
+    if pod.ready:
         return None
     for container in raw.get("status", {}).get("containerStatuses", ()):
         state = container.get("state", {})

@@ -5,21 +5,19 @@ from itertools import pairwise
 
 from yarl import URL
 
-from controller.kube import resources
 from controller.records import Key
 from shared.errors import UserError
 from shared.wire import Json
 from warmpool.commands.access import KEY_VARIABLE
-from warmpool.commands.doctor.site import Finding, Site, Unknown
+from warmpool.commands.doctor.site import ROUTERS, Finding, Site, Unknown
 
-ROUTERS = {"labelSelector": "application=fission-router"}
 FLAG = "--executorUrl"
 SERVICE = "warmpool"  # the chart's
 
 
 async def _accepted(site: Site, master: bytes) -> bool:
     """By a tap of no addresses, which does nothing."""
-    reply = await site.reach.post("/v2/tapServices", [], master)
+    reply = await site.reach.request("POST", "/v2/tapServices", [], master)
     if reply.status not in (200, 401):
         raise UserError(f"the controller answers a tap with: {reply.cause}")
     return reply.status == 200
@@ -43,28 +41,16 @@ async def signing(site: Site) -> AsyncIterator[Finding]:
 
 async def routers(site: Site) -> AsyncIterator[Finding]:
     """Looks at pods, which covers a DaemonSet too, and a rollout that is stuck."""
-    pods = [
-        pod
-        for pod in await site.reach.api.items(resources.PODS.path(), ROUTERS)
-        if "deletionTimestamp" not in pod["metadata"]
-        and pod["status"]["phase"] not in ("Failed", "Succeeded")
-    ]
-    findings = [
-        await _router(site, pod["metadata"]["namespace"], container, url)
-        for pod in pods
-        for container in pod["spec"]["containers"]
-        if (url := _executor_url(container))
-    ]
-    for finding in dict.fromkeys(findings):
-        yield finding
-    if findings:
-        return
-    if pods:
+    pods = await site.pods(ROUTERS)
+    containers = [(pod["metadata"]["namespace"], item) for pod in pods for item in pod["spec"]["containers"]]
+    calling = [(namespace, container) for namespace, container in containers if _executor_url(container)]
+    for namespace, container in calling:
+        yield await _router(site, namespace, container)
+    if pods and not calling:
         yield "warning", f"no router's pod has the flag {FLAG}, so it is unknown which executor it calls"
-    elif site.report["controller"]["forwardUrl"]:
-        yield "warning", f"fission.forwardUrl is set, yet no pod has the label {ROUTERS['labelSelector']}"
-    else:
-        yield "ok", "there is no Fission router; warmpool runs on its own"
+    elif not pods and site.report["controller"]["forwardUrl"]:
+        yield "warning", f"fission.forwardUrl is set, yet no pod has the label {ROUTERS}"
+    yield "otherwise", "there is no Fission router; warmpool runs on its own"
 
 
 def _executor_url(container: Json) -> str:
@@ -81,10 +67,10 @@ def _is_ours(url: str, namespace: str, site: Site) -> bool:
     return (service, home) == (SERVICE, site.reach.home) or url.rstrip("/") == site.reach.url.rstrip("/")
 
 
-async def _router(site: Site, namespace: str, container: Json, url: str) -> Finding:
+async def _router(site: Site, namespace: str, container: Json) -> Finding:
     if not site.reach.home:
         raise Unknown("warmpool's namespace is unknown")
-    router = f"the router in namespace {namespace}"
+    router, url = f"the router in namespace {namespace}", _executor_url(container)
     if not _is_ours(url, namespace, site):
         return "failed", f"{router} calls {url}; set its {FLAG} to http://{SERVICE}.{site.reach.home}"
     if not site.report["controller"]["signing"]:
@@ -96,10 +82,7 @@ async def _router(site: Site, namespace: str, container: Json, url: str) -> Find
     else:
         master, cure = variable.get("value", "").encode(), "give both the same one"
     if not master:
-        return (
-            "failed",
-            f"{router} does not sign its calls; turn its signing on, or set signing.enabled=false",
-        )
+        return "failed", f"{router} does not sign its calls; have it sign, or set signing.enabled=false"
     if not await _accepted(site, master):
         return "failed", f"{router} signs with a key that the controller refuses; {cure}"
     return "ok", f"{router} calls {url}, with a key that is accepted"

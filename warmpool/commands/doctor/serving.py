@@ -5,10 +5,11 @@ from collections.abc import AsyncIterator, Iterator
 
 from controller.kube import resources
 from controller.kube.client import ApiError
+from shared.errors import UserError
 from shared.wire import Json
 from warmpool.commands import access, advice, explain, status
 from warmpool.commands.doctor import wording
-from warmpool.commands.doctor.site import Finding, Site
+from warmpool.commands.doctor.site import Finding, Site, name_of
 from warmpool.commands.output import count
 
 KINDS = [kind.plural for kind in (resources.ENVIRONMENTS, resources.FUNCTIONS, resources.PACKAGES)]
@@ -27,42 +28,34 @@ async def crds(site: Site) -> AsyncIterator[Finding]:
 
 async def leader(site: Site) -> AsyncIterator[Finding]:
     if site.status is None:
-        yield "failed", site.silence
-    else:
-        controller = site.status["controller"]
-        name, failing = controller["leader"], ", ".join(controller["failingWatches"])
-        if not controller["leaseValid"]:
-            yield (
-                "failed",
-                f"{name} cannot renew its Lease, so its pools cannot refill; its log has the cause",
-            )
-        if failing:
-            yield "failed", f"{name} cannot watch {failing}; its log has the cause"
-        if controller["leaseValid"] and not failing:
-            yield "ok", f"{name} leads, at version {controller['version']}"
+        raise UserError(site.silence)
+    controller = site.status["controller"]
+    name, hint = controller["leader"], "its log has the cause"
+    if not controller["leaseValid"]:
+        yield "failed", f"{name} cannot renew its Lease, so its pools cannot refill; {hint}"
+    if failing := controller["failingWatches"]:
+        yield "failed", f"{name} cannot watch {', '.join(failing)}; {hint}"
+    yield "otherwise", f"{name} leads, at version {controller['version']}"
 
 
 async def reconciles(site: Site) -> AsyncIterator[Finding]:
-    failing = status.failing_reconciles(site.report)
-    for line in failing:
+    for line in status.failing_reconciles(site.report):
         yield "failed", line
-    if not failing:
-        yield "ok", "no reconcile keeps failing"
+    yield "otherwise", "no reconcile keeps failing"
 
 
 async def pools(site: Site) -> AsyncIterator[Finding]:
     """What they ask for and do not get. `functions` tells of those that cannot refill."""
     found = site.report["pools"]
     troubles = [
-        (f"Environment {_name(pool)}", cause)
+        (f"Environment {name_of(pool)}", cause)
         for pool in found
-        for cause in (*pool.get("ignored", ()), pool.get("limit"))
+        for cause in (*pool["ignored"], pool["limit"])
         if cause
     ]
     for names, cause in wording.by_cause(troubles):
         yield "warning", f"{names}: {cause}"
-    if not troubles:
-        yield "ok", f"{count(len(found), 'pool')} with no ignored setting, and not at a limit"
+    yield "otherwise", f"{count(len(found), 'pool')} with no ignored setting, and not at a limit"
 
 
 async def functions(site: Site) -> AsyncIterator[Finding]:
@@ -70,15 +63,15 @@ async def functions(site: Site) -> AsyncIterator[Finding]:
     forwards = report["controller"]["forwardUrl"]
     ours = [function for function in report["functions"] if function["served"] or not forwards]
     passed_on = len(report["functions"]) - len(ours)
-    obstacles = {_name(pool): pool["obstacle"]["message"] for pool in report["pools"] if pool["obstacle"]}
+    obstacles = {name_of(pool): pool["obstacle"]["message"] for pool in report["pools"] if pool["obstacle"]}
     starved: dict[str, list[str]] = {}  # functions, by their pool's obstacle
     troubles: list[tuple[str, Finding]] = []
     for function in ours:
         obstacle, blocker = obstacles.get(function["environment"]), function["blocker"]
         if obstacle and blocker and blocker["message"].endswith(obstacle):
-            starved.setdefault(obstacle, []).append(_name(function))
+            starved.setdefault(obstacle, []).append(name_of(function))
         else:
-            troubles += [(_name(function), trouble) for trouble in _troubles(function)]
+            troubles += [(name_of(function), trouble) for trouble in _troubles(function)]
 
     unseen = "; those in other namespaces could not be listed"
     with contextlib.suppress(ApiError):
@@ -87,7 +80,7 @@ async def functions(site: Site) -> AsyncIterator[Finding]:
                 passed_on += 1
             else:
                 troubles.append(
-                    (_name(metadata), ("failed", access.unwatched(report, metadata["namespace"])))
+                    (name_of(metadata), ("failed", access.unwatched(report, metadata["namespace"])))
                 )
         unseen = ""
 
@@ -105,21 +98,17 @@ async def functions(site: Site) -> AsyncIterator[Finding]:
         yield "ok", f"{count(len(ours), 'function')} can be served{others}{unseen}"
 
 
-def _name(item: Json) -> str:
-    return f"{item['namespace']}/{item['name']}"
-
-
 def _troubles(function: Json) -> Iterator[Finding]:
     """They do not name the function, so that others with the same cause have the same words."""
     blocker, error = function["blocker"], function["lastError"]
     if blocker:
-        cause = blocker["message"].replace(f"Function {_name(function)}", "the Function")
+        cause = blocker["message"].replace(f"Function {name_of(function)}", "the Function")
         yield "warning" if blocker["cause"] in advice.PASSING else "failed", cause
-    elif stuck := function.get("rollout", {}).get("blocker"):
+    elif stuck := function["rollout"]["blocker"]:
         yield "warning", f"its rollout is blocked: {stuck['message']}"
     elif explain.unresolved(function) and error["cause"].startswith("load-"):
         yield "warning", f"its last load failed: {error['message']}"
-    for ignored in function.get("ignored", ()):
+    for ignored in function["ignored"]:
         yield "warning", ignored
 
 

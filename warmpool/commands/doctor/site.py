@@ -6,21 +6,24 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, TypeVar
 
-from controller.kube.client import ApiError
-from controller.kube.resources import DEPLOYMENTS
+from controller.kube.client import ApiError, NotFound
+from controller.kube.resources import DEPLOYMENTS, PODS, Resource
+from controller.records import Pod
 from controller.settings import Settings
 from shared import settings
 from shared.errors import UserError
 from shared.wire import Json
-from warmpool.commands.access import Access
+from warmpool.commands.access import Access, unwatched
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-Result = Literal["ok", "warning", "failed", "skipped"]
+# `otherwise` is an `ok` that is shown only if the check has found nothing else.
+Result = Literal["ok", "otherwise", "warning", "failed", "skipped"]
 Finding = tuple[Result, str]
 
-CONTROLLERS = {"labelSelector": "app.kubernetes.io/name=warmpool,app.kubernetes.io/component=controller"}
+CONTROLLERS = "app.kubernetes.io/name=warmpool,app.kubernetes.io/component=controller"
+ROUTERS = "application=fission-router"
 BATCH = 16  # requests in flight
 
 
@@ -45,7 +48,7 @@ class Site:
         except (UserError, ApiError) as error:
             site.silence = str(error)
         with contextlib.suppress(ApiError):
-            found = await reach.api.items(DEPLOYMENTS.path(reach.home), CONTROLLERS)
+            found = await reach.api.items(DEPLOYMENTS.path(reach.home), {"labelSelector": CONTROLLERS})
             if len(found) == 1:
                 site.deployment, reach.home = found[0], found[0]["metadata"]["namespace"]
         return site
@@ -71,6 +74,27 @@ class Site:
                 webhook_configuration=controller["webhookConfiguration"],
             )
         return settings_of(self.deployment)
+
+    async def objects(self, kind: Resource, namespace: str = "", selector: str = "") -> list[Json]:
+        """None where the kind has no CRD."""
+        try:
+            return await self.reach.api.items(kind.path(namespace), {"labelSelector": selector})
+        except NotFound:
+            return []
+
+    async def served(self, kind: Resource) -> list[Json]:
+        found = await self.objects(kind, self.reach.namespace)
+        return [raw for raw in found if not unwatched(self.report, raw["metadata"]["namespace"])]
+
+    async def pods(self, selector: str, namespace: str = "") -> list[Json]:
+        """Less those that have ended or are ending."""
+        found = await self.objects(PODS, namespace, selector)
+        return [raw for raw in found if not ((pod := Pod.parse(raw)).terminating or pod.finished)]
+
+
+def name_of(item: Json) -> str:
+    """Of an object's metadata, or of an entry in the status."""
+    return f"{item['namespace']}/{item['name']}"
 
 
 def settings_of(deployment: Json, overrides: Sequence[str] = ()) -> Settings:

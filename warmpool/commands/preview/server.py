@@ -61,7 +61,9 @@ async def _installed(api: Client) -> Json | None:
     """The controller's Deployment, if there is one and we may see it."""
     for namespace in ("", "warmpool"):
         try:
-            found = await api.items(resources.DEPLOYMENTS.path(namespace), site.CONTROLLERS)
+            found = await api.items(
+                resources.DEPLOYMENTS.path(namespace), {"labelSelector": site.CONTROLLERS}
+            )
             return found[0] if len(found) == 1 else None
         except ApiError as error:
             if error.status != 403:

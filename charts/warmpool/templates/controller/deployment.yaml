@@ -41,6 +41,7 @@ spec:
               "allow-cross-namespace" .Values.allowCrossNamespace
               "watch-nodes" $own.watchNodes
               "lease-duration" $own.leaseDuration
+              "pool-ingress" (ternary (include "warmpool.poolIngress" . | fromYamlArray | toJson) "" (not (empty .Values.networkPolicy.enabled)))
               "fetcher" $fetcher.kind
               "fetcher-image" ($fetcher.image | default (include "warmpool.image" .))
               "fetcher-image-pull-policy" ($fetcher.pullPolicy | default .Values.image.pullPolicy)

@@ -32,6 +32,12 @@
 # Where the API server enforces it, changing an object's owner needs `delete`.
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, patch, delete]}
 {{- end }}
+# With the policies off, it only removes the one that it wrote before.
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [warmpool-pools], verbs: [list, watch, delete]}
+{{- if .Values.networkPolicy.enabled }}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [warmpool-pools], verbs: [update]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}
+{{- end }}
 {{- if .Values.signing.enabled }}
 # The fetchers' derived keys. `create` cannot be limited to a name.
 - {apiGroups: [""], resources: [secrets], verbs: [create]}

@@ -2,6 +2,7 @@
 - {apiGroups: [""], resources: [pods, services], verbs: [list, delete]}
 - {apiGroups: [apps], resources: [deployments], verbs: [list, delete]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [warmpool-fetcher-keys], verbs: [list, delete]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [warmpool-pools], verbs: [list, delete]}
 - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [warmpool-fetcher], verbs: [list, delete]}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], resourceNames: [warmpool-fetcher], verbs: [list, delete]}
 {{- end }}
