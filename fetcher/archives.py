@@ -1,5 +1,6 @@
 """A Package's `spec.deployment`, which says where its code is: in a literal, at a URL, or in an image."""
 
+import base64
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -23,6 +24,12 @@ class Archive:
         if not literal and checksum.get("sum", "") and checksum.get("type", "") not in ("", "sha256"):
             raise Malformed(f"{checksum.path}.type must be sha256")
         return cls(literal, url, checksum.get("sum", "").strip().lower())
+
+    def decoded(self) -> bytes:
+        try:
+            return base64.b64decode(self.literal.encode().translate(None, b" \t\r\n"), validate=True)
+        except ValueError:
+            raise Malformed("spec.deployment.literal is not base64") from None
 
 
 class Image(NamedTuple):

@@ -3,9 +3,12 @@
 import math
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from fetcher import folders
+from fetcher.settings import Settings
+from fetcher.threads import Task
 from shared.errors import Refusal
 
 STALL = 5.0  # seconds without data, after which a new download is the better bet
@@ -14,7 +17,8 @@ STALL = 5.0  # seconds without data, after which a new download is the better be
 class Bundle:
     """An archive's file, and its folder if it is unpacked. One with a budget is being staged."""
 
-    def __init__(self, file: Path, budget: int | None = None) -> None:
+    def __init__(self, settings: Settings, file: Path, budget: int | None = None) -> None:
+        self.settings = settings
         self.file, self.folder, self.layers = file, Path(f"{file}.unpacked"), Path(f"{file}.layers")
         self.packed = self.unpacked = 0  # bytes on disk
         self.stalls_at = time.monotonic() + STALL
@@ -23,23 +27,30 @@ class Bundle:
         if budget is None:
             self.urgent.set()
 
+    @property
+    def size(self) -> int:
+        return self.packed + self.unpacked
+
     def receive(self, size: int) -> None:
         """The file is about to have that size."""
+        if size > (limit := self.settings.max_archive_bytes):
+            raise Refusal(413, f"the archive is larger than the limit of {limit} bytes")
         self.packed, self.stalls_at = size, time.monotonic() + STALL
-        self._check()
+        self.check_fits(self._budget)
 
     def unpack(self, space: int) -> None:
         """The folder is about to take that space."""
         self.unpacked, self.stalls_at = space, math.inf
-        self._check()
+        self.check_fits(self._budget)
+
+    def check_fits(self, budget: int) -> None:
+        if self.size > budget and not self.urgent.is_set():
+            raise Refusal(413, f"the archive does not fit the staging budget of {budget} bytes")
+
+    def work_until_urgent(self, steps: Iterator[None]) -> None:
+        """Takes steps at low priority. What is left of them is for the caller to take."""
+        if not self.urgent.is_set():
+            Task(lambda: any(self.urgent.is_set() for _ in steps), low_priority=True).join()
 
     def remove(self) -> None:
         folders.discard((self.file, self.folder, self.layers))
-
-    def _check(self) -> None:
-        if self.packed + self.unpacked > self._budget and not self.urgent.is_set():
-            raise over_budget(self._budget)
-
-
-def over_budget(budget: int) -> Refusal:
-    return Refusal(413, f"the archive does not fit the staging budget of {budget} bytes")

@@ -12,6 +12,7 @@ from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from fetcher import client, retry
 from fetcher.archives import Archive
+from fetcher.bundle import Bundle
 from fetcher.scope import Scope
 from fetcher.settings import Settings
 from shared import signing, tracing
@@ -22,68 +23,57 @@ REDIRECTS, MAX_REDIRECTS = (301, 302, 303, 307, 308), 10
 CHUNK = 256 * 1024
 
 
-class Downloader:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._proxy = _proxies()
+def save(scope: Scope, archive: Archive, bundle: Bundle, file: BinaryIO) -> None:
+    if not (url := parse(archive.url)):
+        raise Refusal(400, "the archive's url is not an http or https URL")
+    shown = _shown(url)
 
-    def save(self, scope: Scope, archive: Archive, file: BinaryIO, claim: Callable[[int], None]) -> None:
-        """`claim` is told each size that the file is about to reach, and may refuse it."""
-        if not (url := parse(archive.url)):
-            raise Refusal(400, "the archive's url is not an http or https URL")
-        shown, limit = _shown(url), self._settings.max_archive_bytes
+    def headers(hop: SplitResult, at_home: bool) -> dict[str, str]:
+        ours = client.credentials(url, "Authorization") | _signed(bundle.settings, hop) if at_home else {}
+        return ours | client.credentials(hop, "Authorization")
 
-        def make_room(size: int) -> None:
-            if size > limit:
-                raise Refusal(413, f"{shown} is larger than the limit of {limit} bytes")
-            claim(size)
+    def attempt() -> str:
+        with follow(scope, url, headers) as reply:
+            retry.check(reply)
+            if reply.status != 200:
+                status = 404 if reply.status == 404 else 422
+                raise Refusal(status, f"cannot download {shown}: status {reply.status}")
+            return write(scope, reply, file, bundle.receive, hashed=bool(archive.sha256))
 
-        def headers(hop: SplitResult, at_home: bool) -> dict[str, str]:
-            ours = client.credentials(url, "Authorization") | self._signed(hop) if at_home else {}
-            return ours | client.credentials(hop, "Authorization")
+    found = retry.patiently(scope, f"download {shown}", attempt)
+    if archive.sha256 and found != archive.sha256:
+        raise Refusal(422, f"the checksum of {shown} is {found}, and the Package says {archive.sha256[:64]}")
 
-        def attempt() -> str:
-            with self.follow(scope, url, headers) as reply:
-                retry.check(reply)
-                if reply.status != 200:
-                    status = 404 if reply.status == 404 else 422
-                    raise Refusal(status, f"cannot download {shown}: status {reply.status}")
-                return write(scope, reply, file, make_room, hashed=bool(archive.sha256))
 
-        found = retry.patiently(scope, f"download {shown}", attempt)
-        if archive.sha256 and found != archive.sha256:
-            raise Refusal(
-                422, f"the checksum of {shown} is {found}, and the Package says {archive.sha256[:64]}"
-            )
+@contextlib.contextmanager
+def follow(
+    scope: Scope, first: SplitResult, headers: Callable[[SplitResult, bool], dict[str, str]]
+) -> Iterator[client.Reply]:
+    """The reply after any redirects. `headers` gets each URL, and whether all had the first's origin."""
+    url, at_home = first, True
+    for _ in range(MAX_REDIRECTS + 1):
+        at_home &= client.same_origin(url, first)
+        sent = headers(url, at_home)
+        tls = _public_tls() if url.scheme == "https" else None
+        with client.request(scope, "GET", url, sent, tls=tls, proxy=_proxy(url)) as reply:
+            if reply.status not in REDIRECTS or not (location := reply.headers.get("Location")):
+                yield reply
+                return
+        if not (following := parse(location.encode("latin-1"), client.origin(url) + client.target(url))):
+            break
+        url = following
+    raise Refusal(422, f"cannot download {_shown(first)}: its redirects lead nowhere")
 
-    @contextlib.contextmanager
-    def follow(
-        self, scope: Scope, first: SplitResult, headers: Callable[[SplitResult, bool], dict[str, str]]
-    ) -> Iterator[client.Reply]:
-        """The reply after any redirects. `headers` gets each URL, and whether all had the first's origin."""
-        url, at_home = first, True
-        for _ in range(MAX_REDIRECTS + 1):
-            at_home &= client.same_origin(url, first)
-            sent = headers(url, at_home)
-            tls = _public_tls() if url.scheme == "https" else None
-            with client.request(scope, "GET", url, sent, tls=tls, proxy=self._proxy(url)) as reply:
-                if reply.status not in REDIRECTS or not (location := reply.headers.get("Location")):
-                    yield reply
-                    return
-            if not (following := parse(location.encode("latin-1"), client.origin(url) + client.target(url))):
-                break
-            url = following
-        raise Refusal(422, f"cannot download {_shown(first)}: its redirects lead nowhere")
 
-    def _signed(self, url: SplitResult) -> dict[str, str]:
-        if not url.path.startswith(STORAGE_PATH):
-            return {}
-        headers = tracing.headers()
-        if self._settings.storage_key:
-            headers |= signing.sign(self._settings.storage_key, "GET", client.target(url), b"", time.time())
-            if self._settings.storage_namespace:
-                headers[signing.NAMESPACE] = self._settings.storage_namespace
-        return headers
+def _signed(settings: Settings, url: SplitResult) -> dict[str, str]:
+    if not url.path.startswith(STORAGE_PATH):
+        return {}
+    headers = tracing.headers()
+    if settings.storage_key:
+        headers |= signing.sign(settings.storage_key, "GET", client.target(url), b"", time.time())
+        if settings.storage_namespace:
+            headers[signing.NAMESPACE] = settings.storage_namespace
+    return headers
 
 
 def write(
@@ -100,7 +90,6 @@ def write(
         if hashed:
             digest.update(chunk)
         file.write(chunk)
-    file.flush()
     return digest.hexdigest() if hashed else ""
 
 
@@ -122,20 +111,13 @@ def _public_tls() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def _proxies() -> Callable[[SplitResult], SplitResult | None]:
-    """Chooses a URL's proxy by the usual variables. Only a pod that has some pays for reading them."""
+def _proxy(url: SplitResult) -> SplitResult | None:
+    """By the usual variables. Only a pod that has some pays for the import."""
     if not any(name.lower() in ("http_proxy", "https_proxy") for name in os.environ):
-        return lambda _: None
-    import urllib.request
+        return None
+    from urllib.request import getproxies, proxy_bypass
 
-    named = urllib.request.getproxies()
-
-    def choose(url: SplitResult) -> SplitResult | None:
-        if not (text := named.get(url.scheme)) or urllib.request.proxy_bypass(
-            "{}:{}".format(*client.address(url))
-        ):
-            return None
-        proxy = parse(text if "://" in text else f"http://{text}")
-        return proxy if proxy and proxy.scheme == "http" else None
-
-    return choose
+    if not (text := getproxies().get(url.scheme)) or proxy_bypass("{}:{}".format(*client.address(url))):
+        return None
+    proxy = parse(text if "://" in text else f"http://{text}")
+    return proxy if proxy and proxy.scheme == "http" else None

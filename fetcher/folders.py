@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL  # which fails at a link too
 NO_FOLDER = (FileNotFoundError, NotADirectoryError)  # a link is the second
 
 Maker = Callable[[str, int], None]  # gets a name that is no folder, and the folder that it is in
@@ -42,7 +43,7 @@ def make(name: str, parent: int) -> None:
 
 
 def create(name: Path | str, mode: int, parent: int | None = None) -> BinaryIO:
-    return os.fdopen(os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent), "r+b")
+    return os.fdopen(os.open(name, NEW_FILE, mode, dir_fd=parent), "r+b")
 
 
 def remove(name: Path | str, parent: int | None = None) -> None:

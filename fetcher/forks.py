@@ -5,21 +5,48 @@ and forth around each costs as much as the second core gives.
 """
 
 import contextlib
+import functools
 import gc
+import math
 import os
 import signal
+import threading
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import NoReturn
 
 from fetcher.scope import Scope
 
+MAX_CORES = 4  # each takes a process, and so a few megabytes
+_QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # in cgroup v2, and v1
 
-def together(scope: Scope, call: Callable[[], object], copies: int, files: Collection[int]) -> bool:
+
+def cores(cgroup: Path) -> int:
+    """How many this container can keep busy."""
+    count = len(os.sched_getaffinity(0))
+    for files in _QUOTAS:
+        with contextlib.suppress(OSError, ValueError):  # the other version, or "max"
+            quota, period = map(int, " ".join((cgroup / file).read_text() for file in files).split())
+            if quota > 0:
+                count = min(count, math.ceil(quota / period))
+    return count
+
+
+@functools.cache
+def spare_cores(cgroup: Path) -> threading.Semaphore:
+    """The loads of an `infinite` pod share them."""
+    return threading.Semaphore(min(MAX_CORES, cores(cgroup)) - 1)
+
+
+def together(
+    scope: Scope, call: Callable[[], object], copies: int, spare: threading.Semaphore, files: Collection[int]
+) -> bool:
     """Calls it here and in up to so many copies, all ended on return. False if one of those failed.
 
     A copy has none of our other threads, so `call` must take no lock. It has only the open `files`.
     """
     pids: list[int] = []
+    taken = 0
 
     def kill() -> None:
         for pid in pids:
@@ -27,7 +54,8 @@ def together(scope: Scope, call: Callable[[], object], copies: int, files: Colle
 
     try:
         with contextlib.suppress(OSError):  # fewer will do
-            for _ in range(copies):
+            while taken < copies and spare.acquire(blocking=False):
+                taken += 1
                 pids.append(os.fork() or _as_copy(call, files))
         with scope.waking(kill):
             call()
@@ -38,6 +66,8 @@ def together(scope: Scope, call: Callable[[], object], copies: int, files: Colle
         kill()
         for pid in pids:
             os.waitpid(pid, 0)
+        if taken:
+            spare.release(taken)
 
 
 def _as_copy(call: Callable[[], object], files: Collection[int]) -> NoReturn:

@@ -106,7 +106,7 @@ class Listener:
             self._release(number).close()
         elif number in self._refused:
             pass
-        elif ended or b"\n\r\n" in sent or b"\n\n" in sent:
+        elif b"\n\r\n" in sent or b"\n\n" in sent or (ended and len(sent) < MAX_HEAD):
             self._admit(number, sent)
         elif len(sent) == MAX_HEAD:
             self._refuse(number, 400, "the request's headers are too large")

@@ -16,10 +16,9 @@ from typing import assert_never
 
 import orjson
 
-from fetcher import archives, folders, threads, volumes
+from fetcher import archives, bundler, folders, threads, volumes
 from fetcher.archives import Archive, Image
-from fetcher.bundle import Bundle, over_budget
-from fetcher.bundler import Bundler
+from fetcher.bundle import Bundle
 from fetcher.cluster import Cluster
 from fetcher.mounts import Mounts
 from fetcher.runtime import Runtime
@@ -34,6 +33,7 @@ LOADS_AT_ONCE, MAX_LOADS = 16, 2048  # in an `infinite` pod; the rest of them wa
 RECENT = 10  # seconds for which /prune spares a finished load, which its `keep` list may predate
 
 _USED = "this pod already has a function"
+_REPLACED = "another archive took its place"
 
 
 class Loader:
@@ -41,7 +41,6 @@ class Loader:
         self._settings = settings
         self._cluster = cluster
         self._runtime = runtime
-        self._bundler = Bundler(settings, cluster)
         self._turns = threads.Turns(LOADS_AT_ONCE)
         self._lock = threading.Lock()  # over all that follows
         self._volumes = volumes.Volumes(settings)
@@ -90,20 +89,27 @@ class Loader:
                 self._runtime.load(scope, order, self._volumes.visible / order.filename)
 
     def _stage(self, order: Stage) -> None:
+        archive = archives.parse(order.archive)
         with self._lock:
             self._check_epoch(order.to)
-            staging = self._staging = self._staging_for(order)
-        staging.wait()
-        with self._lock:
             if self.used:
                 raise Refusal(409, _USED)
+            if not self._volumes.private:
+                raise Refusal(413, "this pod has no room for staging that is hidden from its runtime")
+            if not ((staging := self._staging) and staging.holds(archive, order.keep_archive)):
+                if staging:
+                    staging.cancel(Refusal(502, _REPLACED))
+                bundle = Bundle(self._settings, self._volumes.scratch(), order.budget)
+                staging = self._staging = Staging(archive, order.keep_archive, bundle, self._cluster, staging)
+        staging.wait()
+        with self._lock:
             if self._staging is not staging:
-                raise Refusal(502, "another archive took its place")
-            if staging.bundle.packed + staging.bundle.unpacked <= order.budget:
+                raise Refusal(409, _USED) if self.used else Refusal(502, _REPLACED)
+            if staging.bundle.size <= order.budget:
                 return
             self._staging = None  # it was staged under a larger budget
         staging.remove()
-        raise over_budget(order.budget)
+        staging.bundle.check_fits(order.budget)
 
     def prune(self, order: Prune, now: float) -> Pruned:
         if not self._settings.multiple_functions:
@@ -124,18 +130,6 @@ class Loader:
             raise Refusal(400, "the order has no epoch")
         if to and to.epoch < self._volumes.epoch:
             raise Refusal(409, f"epoch {to.epoch} is over: this pod has accepted epoch {self._volumes.epoch}")
-
-    def _staging_for(self, order: Stage) -> Staging:
-        if self.used:
-            raise Refusal(409, _USED)
-        if not self._volumes.private:
-            raise Refusal(413, "this pod has no room for staging that is hidden from its runtime")
-        if self._staging and self._staging.holds(archives.parse(order.archive), order.keep_archive):
-            return self._staging
-        if self._staging:
-            self._staging.cancel(Refusal(502, "another archive took its place"))
-        bundle = Bundle(self._volumes.scratch(), order.budget)
-        return Staging(order, bundle, self._bundler, self._settings.load_timeout, self._staging)
 
     @contextlib.contextmanager
     def _admitted(self, order: Load, archive: Archive | Image | None) -> Iterator[Staging | None]:
@@ -165,7 +159,7 @@ class Loader:
     def _install(
         self, scope: Scope, order: Load, archive: Archive | Image | None, staging: Staging | None
     ) -> None:
-        bundle = fresh = Bundle(self._volumes.scratch())
+        bundle = fresh = Bundle(self._settings, self._volumes.scratch())
         mounts = Mounts(order, self._settings)
         token = orjson.dumps(order.state_token) if order.state_token else b""
         replaced: list[Path] = []
@@ -177,7 +171,7 @@ class Loader:
                 return
             package = order.package.within(self._settings.pod_namespace)
             source = archive or archives.parse(self._cluster.archive(scope, package))
-            self._bundler.fill(scope, fresh, source, order.keep_archive)
+            bundler.fill(scope, fresh, source, order.keep_archive, self._cluster)
 
         try:
             threads.together(scope, fetch, *mounts.readers(scope, self._cluster))

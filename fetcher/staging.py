@@ -4,25 +4,29 @@ import contextlib
 import threading
 import time
 
-from fetcher import archives
+from fetcher import bundler
 from fetcher.archives import Archive, Image
 from fetcher.bundle import Bundle
-from fetcher.bundler import Bundler
+from fetcher.cluster import Cluster
 from fetcher.scope import Scope
 from fetcher.threads import Task
 from shared.errors import Refusal
-from shared.protocol import Stage
 
 
 class Staging:
     def __init__(
-        self, order: Stage, bundle: Bundle, bundler: Bundler, seconds: float, replaced: "Staging | None"
+        self,
+        archive: Archive | Image,
+        keep: bool,
+        bundle: Bundle,
+        cluster: Cluster,
+        replaced: "Staging | None",
     ) -> None:
         self.bundle = bundle
-        self._archive, self._keep_archive = archives.parse(order.archive), order.keep_archive
-        self._scope = Scope(seconds)
+        self._archive, self._keep_archive = archive, keep
+        self._scope = Scope(bundle.settings.load_timeout)
         self._cancelled = False
-        self._task = Task(lambda: self._run(bundler, replaced))
+        self._task = Task(lambda: self._run(cluster, replaced))
 
     def holds(self, archive: Archive | Image | None, keep_archive: bool) -> bool:
         """Whether it has, or is about to have, just that."""
@@ -59,7 +63,7 @@ class Staging:
         with contextlib.suppress(OSError):  # with no thread to be had, the files just stay out of sight
             Task(self.remove, low_priority=True)
 
-    def _run(self, bundler: Bundler, replaced: "Staging | None") -> None:
+    def _run(self, cluster: Cluster, replaced: "Staging | None") -> None:
         timer = threading.Timer(min(self._scope.remaining, threading.TIMEOUT_MAX), self._scope.expire)
         try:
             Task(timer.run)
@@ -67,7 +71,7 @@ class Staging:
                 removal = Task(replaced.remove, low_priority=True)
                 while not (self.bundle.urgent.is_set() or removal.done.wait(0.01)):
                     self._scope.check()
-            bundler.fill(self._scope, self.bundle, self._archive, self._keep_archive)
+            bundler.fill(self._scope, self.bundle, self._archive, self._keep_archive, cluster)
         except Exception as error:
             self._scope.cancel(error)
             if not self._cancelled:  # else the files can wait, and a load may need the disk and the cores

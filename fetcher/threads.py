@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import errno
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -44,21 +45,18 @@ class Task:
 def together(scope: Scope, first: Callable[[], object], *others: Callable[[], object]) -> None:
     """Returns when all have ended, `first` on this thread. One that fails cancels the scope."""
 
-    def guarded(call: Callable[[], object]) -> Callable[[], None]:
-        def run() -> None:
-            try:
-                call()
-            except Exception as error:
-                scope.cancel(error)
+    def guarded(call: Callable[[], object]) -> None:
+        try:
+            call()
+        except Exception as error:
+            scope.cancel(error)
 
-        return run
+    def begin() -> None:
+        tasks.extend(Task(functools.partial(guarded, call)) for call in others)
+        first()
 
     tasks: list[Task] = []
-    try:
-        tasks.extend(Task(guarded(call)) for call in others)
-        first()
-    except Exception as error:
-        scope.cancel(error)
+    guarded(begin)
     for task in tasks:
         task.join()
     scope.check()

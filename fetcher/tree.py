@@ -69,11 +69,15 @@ class Tree:
 
     def write(self, name: str, mode: int, content: Iterable[bytes]) -> Iterator[None]:
         """A new file in the current folder, a piece at each step. Of `mode`, only "executable" is kept."""
-        with folders.create(name, 0o755 if mode & 0o111 else 0o644, self.current) as file:
+        file = os.open(name, folders.NEW_FILE, 0o755 if mode & 0o111 else 0o644, dir_fd=self.current)
+        try:  # with no file object, which would cost more than a small file's content
             for piece in content:
                 self._scope.check()
-                file.write(piece)
+                while piece:
+                    piece = piece[os.write(file, piece) :]
                 yield
+        finally:
+            os.close(file)
 
     def link(self, name: str, target: str) -> None:
         if not target or "\0" in target:

@@ -2,54 +2,30 @@
 
 import os
 import stat
-import threading
+from collections.abc import Iterator
 
-from fetcher import cores, folders, forks, threads, tree
+from fetcher import folders, forks, tree
 from fetcher.bundle import Bundle
 from fetcher.scope import Scope
-from fetcher.settings import Settings
 from fetcher.tree import Damaged, Quota, Tree
 from fetcher.zips import Entry, Zip
 from shared.errors import Refusal
 
-MAX_CORES = 4  # each takes a process, and so a few megabytes
 BATCH = 256 * tree.BLOCK  # a process takes this much at a time, so that two seldom queue for one folder
 
 
-class Unzipper:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        spare = min(MAX_CORES, cores.available(settings.path("/sys/fs/cgroup"))) - 1
-        self._spare_cores = threading.Semaphore(spare)  # shared by the loads of an `infinite` pod
-
-    def unzip(self, scope: Scope, descriptor: int, bundle: Bundle) -> None:
-        """Until the bundle is urgent, one thread works at low priority."""
-        try:
-            archive = Zip(descriptor)
-            batches, has_links = _survey(scope, archive, Quota(self._settings, "the zip", bundle.unpack))
-            with tree.new(scope, bundle.folder) as target:
-                extraction = _Extraction(scope, archive, target, batches)
-                if not self._share_out(scope, extraction, bundle.urgent):
-                    extraction.redo_in_order()
-                if has_links:
-                    target.check_links(target.root)
-        except Damaged as error:
-            raise Refusal(422, f"the archive is not a valid zip: {error}") from None
-
-    def _share_out(self, scope: Scope, extraction: "_Extraction", urgent: threading.Event) -> bool:
-        """False if a name came twice, or if a copy of this process failed, which cannot tell us why."""
-        copies = 0
-        try:
-            if not urgent.is_set():
-                threads.Task(lambda: extraction.work(until=urgent), low_priority=True).join()
-            while copies < extraction.waiting - 1 and self._spare_cores.acquire(blocking=False):
-                copies += 1
-            return forks.together(scope, extraction.work, copies, extraction.files)
-        except FileExistsError:
-            return False
-        finally:
-            for _ in range(copies):
-                self._spare_cores.release()
+def unzip(scope: Scope, descriptor: int, bundle: Bundle) -> None:
+    try:
+        archive = Zip(descriptor)
+        batches, has_links = _survey(scope, archive, Quota(bundle.settings, "the zip", bundle.unpack))
+        with tree.new(scope, bundle.folder) as target:
+            extraction = _Extraction(scope, archive, target, batches)
+            if not extraction.share_out(bundle):
+                extraction.redo_in_order()
+            if has_links:
+                target.check_links(target.root)
+    except Damaged as error:
+        raise Refusal(422, f"the archive is not a valid zip: {error}") from None
 
 
 def _survey(scope: Scope, archive: Zip, quota: Quota) -> tuple[list[int], bool]:
@@ -84,19 +60,16 @@ class _Extraction:
         self._batches = batches
         os.lseek(archive.descriptor, 0, os.SEEK_SET)
 
-    @property
-    def files(self) -> tuple[int, ...]:
-        return self._archive.descriptor, self._tree.root, self._tree.current
-
-    @property
-    def waiting(self) -> int:
-        return len(self._batches) - self._take(0)
-
-    def work(self, until: threading.Event | None = None) -> None:
-        """Writes batches until none waits. Any number of processes may, and no file is written twice."""
-        while not (until and until.is_set()) and (batch := self._take(1)) < len(self._batches):
-            for entry in self._archive.entries(*self._batches[batch : batch + 2]):
-                self._write(entry)
+    def share_out(self, bundle: Bundle) -> bool:
+        """False if a name came twice, or if a copy of this process failed, which cannot tell us why."""
+        try:
+            bundle.work_until_urgent(self._work())
+            copies = len(self._batches) - self._take(0) - 1
+            files = self._archive.descriptor, self._tree.root, self._tree.current
+            spare = forks.spare_cores(bundle.settings.path("/sys/fs/cgroup"))
+            return forks.together(self._scope, lambda: list(self._work()), copies, spare, files)
+        except FileExistsError:
+            return False
 
     def redo_in_order(self) -> None:
         """So that the last entry of a name wins, if they are of one kind."""
@@ -109,6 +82,13 @@ class _Extraction:
                     raise
                 os.unlink(name, dir_fd=folder)
                 self._write(entry)
+
+    def _work(self) -> Iterator[None]:
+        """A batch at each step, until none waits. Any number of processes may; no file is written twice."""
+        while (batch := self._take(1)) < len(self._batches):
+            for entry in self._archive.entries(*self._batches[batch : batch + 2]):
+                self._write(entry)
+            yield
 
     def _take(self, count: int) -> int:
         """The next batch. The open zip's position is the counter: forks share it, reads ignore it."""

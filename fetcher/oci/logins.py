@@ -1,6 +1,7 @@
 """Finds the passwords that the pod's pull Secrets hold for an image."""
 
 import base64
+import contextlib
 import fnmatch
 from collections.abc import Iterator, Sequence
 
@@ -23,33 +24,30 @@ class Logins:
         self.notes: list[str] = []  # on each Secret that was read, for a pull that is denied
 
     def find(self, scope: Scope, name: Name) -> Iterator[str]:
-        """Authorization headers, in the order to try them. A Secret is read only when its turn comes.
-
-        As with the kubelet, one that cannot be used is passed over: the image may need no password.
-        """
+        """Authorization headers, in the order to try them. A Secret is read only when its turn comes."""
         for secret in self._references(scope):
-            try:
+            with self._passing_over(secret):
                 found = _matching(self._cluster.secret(scope, secret), name)
-            except Refusal as refusal:
-                if refusal.status not in (403, 404):
-                    raise
-                self.notes.append(str(refusal))
-            except ValueError:
-                self.notes.append(f"Secret {secret} holds no valid Docker configuration")
-            else:
                 self.notes.append(f"Secret {secret} " + ("was refused" if found else "has no login for it"))
                 yield from found
 
     def _references(self, scope: Scope) -> Iterator[Reference]:
         yield from (Reference(self._namespace, secret) for secret in self._secrets)
-        try:  # those of Fission's ServiceAccount count too, whichever one the pod has
-            listed = self._cluster.pull_secrets(scope, Reference(self._namespace, FISSION_FETCHER_ACCOUNT))
+        # Those of Fission's ServiceAccount count too, whichever one the pod has.
+        with self._passing_over(account := Reference(self._namespace, FISSION_FETCHER_ACCOUNT)):
+            yield from (s for s in self._cluster.pull_secrets(scope, account) if s.name not in self._secrets)
+
+    @contextlib.contextmanager
+    def _passing_over(self, source: Reference) -> Iterator[None]:
+        """As with the kubelet, one that cannot be used is no failure: the image may need no password."""
+        try:
+            yield
         except Refusal as refusal:
             if refusal.status not in (403, 404):
                 raise
             self.notes.append(str(refusal))
-        else:
-            yield from (secret for secret in listed if secret.name not in self._secrets)
+        except ValueError:
+            self.notes.append(f"Secret {source} holds no valid Docker configuration")
 
 
 def _matching(secret: dict[str, bytes], name: Name) -> list[str]:

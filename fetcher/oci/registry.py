@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterator
 from urllib.parse import SplitResult, urlencode, urlsplit
 
 from fetcher import client, download, retry
-from fetcher.download import Downloader
 from fetcher.oci import names
 from fetcher.oci.logins import Logins
 from fetcher.oci.names import Name
@@ -29,13 +28,10 @@ _PARAMETER = re.compile(r'\b(\w+)\s*=\s*(?:"([^"]*)"|([^\s,]*))')
 class Registry:
     """For one pull. A call that fails with `Passing` may be made again."""
 
-    def __init__(
-        self, scope: Scope, name: Name, logins: Logins, downloader: Downloader, insecure: Collection[str]
-    ) -> None:
+    def __init__(self, scope: Scope, name: Name, logins: Logins, insecure: Collection[str]) -> None:
         self._scope = scope
         self._name = name
         self._logins = logins
-        self._downloader = downloader
         self._insecure = insecure
         self._origin = ""  # once it has answered
         self._https_fault = ""  # why plain HTTP is used, if it is
@@ -68,10 +64,8 @@ class Registry:
             self._ping("https")
         except client.Unreachable as fault:
             if not names.may_be_plain(self._name.host, self._insecure):
-                raise client.Passing(
-                    f"{fault}; plain HTTP is not allowed for this host: {UNLISTED}"
-                ) from None
-            self._https_fault = f" (over plain HTTP; with HTTPS, {fault})"
+                raise client.Passing(f"{fault}; plain HTTP is not allowed, since {UNLISTED}") from None
+            self._https_fault = f" (with HTTPS, {fault})"
             self._ping("http")
         if self._challenge:
             self._sign_in()
@@ -90,7 +84,7 @@ class Registry:
         while True:
             if self._on_trial and not self._login:
                 notes = "".join(f"; {note}" for note in self._logins.notes)
-                raise Refusal(403, f"cannot pull {self._name}: the registry denies access{notes}")
+                raise self._refusal(f"the registry denies access{notes}", 403)
             if self._on_trial or self._login is None:
                 self._login, self._on_trial = next(self._untried, ""), False
             bearer = self._challenge.lower().startswith("bearer")
@@ -104,7 +98,7 @@ class Registry:
         """Trades the login for a token. None if the token service refuses it."""
         asked = {key.lower(): quoted or bare for key, quoted, bare in _PARAMETER.findall(self._challenge)}
         if not (realm := download.parse(asked.get("realm", ""))):
-            raise Refusal(422, f"cannot pull {self._name}: the registry names no token service")
+            raise self._refusal("the registry names no token service")
         query = {"scope": f"repository:{self._name.repository}:pull"}
         query |= {"service": asked["service"]} if "service" in asked else {}
         url = realm._replace(query="&".join(filter(None, (realm.query, urlencode(query)))))
@@ -117,7 +111,7 @@ class Registry:
             fields = Fields(wire.decode(body))
             if re.fullmatch(r"[!-~]+", token := fields.get("token", "") or fields.get("access_token", "")):
                 return f"Bearer {token}"
-        raise Refusal(422, f"cannot pull {self._name}: the token service sent no token")
+        raise self._refusal("the token service sent no token")
 
     def _get(
         self, first: SplitResult, authorization: str, accept: str = "*/*"
@@ -126,26 +120,23 @@ class Registry:
             host = url.netloc.rpartition("@")[2]
             # A registry without TLS may have its storage and its token service without it too.
             if url.scheme == "http" and not (self._https_fault or names.may_be_plain(host, self._insecure)):
-                raise Refusal(
-                    422, f"cannot pull {self._name}: it leads to plain HTTP at {host}, and {UNLISTED}"
-                )
+                raise self._refusal(f"it leads to plain HTTP at {host}, and {UNLISTED}")
             if not (authorization and at_home):
                 return {"Accept": accept}
             self._check_private(url)
             return {"Accept": accept, "Authorization": authorization}
 
-        return self._downloader.follow(self._scope, first, headers)
+        return download.follow(self._scope, first, headers)
 
     def _check_private(self, url: SplitResult) -> None:
         if url.scheme == "http" and (host := url.netloc.rpartition("@")[2]).lower() not in self._insecure:
-            cause = f"{host} wants a login{self._https_fault or ' (over plain HTTP)'}, and {UNLISTED}"
-            raise Refusal(422, f"cannot pull {self._name}: {cause}")
+            raise self._refusal(f"{host} wants a login over plain HTTP{self._https_fault}, and {UNLISTED}")
 
     def _check(self, reply: client.Reply, what: str) -> None:
         retry.check(reply)
-        if reply.status == 404:
-            raise Refusal(404, f"cannot pull {self._name}: {what} got status 404")
         if reply.status != 200:
-            raise Refusal(
-                422, f"cannot pull {self._name}: {what} got status {reply.status}{self._https_fault}"
-            )
+            status = 404 if reply.status == 404 else 422
+            raise self._refusal(f"{what} got status {reply.status}{self._https_fault}", status)
+
+    def _refusal(self, cause: str, status: int = 422) -> Refusal:
+        return Refusal(status, f"cannot pull {self._name}: {cause}")

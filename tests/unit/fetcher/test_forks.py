@@ -1,5 +1,6 @@
 import os
 import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ def test_each_copy_runs_with_only_the_files_that_it_is_given(tmp_path):
             has = [Path(f"/proc/self/fd/{file.fileno()}").exists() for file in (given, other)]
             (tmp_path / f"{os.getpid()}.seen").write_text(str(has))
 
-        assert forks.together(Scope(60), call, 2, [given.fileno()])
+        assert forks.together(Scope(60), call, 2, threading.Semaphore(2), [given.fileno()])
     assert sorted(path.read_text() for path in tmp_path.glob("*.seen")) == [
         *["[True, False]"] * 2,
         "[True, True]",
@@ -35,12 +36,13 @@ def test_a_cancelled_scope_ends_the_copies():
             scope,
             lambda: scope.cancel(Refusal(408, "left")) if os.getpid() == PARENT else signal.pause(),
             2,
+            threading.Semaphore(2),
             [],
         )
 
 
 def test_what_a_killed_copy_had_taken_is_written_all_the_same(unpack, monkeypatch):
-    work = unzip._Extraction.work
+    work = unzip._Extraction._work
 
     def dying(self):
         if os.getpid() != PARENT:
@@ -48,9 +50,9 @@ def test_what_a_killed_copy_had_taken_is_written_all_the_same(unpack, monkeypatc
             os.kill(os.getpid(), signal.SIGKILL)
         while self._take(0) < 3:  # until each copy has taken a batch
             pass
-        work(self)
+        yield from work(self)
 
-    monkeypatch.setattr(unzip._Extraction, "work", dying)
+    monkeypatch.setattr(unzip._Extraction, "_work", dying)
     assert len(tree(unpack(MANY))) == 1000
 
 

@@ -10,7 +10,7 @@ import stat
 
 import pytest
 
-from fetcher import cores
+from fetcher import forks
 from fetcher.cluster import Cluster
 from fetcher.loader import Loader
 from fetcher.runtime import Runtime
@@ -45,7 +45,7 @@ def outside(tmp_path):
 @pytest.fixture
 async def load(rig, monkeypatch):
     await rig.start_peer()
-    monkeypatch.setattr(cores, "available", lambda _: 1)
+    monkeypatch.setattr(forks, "cores", lambda _: 1)
     monkeypatch.setattr(Cluster, "secret", lambda *_: {"key": b"new"})
     monkeypatch.setattr(Cluster, "config_map", lambda *_: {"key": b"new"})
     settings = Settings(root=str(rig.root), runtime_port=rig.peer_port, multiple_functions=True)

@@ -97,11 +97,8 @@ async def fetch(rig):
     await rig.start_peer()
 
     async def fetch(*secrets, name=f"127.0.0.1:{rig.peer_port}/app", listed=(f"127.0.0.1:{rig.peer_port}",)):
-        bundle, settings = Bundle(rig.root / "image"), Settings(insecure_registries=listed)
-        image = Image(name, "", "", secrets)
-        await asyncio.to_thread(
-            pull, Scope(60), image, bundle, settings, Secrets(rig), download.Downloader(settings)
-        )
+        bundle = Bundle(Settings(insecure_registries=listed), rig.root / "image")
+        await asyncio.to_thread(pull, Scope(60), Image(name, "", "", secrets), bundle, Secrets(rig))
         return tree(bundle.folder)
 
     return fetch

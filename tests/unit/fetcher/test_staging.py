@@ -5,8 +5,9 @@ import threading
 
 import pytest
 
-from fetcher import folders, threads, unzip
+from fetcher import folders, forks, threads, unzip
 from fetcher.bundle import Bundle
+from fetcher.settings import Settings
 from hack.waiting import eventually
 from tests.unit.fetcher.rig import Held, literal, order, tree, zipped
 
@@ -157,14 +158,14 @@ async def test_nothing_is_staged_where_the_runtime_has_a_volume_of_its_own(rig):
 
 
 def test_unpacking_is_at_low_priority_until_a_caller_waits(tmp_path, monkeypatch, unpack):
-    bundle, priorities, write = Bundle(tmp_path / "zip", 10**8), [], unzip._Extraction._write
+    bundle, priorities, write = Bundle(Settings(), tmp_path / "zip", 10**8), [], unzip._Extraction._write
 
     def watched(self, entry):
         priorities.append(os.getpriority(os.PRIO_PROCESS, threading.get_native_id()))
         bundle.urgent.set()
         write(self, entry)
 
-    monkeypatch.setattr(unzip, "MAX_CORES", 1)
+    monkeypatch.setattr(forks, "spare_cores", lambda _: threading.Semaphore(0))
     monkeypatch.setattr(unzip._Extraction, "_write", watched)
     monkeypatch.setattr(unzip, "BATCH", 2**20)
     unpack(zipped(*((str(number), "") for number in range(600))), bundle=bundle)

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from fetcher import cores, zips
+from fetcher import forks, zips
 from shared.errors import Refusal
 from tests.unit.fetcher.rig import tree, zipped
 
@@ -140,4 +140,4 @@ def test_the_cores_are_those_of_the_affinity_within_the_quota(tmp_path, monkeypa
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(f"{text}\n")
-    assert cores.available(tmp_path) == expected
+    assert forks.cores(tmp_path) == expected
