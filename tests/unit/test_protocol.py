@@ -105,12 +105,17 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, max_examples=400, deadline=None, database=None)
-@given(st.sampled_from(MESSAGES[:5]), st.data())
-def test_an_order_with_any_value_changed_is_refused_or_safe_and_survives_a_round_trip(message, data):
-    kind, sent = type(message[0]), json.loads(json.dumps(message[1]))
-    within, key = data.draw(st.sampled_from(list(places(sent))))
-    within[key] = data.draw(VALUES)
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(VALUES | st.sampled_from(["", ".", "..", "/a", "a/..", "../a", "a/b", "a\0", -1]))
+def test_an_order_with_any_value_changed_is_refused_or_safe_and_survives_a_round_trip(value):
+    for message, whole in MESSAGES[:5]:
+        for within, key in list(places(sent := json.loads(json.dumps(whole)))):
+            before, within[key] = within[key], value
+            check(type(message), sent)
+            within[key] = before
+
+
+def check(kind, sent):
     try:
         order = kind.read(json.dumps(sent).encode())
     except Malformed:
