@@ -52,350 +52,187 @@ def _port_of(text: str) -> int:
 class Settings(AdmissionSettings):
     """Runs the pools and serves Fission's executor API. Lists are comma-separated."""
 
-    port: int = setting(integer(1, 65535), "8888", "Port of the executor API")
-    metrics_port: int = setting(
-        _port_of, "0", "An extra port that serves only /metrics. 0 for none", "METRICS_ADDR"
-    )
-    kubeconfig: str = setting(str, "", "Kubeconfig file. Empty to use the pod's ServiceAccount", "KUBECONFIG")
+    port: int = setting(integer(1, 65535), "8888")
+    """Port of the executor API."""
+    metrics_port: int = setting(_port_of, "0", "METRICS_ADDR")
+    """An extra port that serves only /metrics. 0 for none."""
+    kubeconfig: str = setting(str, "", "KUBECONFIG")
+    """Kubeconfig file. Empty to use the pod's ServiceAccount."""
 
     # Where to work
-    namespace: str = setting(
-        namespace_name,
-        "default",
-        "Namespace of the leader election's Lease and of the controller's own Secrets",
-        "POD_NAMESPACE",
-    )
-    default_namespace: str = setting(
-        namespace_name,
-        "",
-        "One more namespace to serve. If neither this nor --namespaces is set, `default` is served",
-        "FISSION_DEFAULT_NAMESPACE",
-    )
-    namespaces: tuple[str, ...] = setting(
-        list_of(namespace_name),
-        "",
-        "Namespaces whose Environments and Functions are served",
-        "FISSION_RESOURCE_NAMESPACES",
-    )
-    all_namespaces: bool = setting(boolean, "false", "Serve every namespace, including those created later")
-    tenancy: str = setting(
-        one_of("static", "dynamic", "cluster"),
-        "static",
-        "Fission's tenancy.mode. With `dynamic` or `cluster`, the namespace of each FissionTenant is served "
-        "too. With `static` it is not",
-        "FISSION_TENANCY_MODE",
-    )
-    function_namespace: str = setting(
-        namespace_name,
-        "",
-        "Namespace in which the pools of namespace `default` run, like Fission's functionNamespace. Empty "
-        "for `default` itself",
-        "FISSION_FUNCTION_NAMESPACE",
-    )
-    allow_cross_namespace: bool = setting(
-        boolean,
-        "false",
-        "Let a Function refer to an Environment, Package, Secret or ConfigMap in another namespace, as "
-        "Fission did before v1.24",
-    )
-    watch_nodes: bool = setting(
-        boolean, "true", "Watch Nodes, and move functions off those that are cordoned"
-    )
-    disruption_budgets: bool = setting(
-        boolean,
-        "true",
-        "Give each pool a PodDisruptionBudget, so that a node drain waits until the node's functions have "
-        "moved. Has no effect without --watch-nodes",
-    )
-    istio_caller_namespaces: tuple[str, ...] = setting(
-        list_of(namespace_name),
-        "",
-        "Namespaces of Fission's routers. If set, Istio sends each pool pod's Service only to the sidecars "
-        "there and in the controller's namespace. Empty for the whole mesh",
-    )
+    namespace: str = setting(namespace_name, "default", "POD_NAMESPACE")
+    """Namespace of the leader election's Lease and of the controller's own Secrets."""
+    default_namespace: str = setting(namespace_name, "", "FISSION_DEFAULT_NAMESPACE")
+    """One more namespace to serve. If neither this nor --namespaces is set, `default` is served."""
+    namespaces: tuple[str, ...] = setting(list_of(namespace_name), "", "FISSION_RESOURCE_NAMESPACES")
+    """Namespaces whose Environments and Functions are served."""
+    all_namespaces: bool = setting(boolean, "false")
+    """Serve every namespace, including those created later."""
+    tenancy: str = setting(one_of("static", "dynamic", "cluster"), "static", "FISSION_TENANCY_MODE")
+    """Fission's tenancy.mode. With `dynamic` or `cluster`, the namespace of each FissionTenant is served too.
+    With `static` it is not."""
+    function_namespace: str = setting(namespace_name, "", "FISSION_FUNCTION_NAMESPACE")
+    """Namespace in which the pools of namespace `default` run, like Fission's functionNamespace. Empty for
+    `default` itself."""
+    allow_cross_namespace: bool = setting(boolean, "false")
+    """Let a Function refer to an Environment, Package, Secret or ConfigMap in another namespace, as Fission
+    did before v1.24."""
+    watch_nodes: bool = setting(boolean, "true")
+    """Watch Nodes, and move functions off those that are cordoned."""
+    disruption_budgets: bool = setting(boolean, "true")
+    """Give each pool a PodDisruptionBudget, so that a node drain waits until the node's functions have moved.
+    Has no effect without --watch-nodes."""
+    istio_caller_namespaces: tuple[str, ...] = setting(list_of(namespace_name), "")
+    """Namespaces of Fission's routers. If set, Istio sends each pool pod's Service only to the sidecars there
+    and in the controller's namespace. Empty for the whole mesh."""
 
     # Leadership
-    lease_name: str = setting(object_name, "warmpool", "Name of the leader election's Lease")
-    lease_duration: float = setting(
-        duration,
-        "10s",
-        "How long the Lease lasts without renewal. If the leader crashes, a standby takes over after about "
-        "this long",
-    )
-    advertise_host: str = setting(
-        str, "127.0.0.1", "Address at which the other controller replicas reach this one", "POD_IP"
-    )
-    pod_name: str = setting(str, "", "This replica's name in the Lease. Empty for the hostname", "POD_NAME")
+    lease_name: str = setting(object_name, "warmpool")
+    """Name of the leader election's Lease."""
+    lease_duration: float = setting(duration, "10s")
+    """How long the Lease lasts without renewal. If the leader crashes, a standby takes over after about this
+    long."""
+    advertise_host: str = setting(str, "127.0.0.1", "POD_IP")
+    """Address at which the other controller replicas reach this one."""
+    pod_name: str = setting(str, "", "POD_NAME")
+    """This replica's name in the Lease. Empty for the hostname."""
 
     # Pool pods
-    pool_ingress: tuple[Json, ...] = setting(
-        _objects,
-        "",
-        "Ingress rules, as a JSON list, of the NetworkPolicy that the controller writes for pool pods. Empty "
-        "for no policy",
-    )
-    fetcher: str = setting(
-        one_of("builtin", "fission"),
-        "builtin",
-        "Which fetcher is in --fetcher-image: warmpool's (`builtin`) or Fission's (`fission`)",
-    )
-    fetcher_image: str = setting(
-        str,
-        "warmpool",
-        "Image of the fetcher, the sidecar that loads a function into a pool pod",
-        "FETCHER_IMAGE",
-    )
-    fetcher_image_pull_policy: str = setting(
-        _pull_policy, "IfNotPresent", "imagePullPolicy of the fetcher container", "FETCHER_IMAGE_PULL_POLICY"
-    )
-    fetcher_image_pull_secrets: tuple[str, ...] = setting(
-        list_of(object_name),
-        "",
-        "imagePullSecrets for the fetcher's image. They must exist in each pool's namespace",
-    )
-    runtime_image_pull_policy: str = setting(
-        _pull_policy,
-        "IfNotPresent",
-        "imagePullPolicy of the Environments' runtime containers",
-        "RUNTIME_IMAGE_PULL_POLICY",
-    )
-    fetcher_cpu_request: str = setting(
-        quantity, "10m", "CPU request of the fetcher container", "FETCHER_MINCPU"
-    )
-    fetcher_memory_request: str = setting(
-        quantity, "32Mi", "Memory request of the fetcher container", "FETCHER_MINMEM"
-    )
-    fetcher_cpu_limit: str = setting(
-        quantity, "", "CPU limit of the fetcher container. Empty for none", "FETCHER_MAXCPU"
-    )
-    fetcher_memory_limit: str = setting(
-        quantity, "", "Memory limit of the fetcher container. Empty for none", "FETCHER_MAXMEM"
-    )
-    fetcher_seccomp: bool = setting(
-        boolean, "true", "Give the fetcher container the RuntimeDefault seccomp profile"
-    )
+    pool_ingress: tuple[Json, ...] = setting(_objects, "")
+    """Ingress rules, as a JSON list, of the NetworkPolicy that the controller writes for pool pods. Empty for
+    no policy."""
+    fetcher: str = setting(one_of("builtin", "fission"), "builtin")
+    """Which fetcher is in --fetcher-image: warmpool's (`builtin`) or Fission's (`fission`)."""
+    fetcher_image: str = setting(str, "warmpool", "FETCHER_IMAGE")
+    """Image of the fetcher, the sidecar that loads a function into a pool pod."""
+    fetcher_image_pull_policy: str = setting(_pull_policy, "IfNotPresent", "FETCHER_IMAGE_PULL_POLICY")
+    """imagePullPolicy of the fetcher container."""
+    fetcher_image_pull_secrets: tuple[str, ...] = setting(list_of(object_name), "")
+    """imagePullSecrets for the fetcher's image. They must exist in each pool's namespace."""
+    runtime_image_pull_policy: str = setting(_pull_policy, "IfNotPresent", "RUNTIME_IMAGE_PULL_POLICY")
+    """imagePullPolicy of the Environments' runtime containers."""
+    fetcher_cpu_request: str = setting(quantity, "10m", "FETCHER_MINCPU")
+    """CPU request of the fetcher container."""
+    fetcher_memory_request: str = setting(quantity, "32Mi", "FETCHER_MINMEM")
+    """Memory request of the fetcher container."""
+    fetcher_cpu_limit: str = setting(quantity, "", "FETCHER_MAXCPU")
+    """CPU limit of the fetcher container. Empty for none."""
+    fetcher_memory_limit: str = setting(quantity, "", "FETCHER_MAXMEM")
+    """Memory limit of the fetcher container. Empty for none."""
+    fetcher_seccomp: bool = setting(boolean, "true")
+    """Give the fetcher container the RuntimeDefault seccomp profile."""
     insecure_registries: tuple[str, ...] = setting(
         list_of(matching(r"[-\w.:\[\]]+", "a host, with or without a port")),
         "",
-        "Registries, as host or host:port, from which OCI packages may be pulled over plain HTTP",
         "FETCHER_ALLOW_INSECURE_REGISTRIES",
     )
-    fetcher_service_account: str = setting(
-        object_name,
-        "",
-        "ServiceAccount of pool pods, which must exist in each pool's namespace. If empty, the controller "
-        "uses `fission-fetcher` where that exists, and elsewhere creates `warmpool-fetcher` with a Role and "
-        "RoleBinding",
-    )
-    disable_owner_references: bool = setting(
-        boolean,
-        "false",
-        "Set no ownerReferences on pools' Deployments and functions' Services",
-        "DISABLE_OWNER_REFERENCES",
-    )
-    min_size: int = setting(
-        integer(0, MAX_POOL_SIZE),
-        "0",
-        "Fewest idle pods in a self-sizing pool. An Environment's warmpool/min-size annotation overrides it",
-    )
-    max_size: int = setting(
-        integer(0, MAX_POOL_SIZE),
-        "0",
-        "Most idle pods in a self-sizing pool. Above 0, every pool sizes itself to demand, starting from "
-        "its `poolsize`. An Environment's warmpool/max-size annotation overrides it",
-    )
-    pool_size_limit: int = setting(
-        integer(0, MAX_POOL_SIZE),
-        "0",
-        "Most idle pods in any one pool. No Environment or Function can raise it. 0 for no limit",
-    )
-    namespace_pod_limit: int = setting(
-        integer(0),
-        "0",
-        "Most pods, idle or specialized, for all the Environments of one namespace. 0 for no limit",
-    )
-    staging_budget: int = setting(
-        _bytes,
-        "256Mi",
-        "Disk space that each idle pod may use to unpack, before any call, the archive that its pool is "
-        "most likely to need. 0 turns this off",
-    )
-    rollout: str = setting(
-        one_of(*ROLLOUTS),
-        "immediate",
-        "How an edit of a Function takes effect, unless its warmpool/rollout annotation says otherwise. "
-        "`immediate`: the next call gets the new code. `safe`: the old pods serve until the new code has "
-        "loaded, and go on serving if it fails to load",
-    )
-    max_provisioned: int = setting(
-        integer(0, MAX_POOL_SIZE),
-        "100",
-        "Most provisioned pods that one function can have. A function that asks for more gets this many",
-    )
-    load_before_timers: bool = setting(
-        boolean, "true", "If a function is slow to load, load it just before its TimeTrigger fires"
-    )
-    function_resources: bool = setting(
-        boolean,
-        "false",
-        "Apply a Function's spec.resources to its pods by resizing them in place. Needs Kubernetes 1.33 or "
-        "later",
-    )
-    load_cpu_limit: int = setting(
-        _millicores,
-        "",
-        "CPU limit of a runtime container until its function has loaded, such as 2. It only raises a limit "
-        "that the container already has. Needs --function-resources. Empty for none",
-    )
+    """Registries, as host or host:port, from which OCI packages may be pulled over plain HTTP."""
+    fetcher_service_account: str = setting(object_name, "")
+    """ServiceAccount of pool pods, which must exist in each pool's namespace. If empty, the controller uses
+    `fission-fetcher` where that exists, and elsewhere creates `warmpool-fetcher` with a Role and
+    RoleBinding."""
+    disable_owner_references: bool = setting(boolean, "false", "DISABLE_OWNER_REFERENCES")
+    """Set no ownerReferences on pools' Deployments and functions' Services."""
+    min_size: int = setting(integer(0, MAX_POOL_SIZE), "0")
+    """Fewest idle pods in a self-sizing pool. An Environment's warmpool/min-size annotation overrides it."""
+    max_size: int = setting(integer(0, MAX_POOL_SIZE), "0")
+    """Most idle pods in a self-sizing pool. Above 0, every pool sizes itself to demand, starting from its
+    `poolsize`. An Environment's warmpool/max-size annotation overrides it."""
+    pool_size_limit: int = setting(integer(0, MAX_POOL_SIZE), "0")
+    """Most idle pods in any one pool. No Environment or Function can raise it. 0 for no limit."""
+    namespace_pod_limit: int = setting(integer(0), "0")
+    """Most pods, idle or specialized, for all the Environments of one namespace. 0 for no limit."""
+    staging_budget: int = setting(_bytes, "256Mi")
+    """Disk space that each idle pod may use to unpack, before any call, the archive that its pool is most
+    likely to need. 0 turns this off."""
+    rollout: str = setting(one_of(*ROLLOUTS), "immediate")
+    """How an edit of a Function takes effect, unless its warmpool/rollout annotation says otherwise.
+    `immediate`: the next call gets the new code. `safe`: the old pods serve until the new code has loaded,
+    and go on serving if it fails to load."""
+    max_provisioned: int = setting(integer(0, MAX_POOL_SIZE), "100")
+    """Most provisioned pods that one function can have. A function that asks for more gets this many."""
+    load_before_timers: bool = setting(boolean, "true")
+    """If a function is slow to load, load it just before its TimeTrigger fires."""
+    function_resources: bool = setting(boolean, "false")
+    """Apply a Function's spec.resources to its pods by resizing them in place. Needs Kubernetes 1.33 or
+    later."""
+    load_cpu_limit: int = setting(_millicores, "")
+    """CPU limit of a runtime container until its function has loaded, such as 2. It only raises a limit that
+    the container already has. Needs --function-resources. Empty for none."""
 
     # Time and limits
-    idle_timeout: float = setting(
-        duration,
-        "2m",
-        "How long a specialized pod may go unused before it is deleted, if its Function sets no idletimeout",
-    )
+    idle_timeout: float = setting(duration, "2m")
+    """How long a specialized pod may go unused before it is deleted, if its Function sets no idletimeout."""
     reaper_interval: float = setting(
-        duration,
-        "5s",
-        "How often to look for specialized pods that have passed their idle timeout",
-        "POOLMGR_OBJECT_REAPER_INTERVAL",
-        "OBJECT_REAPER_INTERVAL",
+        duration, "5s", "POOLMGR_OBJECT_REAPER_INTERVAL", "OBJECT_REAPER_INTERVAL"
     )
-    pod_ready_timeout: float = setting(
-        duration, "5m", "How long a call may wait for a pod before it fails", "POD_READY_TIMEOUT"
-    )
-    specialization_timeout: float = setting(
-        duration, "2m", "Timeout for loading a function. A Function's SpecializationTimeout can only raise it"
-    )
-    drain_timeout: float = setting(
-        duration,
-        "10m",
-        "How long a retiring pod may stay to finish its websockets and streams. It is also the longest that "
-        "a pod holds up a node drain",
-    )
-    keep_failed_pods: float = setting(
-        duration_or_zero,
-        "1h",
-        "How long the pod of a function's last crash or failed load is kept, so that its log can be read. "
-        "0s keeps none",
-    )
-    refresh_rate: int = setting(
-        integer(1),
-        "5",
-        "Most background loads to start per second. These are loads that no call waits for, such as those "
-        "that replace outdated pods",
-    )
-    metrics_interval: float = setting(
-        duration, "30s", "How often to read pods' CPU use from the Kubernetes metrics API"
-    )
-    watch_timeout: float = setting(
-        duration,
-        "1m",
-        "How long a watch on the API server lasts before it is reopened. This limits how long a dead "
-        "connection goes unnoticed",
-    )
-    max_loads: int = setting(
-        integer(0),
-        "64",
-        "Most pods that one function may be loading, or waiting to get, at the same time. 0 for no limit",
-        "EXECUTOR_MAX_PENDING_SPECIALIZATIONS_PER_FUNCTION",
-    )
-    max_waiting: int = setting(
-        integer(1),
-        "4096",
-        "Most calls that may wait for a pod. One function may use half of what the others leave free, and "
-        "one namespace three quarters. Further calls get a 429",
-    )
+    """How often to look for specialized pods that have passed their idle timeout."""
+    pod_ready_timeout: float = setting(duration, "5m", "POD_READY_TIMEOUT")
+    """How long a call may wait for a pod before it fails."""
+    specialization_timeout: float = setting(duration, "2m")
+    """Timeout for loading a function. A Function's SpecializationTimeout can only raise it."""
+    drain_timeout: float = setting(duration, "10m")
+    """How long a retiring pod may stay to finish its websockets and streams. It is also the longest that a
+    pod holds up a node drain."""
+    keep_failed_pods: float = setting(duration_or_zero, "1h")
+    """How long the pod of a function's last crash or failed load is kept, so that its log can be read. 0s
+    keeps none."""
+    refresh_rate: int = setting(integer(1), "5")
+    """Most background loads to start per second. These are loads that no call waits for, such as those that
+    replace outdated pods."""
+    metrics_interval: float = setting(duration, "30s")
+    """How often to read pods' CPU use from the Kubernetes metrics API."""
+    watch_timeout: float = setting(duration, "1m")
+    """How long a watch on the API server lasts before it is reopened. This limits how long a dead connection
+    goes unnoticed."""
+    max_loads: int = setting(integer(0), "64", "EXECUTOR_MAX_PENDING_SPECIALIZATIONS_PER_FUNCTION")
+    """Most pods that one function may be loading, or waiting to get, at the same time. 0 for no limit."""
+    max_waiting: int = setting(integer(1), "4096")
+    """Most calls that may wait for a pod. One function may use half of what the others leave free, and one
+    namespace three quarters. Further calls get a 429."""
 
     # Signing
-    auth_secret_name: str = setting(
-        object_name,
-        "",
-        "Name of the Secret with the signing key. A change to it takes effect without a restart",
-        "FISSION_INTERNAL_AUTH_SECRET_NAME",
-    )
-    auth_secret_namespace: str = setting(
-        namespace_name,
-        "",
-        "Namespace of the Secret with the signing key. Empty for the controller's namespace",
-    )
-    generate_auth_secret: bool = setting(
-        boolean, "false", "Create the Secret with the signing key if it does not exist"
-    )
-    auth_secret: str = setting(
-        str,
-        "",
-        "The signing key itself. If set, no Secret is read",
-        "FISSION_INTERNAL_AUTH_SECRET",
-        secret=True,
-    )
-    auth_secret_old: str = setting(
-        str,
-        "",
-        "The previous signing key, which is still accepted during a rotation",
-        "FISSION_INTERNAL_AUTH_SECRET_OLD",
-        secret=True,
-    )
-    storage_key_scope: str = setting(
-        one_of("namespace", "cluster"),
-        "namespace",
-        "What a pod's key to Fission's storage service is valid for: the pod's `namespace`, or the whole "
-        "`cluster`. Fission before v1.27 accepts only `cluster`",
-    )
+    auth_secret_name: str = setting(object_name, "", "FISSION_INTERNAL_AUTH_SECRET_NAME")
+    """Name of the Secret with the signing key. A change to it takes effect without a restart."""
+    auth_secret_namespace: str = setting(namespace_name, "")
+    """Namespace of the Secret with the signing key. Empty for the controller's namespace."""
+    generate_auth_secret: bool = setting(boolean, "false")
+    """Create the Secret with the signing key if it does not exist."""
+    auth_secret: str = setting(str, "", "FISSION_INTERNAL_AUTH_SECRET", secret=True)
+    """The signing key itself. If set, no Secret is read."""
+    auth_secret_old: str = setting(str, "", "FISSION_INTERNAL_AUTH_SECRET_OLD", secret=True)
+    """The previous signing key, which is still accepted during a rotation."""
+    storage_key_scope: str = setting(one_of("namespace", "cluster"), "namespace")
+    """What a pod's key to Fission's storage service is valid for: the pod's `namespace`, or the whole
+    `cluster`. Fission before v1.27 accepts only `cluster`."""
 
     # Beside Fission
-    forward_url: str = setting(
-        _url,
-        "",
-        "URL of Fission's own executor, such as http://executor.fission. Calls for functions that warmpool "
-        "does not serve are forwarded to it",
-    )
-    state_url: str = setting(
-        _url,
-        "",
-        "URL of Fission's state service, such as http://statesvc.fission:8893. Set it if Fission's "
-        "functionState.enabled is on",
-        "STATESVC_URL",
-    )
-    serve: str = setting(
-        one_of("all", "selected"),
-        "all",
-        "Which poolmgr functions to serve: `all`, or only those `selected` by --serve-namespaces or by "
-        "their warmpool/serve annotation",
-    )
-    serve_namespaces: tuple[str, ...] = setting(
-        list_of(namespace_name), "", "Namespaces whose functions are served when --serve is `selected`"
-    )
-    function_services: bool = setting(
-        boolean,
-        "false",
-        "Publish each function's pods in a Service, so that Fission's router, from v1.26 on, makes warm "
-        "calls without asking the controller. Has no effect with --enable-istio",
-        "ENABLE_FUNCTION_SERVICES",
-    )
+    forward_url: str = setting(_url, "")
+    """URL of Fission's own executor, such as http://executor.fission. Calls for functions that warmpool does
+    not serve are forwarded to it."""
+    state_url: str = setting(_url, "", "STATESVC_URL")
+    """URL of Fission's state service, such as http://statesvc.fission:8893. Set it if Fission's
+    functionState.enabled is on."""
+    serve: str = setting(one_of("all", "selected"), "all")
+    """Which poolmgr functions to serve: `all`, or only those `selected` by --serve-namespaces or by their
+    warmpool/serve annotation."""
+    serve_namespaces: tuple[str, ...] = setting(list_of(namespace_name), "")
+    """Namespaces whose functions are served when --serve is `selected`."""
+    function_services: bool = setting(boolean, "false", "ENABLE_FUNCTION_SERVICES")
+    """Publish each function's pods in a Service, so that Fission's router, from v1.26 on, makes warm calls
+    without asking the controller. Has no effect with --enable-istio."""
 
     # The webhook's certificate
-    webhook_secret: str = setting(
-        object_name,
-        "",
-        "Secret that holds the webhook's certificate. If empty, the controller does not manage one",
-    )
-    webhook_service: str = setting(
-        object_name, "warmpool-webhook", "The webhook's Service, whose DNS name goes into the certificate"
-    )
-    webhook_configuration: str = setting(
-        object_name,
-        "",
-        "MutatingWebhookConfiguration whose caBundle the controller keeps up to date. Empty for none",
-    )
-    issue_certificate: bool = setting(
-        boolean,
-        "true",
-        "Issue and rotate the webhook's certificate. If false, only copy the Secret's ca.crt to the caBundle",
-    )
-    certificate_lifetime: float = setting(
-        duration, "365d", "How long a certificate that is issued for the webhook is valid"
-    )
+    webhook_secret: str = setting(object_name, "")
+    """Secret that holds the webhook's certificate. If empty, the controller does not manage one."""
+    webhook_service: str = setting(object_name, "warmpool-webhook")
+    """The webhook's Service, whose DNS name goes into the certificate."""
+    webhook_configuration: str = setting(object_name, "")
+    """MutatingWebhookConfiguration whose caBundle the controller keeps up to date. Empty for none."""
+    issue_certificate: bool = setting(boolean, "true")
+    """Issue and rotate the webhook's certificate. If false, only copy the Secret's ca.crt to the caBundle."""
+    certificate_lifetime: float = setting(duration, "365d")
+    """How long a certificate that is issued for the webhook is valid."""
 
     def __post_init__(self) -> None:
         if self.max_size and self.min_size > self.max_size:

@@ -25,40 +25,50 @@ def _hosts(text: str) -> tuple[str, ...]:
 class Settings(ServerSettings):
     """Loads a function into this pod."""
 
-    port: int = setting(_port, str(labels.FETCHER_PORT), "Port to listen on")
-    runtime_host: str = setting(str, "127.0.0.1", "Address of the runtime")
-    runtime_port: int = setting(_port, str(labels.RUNTIME_PORT), "Port of the runtime")
-    root: str = setting(str, "/", "Folder under which the pod's volumes are mounted")
-    multiple_functions: bool = setting(boolean, "false", "Load any number of functions (`infinite`)")
+    port: int = setting(_port, str(labels.FETCHER_PORT))
+    """Port to listen on."""
+    runtime_host: str = setting(str, "127.0.0.1")
+    """Address of the runtime."""
+    runtime_port: int = setting(_port, str(labels.RUNTIME_PORT))
+    """Port of the runtime."""
+    root: str = setting(str, "/")
+    """Folder under which the pod's volumes are mounted."""
+    multiple_functions: bool = setting(boolean, "false")
+    """Load any number of functions (`infinite`)."""
 
-    pod_name: str = setting(str, "", "This pod's name", "POD_NAME")
-    pod_namespace: str = setting(namespace_name, "default", "This pod's namespace", "POD_NAMESPACE")
-    pod_uid: str = setting(str, "", "This pod's UID", "POD_UID")
-    api_host: str = setting(str, "", "Address of the API server", "KUBERNETES_SERVICE_HOST")
-    api_port: int = setting(_port, "443", "Port of the API server", "KUBERNETES_SERVICE_PORT")
+    pod_name: str = setting(str, "", "POD_NAME")
+    """This pod's name."""
+    pod_namespace: str = setting(namespace_name, "default", "POD_NAMESPACE")
+    """This pod's namespace."""
+    pod_uid: str = setting(str, "", "POD_UID")
+    """This pod's UID."""
+    api_host: str = setting(str, "", "KUBERNETES_SERVICE_HOST")
+    """Address of the API server."""
+    api_port: int = setting(_port, "443", "KUBERNETES_SERVICE_PORT")
+    """Port of the API server."""
 
-    fetcher_key: bytes = setting(
-        _key,
-        "",
-        "Key that callers sign with, in hex; empty for no signing",
-        "FISSION_FETCHER_KEY",
-        secret=True,
-    )
-    fetcher_key_old: bytes = setting(_key, "", "The key before it", "FISSION_FETCHER_KEY_OLD", secret=True)
-    storage_key: bytes = setting(
-        _key, "", "Key to sign downloads from Fission's storage with", "FISSION_STORAGE_KEY", secret=True
-    )
-    storage_namespace: str = setting(namespace_name, "", "Namespace for which that key was derived, if any")
+    fetcher_key: bytes = setting(_key, "", "FISSION_FETCHER_KEY", secret=True)
+    """Key that callers sign with, in hex; empty for no signing."""
+    fetcher_key_old: bytes = setting(_key, "", "FISSION_FETCHER_KEY_OLD", secret=True)
+    """The key before it."""
+    storage_key: bytes = setting(_key, "", "FISSION_STORAGE_KEY", secret=True)
+    """Key to sign downloads from Fission's storage with."""
+    storage_namespace: str = setting(namespace_name, "")
+    """Namespace for which that key was derived, if any."""
 
-    insecure_registries: tuple[str, ...] = setting(
-        _hosts, "", "Registries that may get a login by plain HTTP", "FETCHER_ALLOW_INSECURE_REGISTRIES"
-    )
+    insecure_registries: tuple[str, ...] = setting(_hosts, "", "FETCHER_ALLOW_INSECURE_REGISTRIES")
+    """Registries that may get a login by plain HTTP."""
 
-    max_archive_bytes: int = setting(_size, str(2**30), "Largest archive")
-    max_unpacked_bytes: int = setting(_size, str(2**31), "Most that a zip or image may unpack to")
-    max_archive_entries: int = setting(integer(1), "200000", "Most entries in a zip or image")
-    runtime_timeout: float = setting(duration, "10s", "Longest wait for the runtime's port")
-    load_timeout: float = setting(duration, "30m", "Longest load, if the caller waits that long")
+    max_archive_bytes: int = setting(_size, str(2**30))
+    """Largest archive."""
+    max_unpacked_bytes: int = setting(_size, str(2**31))
+    """Most that a zip or image may unpack to."""
+    max_archive_entries: int = setting(integer(1), "200000")
+    """Most entries in a zip or image."""
+    runtime_timeout: float = setting(duration, "10s")
+    """Longest wait for the runtime's port."""
+    load_timeout: float = setting(duration, "30m")
+    """Longest load, if the caller waits that long."""
 
     def path(self, absolute: str) -> Path:
         """Where a path of the pod is, under the root."""

@@ -15,29 +15,17 @@ SAFETY_RULES = (
 
 @dataclass(frozen=True)
 class AdmissionSettings(ServerSettings):
-    pod_spec_patch: str = setting(
-        str, "", "File with a PodSpec, in YAML or JSON, that is merged into every pool pod"
-    )
-    enable_istio: bool = setting(
-        boolean,
-        "false",
-        "Run pool pods in an Istio mesh. Each is then called through a Service, as sidecars require",
-        "ENABLE_ISTIO",
-    )
-    istio_inject: bool = setting(
-        boolean,
-        "false",
-        "Label pods for Istio's sidecar injection. A namespace's istio-injection or istio.io/rev label "
-        "takes precedence",
-    )
-    istio_revision: str = setting(
-        matching(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?", "an Istio revision"),
-        "",
-        "Label pods for the sidecar of this Istio revision. The namespace's labels take precedence here too",
-    )
-    allow_unsafe: tuple[str, ...] = setting(
-        list_of(one_of(*SAFETY_RULES)), "", "Safety rules that Environments are allowed to break"
-    )
+    pod_spec_patch: str = setting(str, "")
+    """File with a PodSpec, in YAML or JSON, that is merged into every pool pod."""
+    enable_istio: bool = setting(boolean, "false", "ENABLE_ISTIO")
+    """Run pool pods in an Istio mesh. Each is then called through a Service, as sidecars require."""
+    istio_inject: bool = setting(boolean, "false")
+    """Label pods for Istio's sidecar injection. A namespace's istio-injection or istio.io/rev label takes
+    precedence."""
+    istio_revision: str = setting(matching(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?", "an Istio revision"), "")
+    """Label pods for the sidecar of this Istio revision. The namespace's labels take precedence here too."""
+    allow_unsafe: tuple[str, ...] = setting(list_of(one_of(*SAFETY_RULES)), "")
+    """Safety rules that Environments are allowed to break."""
 
     def stamp(self, patch: Json) -> str:
         """A digest of these settings and the patch. The webhook puts it on each pod that it admits."""

@@ -1,11 +1,13 @@
 """Turns a dataclass into flags and variables, checked at start. A flag beats its variable."""
 
 import argparse
-import dataclasses
+import ast
+import inspect
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from shared import names
@@ -21,10 +23,10 @@ class BadSetting(UserError):
 
 @dataclass(frozen=True)
 class Setting:
+    owner: type  # the class that declares it
     name: str
     default: str
     parse: Callable[[str], object]
-    help: str
     aliases: tuple[str, ...]
     secret: bool
 
@@ -33,20 +35,28 @@ class Setting:
         return "--" + self.name.replace("_", "-")
 
     @property
+    def help(self) -> str:
+        """From the source, since Python keeps no docstring of a field."""
+        body = ast.parse(inspect.getsource(self.owner)).body[0].body  # type: ignore[attr-defined]
+        after = {ast.unparse(line).partition(":")[0]: following for line, following in pairwise(body)}
+        return " ".join(after[self.name].value.value.split())
+
+    @property
     def variables(self) -> tuple[str, ...]:
         # Kubernetes sets WARMPOOL_PORT itself wherever a Service is named warmpool.
         own = "LISTEN_PORT" if self.name == "port" else self.name.upper()
         return (f"WARMPOOL_{own}", *self.aliases)
 
 
-def setting(parse: Callable[[str], T], default: str, help: str, *aliases: str, secret: bool = False) -> T:
-    """Declares a field. `aliases` are other variables, such as Fission's."""
-    metadata = {"setting": (default, parse, help, aliases, secret)}
-    return dataclasses.field(default=parse(default), repr=not secret, metadata=metadata)
+def setting(parse: Callable[[str], T], default: str, *aliases: str, secret: bool = False) -> T:
+    """Declares a field, whose docstring is its help. `aliases` are other variables, such as Fission's."""
+    metadata = {"setting": (default, parse, aliases, secret)}
+    return field(default=parse(default), repr=not secret, metadata=metadata)
 
 
 def describe(kind: type["ServerSettings"]) -> list[Setting]:
-    return [Setting(field.name, *field.metadata["setting"]) for field in dataclasses.fields(kind)]
+    owners = {name: owner for owner in reversed(kind.__mro__) for name in inspect.get_annotations(owner)}
+    return [Setting(owners[item.name], item.name, *item.metadata["setting"]) for item in fields(kind)]
 
 
 def load(kind: type[S], command: str, argv: Sequence[str], environ: Mapping[str, str] = os.environ) -> S:
@@ -54,7 +64,8 @@ def load(kind: type[S], command: str, argv: Sequence[str], environ: Mapping[str,
     for item in describe(kind):
         default = f"; default {item.default}" if item.default else ""
         switch: dict[str, Any] = {"nargs": "?", "const": "true"} if item.parse is boolean else {}
-        text = f"{item.help} [{', '.join(item.variables)}{default}]".replace("%", "%%")
+        meaning = item.help if {"-h", "--help"} & {*argv} else ""  # which is too slow for every start
+        text = f"{meaning} [{', '.join(item.variables)}{default}]".replace("%", "%%")
         parser.add_argument(item.flag, metavar="BOOL" if switch else "VALUE", help=text, **switch)
     flags = vars(parser.parse_args(argv))
 
@@ -140,5 +151,7 @@ object_name = matching(names.OBJECT.pattern, "a Kubernetes name")
 
 @dataclass(frozen=True)
 class ServerSettings:
-    host: str = setting(str, "", "Address to listen on. Empty for all of them")
-    log_level: str = setting(one_of("debug", "info", "warning", "error"), "info", "Lowest level to log")
+    host: str = setting(str, "")
+    """Address to listen on. Empty for all of them."""
+    log_level: str = setting(one_of("debug", "info", "warning", "error"), "info")
+    """Lowest level to log."""

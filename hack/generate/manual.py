@@ -32,7 +32,7 @@ def with_tables(page: str, values: Group) -> str:
 
 def _row(setting: Setting, values: Group) -> str:
     paths = [path for path, value in values.walk() if setting in value.sets]
-    meaning = re.sub(r"--[a-z-]+", r"`\g<0>`", explain(f"{setting.help}.", schemas.of(setting.parse)))
+    meaning = re.sub(r"--[a-z-]+", r"`\g<0>`", explain(setting.help, schemas.of(setting.parse)))
     if link := FURTHER_READING.get(setting.flag):
         meaning += f" See {link}."
     cells = [_code(setting.flag), _code(setting.default), _code(*paths), _code(*setting.aliases), meaning]

@@ -43,7 +43,7 @@ def flag(setting: Setting, note: str = "", *, default: object = None, **keywords
     if default is None:
         parsed = setting.parse(setting.default) if schema.get("type") in _NOT_TEXT else setting.default
         default = list(parsed) if isinstance(parsed, tuple) else parsed
-    return Value(default, schema | keywords, f"{setting.help}. {note}".strip(), (setting,))
+    return Value(default, schema | keywords, f"{setting.help} {note}".strip(), (setting,))
 
 
 def explain(help: str, schema: Json) -> str:

@@ -50,3 +50,10 @@ def test_only_the_default_namespace_has_its_pools_elsewhere():
 
 def test_the_signing_key_is_not_in_the_settings_repr():
     assert "hunter2" not in repr(Settings(auth_secret="hunter2", auth_secret_old="hunter2"))
+
+
+@pytest.mark.parametrize("program", ["controller", "webhook", "fetcher"])
+def test_a_programs_help_explains_its_own_flags_and_those_that_it_inherits(program):
+    text = " ".join(warmpool(program, "--help").stdout.split())
+    assert "--log-level VALUE Lowest level to log. [WARMPOOL_LOG_LEVEL; default info]" in text
+    assert "--port VALUE Port " in text

@@ -6,7 +6,8 @@ import base64
 import contextlib
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import TypeVar
 from urllib.parse import urlencode
 
 import orjson
@@ -21,6 +22,10 @@ from shared.wire import Json
 from warmpool.commands import routes
 from warmpool.commands.routes import Forward, Reply, Route
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+BATCH = 16  # requests in flight
 USUAL_HOME = "warmpool"
 KEY_VARIABLE = "FISSION_INTERNAL_AUTH_SECRET"
 TIMEOUT = 30.0  # a controller waits out a failover for 15 s
@@ -35,11 +40,23 @@ def run(options: argparse.Namespace, command: Callable[["Access"], Awaitable[Non
                 api = await stack.enter_async_context(client.connect(options.kubeconfig, options.context))
             await command(Access(options, api))
 
+    complete(main())
+    return 0
+
+
+def complete(work: Coroutine[None, None, R]) -> R:
+    """What the API server refuses is for the user to read, and no bug."""
     try:
-        asyncio.run(main())
+        return asyncio.run(work)
     except ApiError as error:
         raise UserError(str(error)) from error
-    return 0
+
+
+async def each(ask: Callable[[T], Awaitable[R]], items: Sequence[T]) -> list[R]:
+    answers: list[R] = []
+    for start in range(0, len(items), BATCH):
+        answers += await asyncio.gather(*map(ask, items[start : start + BATCH]))
+    return answers
 
 
 class Access:

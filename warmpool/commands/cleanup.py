@@ -17,11 +17,11 @@ from controller.records.meta import unix_time
 from shared import labels, settings
 from shared.errors import UserError
 from shared.wire import Json
+from warmpool.commands import access
 from warmpool.commands.arguments import OneLineErrors, checked
 
 MADE = f"{labels.MANAGED_BY}={labels.WARMPOOL}"
 CHART = "app.kubernetes.io/name=warmpool"
-BATCH = 32  # deletions in flight
 POLL = 0.5
 OVERDUE = 15  # seconds past its grace period, after which a pod's node counts as unreachable
 LIVE = 300  # seconds since a renewal, with room for our own clock being wrong
@@ -56,11 +56,7 @@ OWN = (Kind(resources.SECRETS, MADE, "warmpool-webhook-tls"), Kind(resources.LEA
 
 
 def main(argv: Sequence[str]) -> int:
-    options = parse(argv)
-    try:
-        asyncio.run(_run(options))
-    except ApiError as error:
-        raise UserError(str(error)) from error
+    access.complete(_run(parse(argv)))
     return 0
 
 
@@ -176,8 +172,7 @@ class _Cleaner:
         """Gives what it found, whether or not that was on its way out already."""
         found = [item for namespace in namespaces for item in await self._list(kind, namespace)]
         new = [item["metadata"] for item in found if item["metadata"]["uid"] not in self._deleted]
-        for start in range(0, len(new), BATCH):
-            await asyncio.gather(*(self._delete(kind, metadata) for metadata in new[start : start + BATCH]))
+        await access.each(lambda metadata: self._delete(kind, metadata), new)
         if new:
             print(f"Deleted {kind.resource.plural}: {len(new)}", flush=True)
         return found

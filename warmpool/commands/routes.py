@@ -82,9 +82,8 @@ class Route:
         except (aiohttp.ClientError, ValueError) as error:
             raise UserError(f"no answer from {self.name}: {error}") from None
 
-    @contextlib.asynccontextmanager
-    async def _connector(self) -> AsyncIterator[aiohttp.BaseConnector | None]:
-        yield None
+    def _connector(self) -> contextlib.AbstractAsyncContextManager[aiohttp.BaseConnector | None]:
+        return contextlib.nullcontext()
 
 
 class Forward(Route):

@@ -13,8 +13,9 @@ from controller.kube.client import ApiError
 from controller.records import Key
 from shared import labels
 from shared.wire import Json
+from warmpool.commands.access import each
 from warmpool.commands.doctor import wording
-from warmpool.commands.doctor.site import Finding, Site, Unknown, each
+from warmpool.commands.doctor.site import Finding, Site, Unknown
 from warmpool.commands.output import count, span
 
 # For a namespace without a pool. It meets the `restricted` level, and a quota's demand for limits.

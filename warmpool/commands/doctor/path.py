@@ -8,7 +8,8 @@ from controller.records import Pod
 from shared.errors import UserError
 from shared.sockets import host_port
 from warmpool.commands import access
-from warmpool.commands.doctor.site import CONTROLLERS, Finding, Site, Unknown, each
+from warmpool.commands.access import each
+from warmpool.commands.doctor.site import CONTROLLERS, Finding, Site, Unknown
 from warmpool.commands.output import count
 from warmpool.commands.routes import Reply
 

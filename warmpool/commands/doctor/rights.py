@@ -7,7 +7,8 @@ from controller.kube import resources
 from controller.kube.resources import Resource
 from controller.settings import Settings
 from shared.labels import FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT, KEYS_SECRET, POOL_POLICY
-from warmpool.commands.doctor.site import Finding, Site, Unknown, each
+from warmpool.commands.access import each
+from warmpool.commands.doctor.site import Finding, Site, Unknown
 
 REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews")
 RESIZE = Resource("v1", "pods/resize")

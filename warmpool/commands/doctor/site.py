@@ -1,10 +1,9 @@
 """What is known of an installation before the checks begin. Any part of it may be missing."""
 
-import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 from controller.kube.client import ApiError, NotFound
 from controller.kube.resources import DEPLOYMENTS, PODS, Resource
@@ -15,16 +14,12 @@ from shared.errors import UserError
 from shared.wire import Json
 from warmpool.commands.access import Access, unwatched
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 # `otherwise` is an `ok` that is shown only if the check has found nothing else.
 Result = Literal["ok", "otherwise", "warning", "failed", "skipped"]
 Finding = tuple[Result, str]
 
 CONTROLLERS = "app.kubernetes.io/name=warmpool,app.kubernetes.io/component=controller"
 ROUTERS = "application=fission-router"
-BATCH = 16  # requests in flight
 
 
 class Unknown(Exception):
@@ -105,10 +100,3 @@ def settings_of(deployment: Json, overrides: Sequence[str] = ()) -> Settings:
     variables = {item["name"]: item.get("value", "") for item in container.get("env", ())}
     variables["POD_NAMESPACE"] = deployment["metadata"]["namespace"]
     return settings.load(Settings, "controller", [*flags, *overrides], variables)
-
-
-async def each(ask: Callable[[T], Awaitable[R]], items: Sequence[T]) -> list[R]:
-    answers: list[R] = []
-    for start in range(0, len(items), BATCH):
-        answers += await asyncio.gather(*map(ask, items[start : start + BATCH]))
-    return answers

@@ -1,7 +1,6 @@
 """`preview --server`: dry runs of what the author, the controller and the ReplicaSet would create."""
 
 import argparse
-import asyncio
 import contextlib
 from collections.abc import Callable
 
@@ -11,10 +10,10 @@ from controller.kube.resources import Resource
 from controller.leader.pool import deployable, template
 from controller.settings import Settings
 from shared import labels
-from shared.errors import UserError
 from shared.labels import FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT
 from shared.podspec import patch_file
 from shared.wire import Json
+from warmpool.commands import access
 from warmpool.commands.doctor import site
 from warmpool.commands.preview.files import Manifest
 from warmpool.commands.preview.pods import Preview, Previewer
@@ -49,12 +48,9 @@ def run(
                 )
             previewer = Previewer(config, their_patch, options.namespace or api.namespace)
             trial = _Trial(api, previewer, {*config.watched} if controller else {""})
-            return await site.each(trial.preview, manifests)
+            return await access.each(trial.preview, manifests)
 
-    try:
-        return asyncio.run(main())
-    except ApiError as error:
-        raise UserError(str(error)) from error
+    return access.complete(main())
 
 
 async def _installed(api: Client) -> Json | None:
