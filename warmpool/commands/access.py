@@ -16,6 +16,7 @@ from controller.kube import client, credentials
 from controller.kube.client import ApiError, Client
 from controller.kube.resources import LEASES, SECRETS
 from controller.records import Key, LeaderLease
+from controller.records.fission import identity
 from shared import labels, signing
 from shared.errors import UserError
 from shared.wire import Json
@@ -102,9 +103,8 @@ class Access:
             raise UserError(f"there is a Function {function} in each of {', '.join(places)}; choose with -n")
         if not places:
             where = f"namespace {self.namespace}" if self.namespace else "any watched namespace"
-            raise UserError(
-                unwatched(report, self.namespace) or f"there is no Function {function} in {where}"
-            )
+            missing = f"there is no Function {function} in {where}"
+            raise UserError(unwatched(report, self.namespace) or missing)
         return report
 
     async def request(
@@ -178,10 +178,7 @@ class Access:
                 raise
             self.home = USUAL_HOME  # for someone who may not look in every namespace
             return await self._leases()
-        return [
-            (Key(raw["metadata"]["namespace"], raw["metadata"]["name"]), LeaderLease.parse(raw))
-            for raw in items
-        ]
+        return [(identity(raw)[0], LeaderLease.parse(raw)) for raw in items]
 
 
 def _given_key() -> bytes:

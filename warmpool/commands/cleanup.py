@@ -188,10 +188,7 @@ class _Cleaner:
             return await self._api.items(kind.resource.path(namespace), kind.query)
         except ApiError as error:
             # A namespace that is gone took our Role with it.
-            if (
-                error.status == 403
-                and namespace
-                and not await self._api.find(resources.NAMESPACES.path("", namespace))
-            ):
+            path = resources.NAMESPACES.path("", namespace)
+            if error.status == 403 and namespace and not await self._api.find(path):
                 return []
             raise

@@ -26,8 +26,8 @@ def main(argv: Sequence[str]) -> int:
 async def _explain(reach: Access, options: argparse.Namespace) -> None:
     report = await reach.find(options.function)
     (function,) = report["functions"]
-    stuck = function["rollout"]["blocker"]
-    for problem in filter(None, (function["blocker"], function["lastError"], function["lastCrash"], stuck)):
+    problems = [function[name] for name in ("blocker", "lastError", "lastCrash")]
+    for problem in filter(None, (*problems, function["rollout"]["blocker"])):
         problem["advice"] = advice.advise(problem["cause"], function, report["controller"])
     function["pool"] = next(iter(report["pools"]), None)
     if failed := function["failedPod"]:
@@ -61,8 +61,8 @@ def _waited(start: Json) -> str:
 
 
 def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
-    pool, pods, blocker, error = (function[name] for name in ("pool", "pods", "blocker", "lastError"))
-    crash = function["lastCrash"]
+    pool, pods = function["pool"], function["pods"]
+    blocker, error, crash = function["blocker"], function["lastError"], function["lastCrash"]
     yield "Function:", f"{function['namespace']}/{function['name']}"
     if blocker and blocker["cause"] == "load-failed" and crash:
         yield "Blocked by:", Styled(f"{crash['cause']}: it crashes as it loads", BAD)
@@ -110,10 +110,9 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
         f" {count(function['waiting'], 'call')} waiting",
     )
     if provisioned := function["provisioned"]:
-        coming = f"; {provisioned['ahead']} for a window that opens soon" * (
-            provisioned["ahead"] > provisioned["target"]
-        )
-        yield "Provisioned:", f"{provisioned['ready']} of {provisioned['target']} ready{coming}"
+        ready, target, ahead = provisioned["ready"], provisioned["target"], provisioned["ahead"]
+        coming = f"; {ahead} for a window that opens soon" if ahead > target else ""
+        yield "Provisioned:", f"{ready} of {target} ready{coming}"
     if headroom := function["headroom"]:
         yield "Headroom:", f"{count(headroom, 'free lease')} while it is in use"
     yield "Cold starts:", _verdict(function)

@@ -2,9 +2,9 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import orjson
 
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 GOOD, DOUBTFUL, BAD, FAINT, STRONG = "green", "yellow", "red", "dim", "bold"
 GAP = 3
+NAMED = 5  # in a list; the rest are counted
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,19 @@ def span(seconds: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def by_cause(troubles: Iterable[tuple[str, T]]) -> list[tuple[str, T]]:
+    """Says a cause once: from pairs of a name and a cause, one pair for each cause, with all its names."""
+    names: dict[T, list[str]] = {}
+    for name, cause in troubles:
+        names.setdefault(cause, []).append(name)
+    return [(listed(list(dict.fromkeys(found))), cause) for cause, found in names.items()]
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMED} more" if len(names) > NAMED else ""
+    return ", ".join(names[:NAMED]) + more
 
 
 def _lines(page: Page) -> Iterator[list[Styled]]:

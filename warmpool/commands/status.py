@@ -23,9 +23,7 @@ def main(argv: Sequence[str]) -> int:
     parser = arguments.Parser("status", "Shows each pool and function.")
     add, duration = parser.add_argument, arguments.checked(settings.duration)
     add("-w", "--watch", action="store_true", help="keep showing changes")
-    add(
-        "--interval", type=duration, default=2, metavar="TIME", help="between looks, with --watch; default 2s"
-    )
+    add("--interval", type=duration, default=2, metavar="TIME", help="between looks of --watch; default 2s")
     options = parser.read(argv)
     return access.run(options, lambda reach: _status(reach, options))
 
@@ -148,9 +146,8 @@ def _function(function: Json) -> list[Cell]:
     if function["failing"]:
         state = Styled("failing", BAD)
     elif crash := function["lastCrash"]:
-        state = Styled(
-            f"{state.text}, {crash['cause']} {output.span(time.time() - crash['time'])} ago", DOUBTFUL
-        )
+        ago = output.span(time.time() - crash["time"])
+        state = Styled(f"{state.text}, {crash['cause']} {ago} ago", DOUBTFUL)
     return [
         function["namespace"],
         function["name"],

@@ -14,9 +14,8 @@ from controller.records import Key
 from shared import labels
 from shared.wire import Json
 from warmpool.commands.access import each
-from warmpool.commands.doctor import wording
 from warmpool.commands.doctor.site import Finding, Site, Unknown
-from warmpool.commands.output import count, span
+from warmpool.commands.output import by_cause, count, span
 
 # For a namespace without a pool. It meets the `restricted` level, and a quota's demand for limits.
 _CONTAINER = {
@@ -63,7 +62,7 @@ async def dry_run(site: Site) -> AsyncIterator[Finding]:
             return what, ("failed", "does not pass warmpool's webhook; see its MutatingWebhookConfiguration")
         return None
 
-    for names, (result, cause) in wording.by_cause(filter(None, await each(admit, pods))):
+    for names, (result, cause) in by_cause(filter(None, await each(admit, pods))):
         yield result, f"a pod {names} {cause}"
     yield "otherwise", f"the webhook admitted {count(len(pods), 'pod')} in a dry run"
 

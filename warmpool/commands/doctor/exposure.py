@@ -8,7 +8,7 @@ from fetcher.oci import names
 from shared.errors import Refusal
 from shared.labels import FISSION_FETCHER_ACCOUNT
 from warmpool.commands.doctor.site import Finding, Site, name_of
-from warmpool.commands.doctor.wording import by_cause, listed
+from warmpool.commands.output import by_cause, listed
 
 HTTP_TRIGGERS = Resource("fission.io/v1", "httptriggers")
 LOAD_ROUTES = ("/specialize", "/v2/specialize")

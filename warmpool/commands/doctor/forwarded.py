@@ -8,8 +8,8 @@ from controller.records import Function, Key
 from shared import labels
 from shared.wire import Json
 from warmpool.commands import access
-from warmpool.commands.doctor import wording
 from warmpool.commands.doctor.site import Finding, Site, Unknown, name_of
+from warmpool.commands.output import by_cause
 
 Need = tuple[Key, str, str]  # an Environment, the function or version that needs it, and why
 
@@ -34,7 +34,7 @@ async def environments(site: Site) -> AsyncIterator[Finding]:
         if only in ("", environment.namespace):
             needed.setdefault(environment, []).append((function, why))
     for environment, functions in needed.items():
-        callers = "; ".join(f"{names} ({why})" for names, why in wording.by_cause(functions))
+        callers = "; ".join(f"{names} ({why})" for names, why in by_cause(functions))
         yield "warning", f"Environment {environment} still needs Fission's pool, for {callers}"
     if unseen:
         raise Unknown(unseen)

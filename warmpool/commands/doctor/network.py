@@ -6,8 +6,7 @@ from controller.kube.resources import NAMESPACES, NETWORK_POLICIES
 from shared import labels
 from shared.wire import Json
 from warmpool.commands.doctor.site import ROUTERS, Finding, Site, Unknown, name_of
-from warmpool.commands.doctor.wording import listed
-from warmpool.commands.output import count
+from warmpool.commands.output import count, listed
 
 PROMETHEUS = "app.kubernetes.io/name in (prometheus,prometheus-agent,vmagent)"
 TERMS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}

@@ -12,6 +12,7 @@ from warmpool.commands.doctor.site import Finding, Site, Unknown
 
 REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews")
 RESIZE = Resource("v1", "pods/resize")
+RBAC = resources.ROLES, resources.ROLE_BINDINGS
 READ = "get list watch"
 
 
@@ -41,7 +42,7 @@ def needed(settings: Settings) -> Iterator[Right]:
         yield from _rights("create patch", resources.EVENTS, place)
         if makes_account:
             yield from _rights("get", resources.SERVICE_ACCOUNTS, place, FISSION_FETCHER_ACCOUNT)
-            for kind in (resources.ROLES, resources.ROLE_BINDINGS):
+            for kind in RBAC:
                 yield from _rights("create", kind, place)
                 yield from _rights("get patch", kind, place, FETCHER_ACCOUNT)
     for place in settings.pool_namespaces:
@@ -67,9 +68,7 @@ def needed(settings: Settings) -> Iterator[Right]:
 
     if settings.follows_tenants:
         yield from _rights("list watch", resources.TENANTS, "")
-        for kind in (
-            (resources.SERVICE_ACCOUNTS, resources.ROLES, resources.ROLE_BINDINGS) if makes_account else ()
-        ):
+        for kind in (resources.SERVICE_ACCOUNTS, *RBAC) if makes_account else ():
             yield from _rights("delete", kind, "", FETCHER_ACCOUNT)
         yield from _rights("delete", resources.SECRETS, "", KEYS_SECRET)
 
@@ -106,10 +105,8 @@ async def permissions(site: Site) -> AsyncIterator[Finding]:
             "namespace": right.namespace,
             "name": right.name,
         }
-        review = await site.reach.api.create(
-            REVIEWS.path(), {"spec": subject | {"resourceAttributes": asked}}
-        )
-        return bool(review["status"]["allowed"])
+        review = {"spec": subject | {"resourceAttributes": asked}}
+        return bool((await site.reach.api.create(REVIEWS.path(), review))["status"]["allowed"])
 
     rights = list(dict.fromkeys(needed(site.settings)))
     lacking: dict[str, dict[str, list[str]]] = {}  # verbs, by place and by object

@@ -6,8 +6,8 @@ from controller.causes import Cause
 from controller.kube.resources import DEPLOYMENTS
 from controller.records import Pod
 from shared.wire import Json
-from warmpool.commands.doctor import wording
 from warmpool.commands.doctor.site import Finding, Site, Unknown
+from warmpool.commands.output import by_cause
 
 CHART = "app.kubernetes.io/name=warmpool,app.kubernetes.io/component in (controller,webhook)"
 CRASHES = 2  # restarts after which a container that is not ready counts as being in a loop
@@ -24,7 +24,7 @@ async def deployments(site: Site) -> AsyncIterator[Finding]:
         for pod in await site.pods(CHART, site.reach.home)
         if (trouble := _trouble(pod))
     ]
-    for names, (namespace, result, cause) in wording.by_cause(troubles):
+    for names, (namespace, result, cause) in by_cause(troubles):
         logs = f"kubectl logs -n {namespace} {names.partition(',')[0]}"
         yield result, f"{names}: {cause.replace(LOGS, logs)}"
     names = " or ".join(item["metadata"]["name"] for item in found)

@@ -8,22 +8,19 @@ from controller.kube.client import ApiError
 from shared.errors import UserError
 from shared.wire import Json
 from warmpool.commands import access, advice, explain, status
-from warmpool.commands.doctor import wording
 from warmpool.commands.doctor.site import Finding, Site, name_of
-from warmpool.commands.output import count
+from warmpool.commands.output import by_cause, count, listed
 
 KINDS = [kind.plural for kind in (resources.ENVIRONMENTS, resources.FUNCTIONS, resources.PACKAGES)]
 
 
 async def crds(site: Site) -> AsyncIterator[Finding]:
     group = resources.FUNCTIONS.api_version
-    served = {
-        item["name"] for item in (await site.reach.api.find(f"/apis/{group}") or {}).get("resources", ())
-    }
+    offered = await site.reach.api.find(f"/apis/{group}") or {}
+    served = {item["name"] for item in offered.get("resources", ())}
     if missing := [kind for kind in KINDS if kind not in served]:
         yield "failed", f"{group} lacks {', '.join(missing)}; install Fission's CRDs, or upgrade the chart"
-    else:
-        yield "ok", f"{group} has {', '.join(KINDS)}"
+    yield "otherwise", f"{group} has {', '.join(KINDS)}"
 
 
 async def leader(site: Site) -> AsyncIterator[Finding]:
@@ -53,7 +50,7 @@ async def pools(site: Site) -> AsyncIterator[Finding]:
         for cause in (*pool["ignored"], pool["limit"])
         if cause
     ]
-    for names, cause in wording.by_cause(troubles):
+    for names, cause in by_cause(troubles):
         yield "warning", f"{names}: {cause}"
     yield "otherwise", f"{count(len(found), 'pool')} with no ignored setting, and not at a limit"
 
@@ -79,15 +76,14 @@ async def functions(site: Site) -> AsyncIterator[Finding]:
             if forwards:
                 passed_on += 1
             else:
-                troubles.append(
-                    (name_of(metadata), ("failed", access.unwatched(report, metadata["namespace"])))
-                )
+                why = access.unwatched(report, metadata["namespace"])
+                troubles.append((name_of(metadata), ("failed", why)))
         unseen = ""
 
-    findings = [(result, f"{names}: {cause}") for names, (result, cause) in wording.by_cause(troubles)]
-    for names, cause in wording.by_cause(obstacles.items()):
+    findings = [(result, f"{names}: {cause}") for names, (result, cause) in by_cause(troubles)]
+    for names, cause in by_cause(obstacles.items()):
         if cause in starved:
-            blocked = wording.listed(starved[cause])
+            blocked = listed(starved[cause])
             findings.append(("failed", f"Environment {names} cannot refill, which blocks {blocked}: {cause}"))
         else:
             findings.append(("warning", f"Environment {names} cannot refill: {cause}"))
