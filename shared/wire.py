@@ -1,6 +1,6 @@
 """Reads JSON the way Go programs do: keys in any case, and null or absent as the zero value."""
 
-from itertools import chain
+from itertools import repeat
 from typing import Any, TypeVar
 
 import orjson
@@ -41,18 +41,20 @@ def shortened(message: str) -> str:
 
 def bounded(value: V, path: str, most: int = MAX_VALUES) -> V:
     """Raises Malformed for JSON that is too large to work on, and looks at no more than `most` values."""
-    level: list[Any] = [value]
+    pending: list[tuple[Any, int]] = [(value, 1)] if isinstance(value, dict | list) else []
     count = 0
-    for _ in range(MAX_DEPTH):
-        lists, maps = [each for each in level if type(each) is list], [m for m in level if type(m) is dict]
-        if (count := count + sum(map(len, lists + maps))) > most:
+    while pending:
+        owner, depth = pending.pop()
+        if (count := count + len(owner)) > most:
             raise Malformed(f"{path} holds more than the limit of {most} values")
-        names = (name for each in maps for name in (*each, each.get("name")) if type(name) is str)
-        if len(longest := max(names, key=len, default="")) > MAX_NAME:
-            raise Malformed(f"{path} has a name of more than {MAX_NAME} characters: {longest[:40]}...")
-        if not (level := [*chain(*lists, *(each.values() for each in maps))]):
-            return value
-    raise Malformed(f"{path} is nested more than {MAX_DEPTH} deep")
+        if depth > MAX_DEPTH:
+            raise Malformed(f"{path} is nested more than {MAX_DEPTH} deep")
+        for key, item in owner.items() if type(owner) is dict else zip(repeat(""), owner):
+            if len(key) > MAX_NAME or (key == "name" and type(item) is str and len(item) > MAX_NAME):
+                raise Malformed(f"{path} has a key or a name of more than {MAX_NAME} characters")
+            if type(item) is dict or type(item) is list:
+                pending.append((item, depth + 1))
+    return value
 
 
 def request(body: bytes) -> object:

@@ -69,7 +69,9 @@ class Reviewer:
         try:
             if pod["spec"] is None:
                 raise Malformed("spec is missing")
-            admitted = self._mutation.admit(wire.bounded(pod, "the pod", overlay.MAX_VALUES))
+            if len(encoded) > overlay.MAX_VALUES:  # else it cannot have that many
+                wire.bounded(pod, "the pod", overlay.MAX_VALUES)
+            admitted = self._mutation.admit(pod)
         except Malformed as error:
             log.warning("denied a pod", pool=pool, cause=str(error))
             status = {"code": 403, "reason": "Forbidden", "message": str(error)}

@@ -31,8 +31,7 @@ class Annotations:
 
     def number(self, name: str, most: int) -> int | None:
         def parse(text: str) -> int | None:
-            number = whole_number(text)
-            return number if number is not None and number <= most else None
+            return number if (number := whole_number(text)) is not None and number <= most else None
 
         return self.read(name, parse, f"a whole number from 0 to {most}")
 

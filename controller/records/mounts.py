@@ -14,11 +14,7 @@ class Mount(NamedTuple):
 
     @classmethod
     def parse(cls, fields: Fields, namespace: str) -> Self:
-        if written := fields.get("mountPath", ""):
-            path = posixpath.normpath(written)
-            if path.partition("/")[0] in ("", ".", "..") or "\\" in path:
-                raise Malformed(
-                    f"{fields.path}.mountPath {written[:80]!r} is not a relative path to a subfolder"
-                )
-            return cls(reference(fields, namespace), path)
-        return cls(reference(fields, namespace))
+        path = (written := fields.get("mountPath", "")) and posixpath.normpath(written)
+        if path and (path.partition("/")[0] in ("", ".", "..") or "\\" in path):
+            raise Malformed(f"{fields.path}.mountPath {written[:80]!r} is not a relative path to a subfolder")
+        return cls(reference(fields, namespace), path)

@@ -89,8 +89,9 @@ class Rules:
         podspec = schema.read(wire.bounded(podspec, _PODSPEC), "PodSpec", _PODSPEC)
         merged = merge.merge_checked({}, podspec, path=_PODSPEC)
         self._check_fields(podspec, "PodSpec", _PODSPEC)
-        merge.merge_container({}, container, _CONTAINER)
-        self._check_fields(schema.read(container, "Container", _CONTAINER), "Container", _CONTAINER)
+        if container:
+            merge.merge_container({}, container, _CONTAINER)
+            self._check_fields(schema.read(container, "Container", _CONTAINER), "Container", _CONTAINER)
         for field in _loosened(merge.container(merged, labels.FETCHER_CONTAINER)):
             raise _exposes(f"{_PODSPEC}.containers[{labels.FETCHER_CONTAINER}].{field}")
         return merged

@@ -139,6 +139,5 @@ def _places(top: str) -> dict[str, list[Place]]:
 
 def _distance(here: Place, there: Place) -> int:
     """Steps out and in. The builder counts as farther, since most settings are for the runtime."""
-    shared = next((i for i, (a, b) in enumerate(zip(here, there, strict=False)) if a != b), None)
-    shared = min(len(here), len(there)) if shared is None else shared
+    shared = sum(here[:length] == there[:length] for length in range(1, min(len(here), len(there)) + 1))
     return len(here) + len(there) - 2 * shared + 2 * ("builder" in there[shared:])
