@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 from controller import records
 from controller.causes import Cause
-from controller.core.errors import Blocked, Missing
-from controller.core.resolve import Catalog, ResolvedFunction
+from controller.core.resolve import Catalog, Missing, ResolvedFunction
 from controller.kube import resources
 from controller.kube.client import ApiError, Client
 from controller.kube.functions import Functions
 from controller.kube.informer import Informer
 from controller.kube.literals import Literals
+from controller.problem import Blocked, Owner, Problem
 from controller.records import Function, Key
 from controller.settings import Settings
 from shared import labels
@@ -222,7 +222,7 @@ class Caches:
             return replace(resolved, package=await self.literals.complete(resolved.package))
         except ApiError as error:
             message = f"cannot read Package {resolved.package.key}: {error}"
-            raise Blocked(503, Cause.API_SERVER, message) from None
+            raise Blocked(Problem(Cause.API_SERVER, message, Owner.PLATFORM)) from None
 
 
 def _name(raw: Json) -> str:

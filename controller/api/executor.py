@@ -9,7 +9,7 @@ from aiohttp import web
 
 from controller.api import bodies
 from controller.api.relay import Relay, caller
-from controller.core.errors import NotOurs
+from controller.core.resolve import NotOurs
 from controller.leader.term import Term
 from controller.telemetry.status import Status
 from shared import logs, wire

@@ -10,7 +10,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from controller.core.places import Places
+from controller.core.function.places import Places
 from controller.keyring import Keyring
 from controller.leader.function.allocator import Deposed
 from controller.leader.leadership import Leadership

@@ -1,6 +1,6 @@
-"""The decisions about pods, pools and functions, as synchronous code with the time passed in.
+"""The decisions, as synchronous code with the time passed in. Each part imports only those before it.
 
-`state` holds what one leader knows: a `PodState` for each pod, a `Pool` for each Environment and a
-`FunctionState` for each Function. `on_call`, `on_pod`, `on_spec` and `reaper` each apply one kind of event
-to it. `pod_actions` says what must then be written to a pod, and `rollout` to a pool's Deployment.
+`revision`, `pod`, `pool` and `function` hold the facts and the rules about one such thing. `state` holds all
+that one leader knows. A handler in `events` records what has happened, which marks what it touched on the
+`agenda`. `settle` then draws the consequences, and has `dispatch` start the loads.
 """

@@ -4,10 +4,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from controller.causes import Cause
-from controller.core.errors import Blocked, Missing, NotOurs
+from controller.problem import Blocked, Problem
 from controller.records import ContentDigest, Environment, Function, Key, Package
 from controller.settings import Settings
 from shared import labels
+
+
+class Missing(Blocked):
+    def __init__(self, kind: str, key: Key) -> None:
+        super().__init__(Problem(Cause(f"missing-{kind.lower()}"), f"{kind} {key} does not exist"))
+        self.kind = kind
+        self.key = key
+
+
+class NotOurs(Blocked):
+    """Fission's own executor may be able to serve it."""
+
+    def __init__(self, key: Key, why: str) -> None:
+        super().__init__(Problem(Cause.NOT_SERVED, f"warmpool does not serve Function {key}: {why}"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,20 +40,7 @@ class ResolvedFunction:
     # that annotation was set are recorded with this one, and need no reload.
     revision_if_following: str
 
-    @property
-    def needs_current_fetcher(self) -> bool:
-        """Earlier releases' fetchers would load it wrongly, without a word."""
-        return bool(_placement(self.function) or self.function.keyspace or self.package.oci)
-
-    def is_held_by(self, revision: str, generation: int) -> bool:
-        """Whether a pod that is recorded with these holds the same code and files."""
-        if revision in (self.revision, self.revision_if_following):
-            return True
-        if _placement(self.function) or self.function.keyspace:
-            return False
-        # The first release stored a digest that has the generation in place of the entry point.
-        inputs = [generation, self.package.digest, self.secrets, self.config_maps]
-        return generation == self.function.generation and revision == labels.digest(inputs)
+    state_url: str  # that its runtime must be told, if it is stateful
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Catalog:
         self.check_ours(function)
         if function.error:
             raise Blocked(
-                422, Cause.INVALID_FUNCTION, f"Function {function.key} is invalid: {function.error}"
+                Problem(Cause.INVALID_FUNCTION, f"Function {function.key} is invalid: {function.error}")
             )
         self._check_references(function)
         self._check_environment(function)
@@ -89,15 +90,13 @@ class Catalog:
         def revision_of(code: str) -> str:
             return labels.digest([str(function.environment), code, function.entrypoint, *files])
 
-        following = revision_of(package.digest)
-        if function.follows_package:
-            return ResolvedFunction(
-                function, package, package.digest, secrets, config_maps, following, following
-            )
-        pinned = f"{function.package}@{function.package_version}"
-        return ResolvedFunction(
-            function, package, pinned, secrets, config_maps, revision_of(pinned), following
+        code = (
+            package.digest if function.follows_package else f"{function.package}@{function.package_version}"
         )
+        following = revision_of(package.digest)
+        revision = following if function.follows_package else revision_of(code)
+        state_url = self.settings.state_url if function.keyspace else ""
+        return ResolvedFunction(function, package, code, secrets, config_maps, revision, following, state_url)
 
     def _check_environment(self, function: Function) -> None:
         if (environment := self.environments.get(function.environment)) is None:
@@ -107,7 +106,7 @@ class Catalog:
         if environment.shared and (function.keyspace or _placement(function)):
             field = "spec.state" if function.keyspace else "a mountPath"
             message = f"Function {function.key} sets {field}, which an `infinite` Environment does not allow"
-            raise Blocked(422, Cause.INVALID_FUNCTION, message)
+            raise Blocked(Problem(Cause.INVALID_FUNCTION, message))
 
     def _check_references(self, function: Function) -> None:
         settings, watched = self.settings, self.settings.watched
@@ -120,7 +119,7 @@ class Catalog:
             if not settings.allow_cross_namespace:
                 message = f"Function {function.key} refers to {key} in another namespace"
                 raise Blocked(
-                    403, Cause.CROSS_NAMESPACE, f"{message}, which --allow-cross-namespace would allow"
+                    Problem(Cause.CROSS_NAMESPACE, f"{message}, which --allow-cross-namespace would allow")
                 )
             if not (self.serves(key.namespace) and ("" in watched or key.namespace in watched)):
                 raise NotOurs(function.key, f"it refers to {key} in a namespace that is not watched")
@@ -131,14 +130,14 @@ class Catalog:
             raise Missing("Package", function.package)
         name = f"Package {package.key}"
         if package.error:
-            raise Blocked(422, Cause.INVALID_PACKAGE, f"{name} is invalid: {package.error}")
+            raise Blocked(Problem(Cause.INVALID_PACKAGE, f"{name} is invalid: {package.error}"))
         if package.build == "failed":
-            raise Blocked(422, Cause.FAILED_BUILD, f"the build of {name} failed")
+            raise Blocked(Problem(Cause.FAILED_BUILD, f"the build of {name} failed"))
         unbuilt = package.has_source and not package.archive and not package.build
         if unbuilt or package.build in ("pending", "running"):
-            raise Blocked(503, Cause.BUILDING, f"{name} is still being built", retry_after=2)
+            raise Blocked(Problem(Cause.BUILDING, f"{name} is still being built"))
         if not package.archive:
-            raise Blocked(422, Cause.INVALID_PACKAGE, f"{name} has no deployment archive")
+            raise Blocked(Problem(Cause.INVALID_PACKAGE, f"{name} has no deployment archive"))
         return package
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator
 
 import aiohttp
@@ -10,20 +9,24 @@ import aiohttp
 from controller.caches import Caches
 from controller.causes import RetireReason
 from controller.certificates import keeper
-from controller.core import ignored, on_pod, on_spec, readiness
-from controller.core.function_state import FunctionState
-from controller.core.pod_state import PodState
-from controller.core.pool import Pool
+from controller.core.events import node as node_events
+from controller.core.events import pod as pod_events
+from controller.core.events import spec as spec_events
+from controller.core.function.state import FunctionState
+from controller.core.pod.state import PodState
+from controller.core.pool.state import Pool
 from controller.core.state import LeaderState, Load
 from controller.keyring import Keyring
 from controller.leader import periodic
+from controller.leader.context import Context
 from controller.leader.election import Election
+from controller.leader.fetchers import Fetchers
 from controller.leader.function.aliases import Aliases
 from controller.leader.function.allocator import Allocator
 from controller.leader.function.reconciler import FunctionReconciler
 from controller.leader.function.scheduler import Scheduler
-from controller.leader.pod.fetchers import Fetchers
-from controller.leader.pod.loader import Specializer
+from controller.leader.pod.adopter import Adopter
+from controller.leader.pod.loader import Loader
 from controller.leader.pod.pruner import Pruner
 from controller.leader.pod.reconciler import PodReconciler
 from controller.leader.pod.stager import Stager
@@ -51,43 +54,35 @@ class Term:
     """Its public methods below `hand_over` are the state's `Effects`."""
 
     def __init__(self, caches: Caches, keyring: Keyring, recorder: Recorder, election: Election) -> None:
-        self.state = state = LeaderState(caches.settings, election.term, self)
+        self.state = LeaderState(caches.settings, election.term, self)
         self._caches = caches
-        self._recorder = recorder
         self._election = election
         self._upkeep: list[asyncio.Task[None]] = []
 
-        gate = election.until_valid
         # No connection is kept: each pod is called once, and its address will be another's.
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, force_close=True, use_dns_cache=False),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
-        self._services = Services(state, caches, self._session, gate)
-        self._functions = FunctionReconciler(state, caches, keyring, self._services, recorder, gate)
         fetchers = Fetchers(keyring, self._session, election.epoch)
-        self._pod_reconciler = PodReconciler(
-            state, caches, keyring, self._functions, self._services, fetchers, gate
+        context = self._context = Context(
+            self.state, caches, keyring, fetchers, recorder, election.until_valid
         )
+        self._services = Services(context)
+        self._functions = FunctionReconciler(context, self._services)
+        self._adopter = Adopter(context, self._functions)
+        self._pod_reconciler = PodReconciler(context, self._adopter, self._services)
         fetcher_access = FetcherAccess(caches, keyring)
-        self._offboarding = Offboarding(caches, fetcher_access, gate)
-        self._aliases = Aliases(state, caches, self._functions)
-        self._pools = Pools(
-            state, caches, keyring, fetcher_access, recorder, self._pod_reconciler.reconcile, gate
-        )
-        self._drains = DrainSupport(state, caches, gate)
-        self._specializer = Specializer(
-            state, caches, keyring, fetchers, recorder, self._services.function_changed
-        )
-        self._stager = Stager(state, caches, fetchers, self._specializer.under_way)
-        self._pruner = Pruner(state, fetchers, gate)
-        self._scheduler = Scheduler(state, caches, self._functions, recorder)
-        self.allocator = Allocator(state, caches, self._functions, recorder)
+        self._offboarding = Offboarding(caches, fetcher_access, context.gate)
+        self._pools = Pools(context, fetcher_access, self._pod_reconciler.reconcile)
+        self._loader = Loader(context, self._services.function_changed)
+        self._pruner = Pruner(context)
+        self.allocator = Allocator(context, self._functions)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Enters once the pods of earlier leaders are adopted, so no call starts a pod that it need not."""
-        caches = self._caches
+        caches, context = self._caches, self._context
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(self._session)
             try:
@@ -102,14 +97,14 @@ class Term:
             await self._take_stock()
 
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
-            work = [self._drains.run(), self._pools.run(), self._services.run(), self._functions.run()]
-            work += [self._scheduler.run(), self._stager.run(), self._pruner.run()]
-            work += [self._aliases.run(), self._offboarding.run()]
-            work += periodic.all_of(self.state, caches, self._functions)
+            work = [self._pools.run(), self._services.run(), self._functions.run(), self._pruner.run()]
+            work += [Scheduler(context, self._functions).run(), Aliases(context, self._functions).run()]
+            work += [DrainSupport(context).run(), Stager(context, self._loader.under_way).run()]
+            work += [self._offboarding.run(), *periodic.all_of(context, self._functions)]
             if caches.settings.webhook_secret:
                 work.append(keeper.keep(caches.api, caches.settings))
             self._upkeep = [tasks.create_task(job) for job in work]
-            last = [tasks.create_task(self._pod_reconciler.run()), tasks.create_task(self._specializer.run())]
+            last = [tasks.create_task(self._pod_reconciler.run()), tasks.create_task(self._loader.run())]
             yield
             for task in (*self._upkeep, *last):
                 task.cancel()
@@ -127,12 +122,12 @@ class Term:
         async for event in yielding(caches.socket_events.items.values()):
             self._on_socket_event(None, event)
         async for pod in yielding(self.state.pods.values()):
-            self._functions.adopt_if_known(pod)
+            self._adopter.adopt_if_known(pod)
 
     def _on_environment(self, old: Environment | None, new: Environment | None) -> None:
         if new and self._caches.serves(new.key.namespace):
             self._pools.name_ignored(new)
-            on_spec.environment_seen(self.state, new, time.monotonic())
+            self._context.apply(spec_events.environment_seen, new)
         elif old:
             self._pools.queue.add(old.key)  # which asks the API server before it destroys anything
 
@@ -146,11 +141,11 @@ class Term:
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old and (new is None or (new.uid, new.environment) != (old.uid, old.environment)):
-            on_pod.removed(self.state, old.uid, time.monotonic())
+            self._context.apply(pod_events.removed, old.uid)
         if not (new and new.environment.name and self._caches.may_speak_for(new.key, new.environment)):
             return
         if new.uid in self.state.pods or self._caches.owns(new.environment.namespace, new.controller):
-            on_pod.seen(self.state, new, time.monotonic())
+            self._context.apply(pod_events.seen, new)
 
     def _on_socket_event(self, old: SocketEvent | None, new: SocketEvent | None) -> None:
         if (
@@ -158,28 +153,28 @@ class Term:
             and (observed := self._caches.pods.items.get(new.pod))
             and (pod := self.state.pods.get(observed.uid))
         ):
-            on_pod.socket_event(pod, new)
+            self._context.apply(pod_events.socket_event, pod, new)
 
     def _on_cordon(self, old: str | None, new: str | None) -> None:
-        on_pod.cordons_seen(self.state, set(self._caches.cordoned.items.values()), time.monotonic())
+        self._context.apply(node_events.cordons_seen, set(self._caches.cordoned.items.values()))
 
     async def hand_over(self) -> None:
         """Leaves the cluster so that the successor finds every pod either loaded or unheld."""
         self.state.stopping = self.allocator.closing = True
         for task in self._upkeep:
             task.cancel()
-        await self._specializer.finish(FINISH_LOADS)
+        await self._loader.finish(FINISH_LOADS)
         await self._pod_reconciler.part(FLUSH)
 
     def holds_lease(self) -> bool:
         return self._election.valid()
 
     def load(self, load: Load) -> None:
-        self._specializer.start(load)
+        self._loader.start(load)
 
-    def pod_changed(self, pod: PodState, delay: float = 0) -> None:
+    def pod_changed(self, pod: PodState, delay: float) -> None:
         self._pruner.pod_changed(pod)
-        self._specializer.pod_changed(pod)
+        self._loader.pod_changed(pod)
         if delay:
             self._pod_reconciler.queue.add_after(pod.observed.uid, delay)
         else:
@@ -189,15 +184,10 @@ class Term:
         self._pools.queue.add(pool.key)
 
     def function_changed(self, function: FunctionState) -> None:
-        self._functions.conditions.consider(function)
-        if self.state.settings.function_resources and function.target:  # a resize may have failed
-            self._recorder.ignored(function.spec, ignored.of(self.state, function.spec, self._caches.catalog))
-        if blocker := readiness.rollout_blocker(self.state, function):
-            self._recorder.rollout_blocked(function, blocker)
+        self._functions.report(function)
 
     def crashed(self, function: FunctionState, failure: PodFailure) -> None:
-        self._recorder.crashed(function.spec, failure)
-        self.function_changed(function)
+        self._context.recorder.crashed(function.spec, failure)
 
     def retired(self, pod: PodState, reason: RetireReason) -> None:
-        self._recorder.retired(pod, reason)
+        self._context.recorder.retired(pod, reason)

@@ -14,7 +14,7 @@ from controller.records.cluster import (
 from controller.records.environment import Environment
 from controller.records.function import Function
 from controller.records.loaded import Loaded
-from controller.records.meta import Key, Obstacle
+from controller.records.meta import Key
 from controller.records.mounts import Mount
 from controller.records.package import Package
 from controller.records.pod import Pod

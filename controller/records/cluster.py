@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from controller.causes import Cause
-from controller.records.meta import Key, Obstacle, unix_time
+from controller.problem import Owner, Problem
+from controller.records.meta import Key, unix_time
 from shared import labels
 from shared.wire import Json, shortened
 
@@ -21,10 +22,12 @@ _PASSING = re.compile(
 )
 
 
-def refusal(message: str, current: bool = True) -> Obstacle:
+def refusal(message: str, current: bool = True) -> Problem:
     """From the API server's words on a Deployment or its pods, which may be of an older spec."""
     lasting = current and bool(_VERDICT.search(message)) and not _PASSING.search(message)
-    return Obstacle(Cause.QUOTA if _QUOTA.search(message) else Cause.ADMISSION, shortened(message), lasting)
+    return Problem(
+        Cause.QUOTA if _QUOTA.search(message) else Cause.ADMISSION, shortened(message), Owner.POOL, lasting
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +40,10 @@ class Deployment:
     template_hash: str
     shape: str  # digest of all that we write except `replicas`, to notice another's edit
     trimmed: bool  # by its status, Kubernetes has seen this spec and has no more pods to remove
-    obstacle: Obstacle | None
+    problem: Problem | None
     controller: str = ""
     seen: bool = False  # Kubernetes has seen this spec
+    runtime_hash: str = ""
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -63,9 +67,10 @@ class Deployment:
             template_hash=annotations.get(labels.TEMPLATE, ""),
             shape=labels.digest({**spec, "replicas": None}),
             trimmed=seen and status.get("replicas", 0) <= spec["replicas"],
-            obstacle=refusal(failures[0], seen) if failures else None,
+            problem=refusal(failures[0], seen) if failures else None,
             controller=annotations.get(labels.CONTROLLER, ""),
             seen=seen,
+            runtime_hash=annotations.get(labels.RUNTIME, ""),
         )
 
 

@@ -32,6 +32,11 @@ class Exit:
         return None
 
     @property
+    def by_node(self) -> bool:
+        """As after a reboot, when the kubelet finds the container gone."""
+        return self.reason in ("Unknown", "ContainerStatusUnknown")
+
+    @property
     def cause(self) -> Cause:
         return Cause.OUT_OF_MEMORY if self.reason == "OOMKilled" else Cause.CRASHED
 
@@ -54,6 +59,9 @@ class PodFailure:
     message: str
     loading: bool  # it happened during the load
     exit_code: int | None = None  # None unless the runtime ended
+
+    def is_like(self, other: Self) -> bool:
+        return (self.uid, self.revision) == (other.uid, other.revision)
 
     def encode(self) -> str:
         return orjson.dumps(asdict(self) | {"function": str(self.function)}).decode()

@@ -3,11 +3,9 @@
 import re
 import string
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Self
 
-from controller.causes import Cause
 from shared.wire import shortened
 
 MOST_NAMED = 20  # problems of one object
@@ -24,15 +22,6 @@ class Key(NamedTuple):
     def parse(cls, text: str) -> Self:
         namespace, _, name = text.partition("/")
         return cls(namespace, name)
-
-
-@dataclass(frozen=True, slots=True)
-class Obstacle:
-    """Why a pool is not getting its pods."""
-
-    cause: Cause
-    message: str
-    lasting: bool = False  # the API server has judged the pod itself, so only an edit will help
 
 
 def few(problems: Sequence[str]) -> tuple[str, ...]:

@@ -3,14 +3,15 @@
 import contextlib
 from dataclasses import dataclass, field
 from sys import intern
-from typing import Self
+from typing import NamedTuple, Self
 
 import orjson
 
 from controller.causes import Cause
+from controller.problem import Owner, Problem
 from controller.records.failure import Exit, PodFailure
 from controller.records.loaded import Loaded
-from controller.records.meta import Key, Obstacle, amount, unix_time, whole_number
+from controller.records.meta import Key, amount, unix_time, whole_number
 from controller.records.resources import Resources, total_requests
 from shared import labels, overlay
 from shared.podspec.safety import STATE_VOLUME
@@ -29,6 +30,23 @@ _START_FAILURES = {
     "CreateContainerError",
     "RunContainerError",
 }
+
+
+class Departure(NamedTuple):
+    """A used pod must leave its node. Both are Unix times."""
+
+    since: int
+    deadline: int  # from when it may be evicted, although its functions have not moved
+
+    def encode(self) -> str:
+        return orjson.dumps(self._asdict()).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> Self | None:
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            if text and (raw := orjson.loads(text)):
+                return cls(int(raw["since"]), int(raw["deadline"]))
+        return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +83,10 @@ class Pod:
     last_exit: Exit | None = None
     memory_limit: int = 0  # that the runtime really has
     resize_problem: str = ""
-    finished: bool = False
+    finished: bool = False  # its node has ended it, since a pool pod never ends by itself
+    disrupted: bool = False  # its node is about to
     terminating: bool = False
-    obstacle: Obstacle | None = None
+    problem: Problem | None = None
 
     # From leaders
     term: str = ""
@@ -78,6 +97,8 @@ class Pod:
     safe_to_evict: bool = True  # as the cluster autoscaler is told
     told_karpenter: bool = False  # whether it may be disrupted, by us or by the Environment
     loaded: tuple[Loaded, ...] = ()
+    longest_timeout: int = 0
+    departure: Departure | None = None
     failure: PodFailure | None = None
     original_resources: Resources | None = None
     has_more_loaded: bool = False
@@ -141,8 +162,9 @@ class Pod:
             memory_limit=Resources.of(running.get("resources", {})).memory_limit,
             resize_problem=_resize_problem(conditions),
             finished=status.get("phase") in ("Failed", "Succeeded"),
+            disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
             terminating="deletionTimestamp" in metadata,
-            obstacle=None if ready else _obstacle(status, conditions.get("PodScheduled", {})),
+            problem=None if ready else _problem(status, conditions.get("PodScheduled", {})),
             term=intern(annotations.get(labels.TERM, "")),
             claimed=pod_labels.get(labels.STATE) != labels.IDLE,
             function_uid=pod_labels.get(labels.FUNCTION_UID, ""),
@@ -151,6 +173,8 @@ class Pod:
             safe_to_evict=annotations.get(SAFE_TO_EVICT) != "false",
             told_karpenter=DO_NOT_DISRUPT in annotations,
             loaded=Loaded.decode(annotations.get(labels.LOADED, ""), annotations.get(labels.LOADED_MORE, "")),
+            longest_timeout=whole_number(annotations.get(labels.LONGEST_TIMEOUT, "")) or 0,
+            departure=Departure.decode(annotations.get(labels.DEPARTURE, "")),
             failure=PodFailure.decode(annotations.get(labels.FAILURE, "")),
             original_resources=_original_resources(annotations.get(labels.RESOURCES, "")),
             has_more_loaded=labels.LOADED_MORE in annotations,
@@ -203,14 +227,17 @@ def _tolerates_cordon(toleration: Json) -> bool:
     )
 
 
-def _obstacle(status: Json, scheduled: Json) -> Obstacle | None:
+def _problem(status: Json, scheduled: Json) -> Problem | None:
+    def problem(cause: Cause, message: str) -> Problem:
+        return Problem(cause, message, Owner.POOL, lasting=False)
+
     if scheduled.get("status") == "False":
-        return Obstacle(Cause.SCHEDULING, f"a pod cannot be scheduled: {scheduled.get('message', '')}")
+        return problem(Cause.SCHEDULING, f"a pod cannot be scheduled: {scheduled.get('message', '')}")
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         waiting = container.get("state", {}).get("waiting", {})
         detail = f"{waiting.get('reason')}: {waiting.get('message', '')}"
         if waiting.get("reason") in _PULL_FAILURES:
-            return Obstacle(Cause.IMAGE_PULL, f"image {container['image']} cannot be pulled: {detail}")
+            return problem(Cause.IMAGE_PULL, f"image {container['image']} cannot be pulled: {detail}")
         if waiting.get("reason") in _START_FAILURES:
-            return Obstacle(Cause.CONTAINER, f"container {container['name']} does not start: {detail}")
+            return problem(Cause.CONTAINER, f"container {container['name']} does not start: {detail}")
     return None

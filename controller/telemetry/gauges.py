@@ -1,17 +1,18 @@
 """The metrics that are read from the controller's state at the time of a scrape."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from controller import clock
 from controller.caches import Caches
-from controller.core import costs, readiness
-from controller.core.function_state import FunctionState
+from controller.core.function import problems, status
+from controller.core.function.state import FunctionState
 from controller.core.state import LeaderState
 from controller.kube import workqueue
+from controller.telemetry import costs
 from controller.telemetry.metrics import FUNCTION, POOL
 
 
@@ -47,7 +48,7 @@ class Gauges(Collector):
         functions = [
             f for f in list(state.functions.values()) if self._caches.function(f.spec.key, f.spec.uid)
         ]
-        blocked = [readiness.rollout_blocker(state, function) is not None for function in functions]
+        blocked = [problems.for_rollout(function, clock.now()) is not None for function in functions]
         for name, text, values in (
             ("pods", "Pods that serve the function", [len(function.serving) for function in functions]),
             ("leases", "Leases on its pods", [function.leases for function in functions]),
@@ -60,7 +61,7 @@ class Gauges(Collector):
         ):
             yield _gauge(f"warmpool_function_{name}", text, functions, values)
         provisioned = [function for function in functions if function.spec.provisioning]
-        targets, ready = [f.plan.target for f in provisioned], map(readiness.provisioned_pods, provisioned)
+        targets, ready = [f.plan.target for f in provisioned], map(status.provisioned_pods, provisioned)
         yield _gauge(
             "fission_provisioned_target", "Provisioned pods that it should have now", provisioned, targets
         )
@@ -92,7 +93,7 @@ def _pools(state: LeaderState) -> Iterator[Metric]:
     for name, text, values in (
         ("ready_pods", "Idle pods ready to be loaded", [len(pool.ready) for pool in pools]),
         ("wanted_pods", "The size of the pool", [pool.wanted for pool in pools]),
-        ("waiting_calls", "Calls that wait for a pod", [pool.waiting for pool in pools]),
+        ("waiting_calls", "Calls that wait for a pod", [state.waiting_calls(pool) for pool in pools]),
         ("refill_seconds", "Mean time for a new pod to be ready", [pool.refill for pool in pools]),
     ):
         family = GaugeMetricFamily(f"warmpool_pool_{name}", text, labels=POOL)
@@ -111,7 +112,7 @@ def _costs(state: LeaderState) -> Iterator[Metric]:
     reserved = costs.reserved(state)
     for key, pool in list(state.pools.items()):
         if pool.environment:
-            suited.add_metric([key.name, key.namespace], pool.bursts.largest(time.monotonic()))
+            suited.add_metric([key.name, key.namespace], pool.bursts.largest(clock.now()))
             for use, total in reserved[key].items():
                 cpu.add_metric([key.name, key.namespace, use], total.millicores / 1000)
                 memory.add_metric([key.name, key.namespace, use], total.memory)

@@ -3,8 +3,8 @@
 import time
 
 from controller.causes import Cause
-from controller.core.errors import Blocked
-from controller.core.function_state import FunctionState
+from controller.core.function.state import FunctionState
+from controller.problem import Problem
 from controller.records.meta import unix_time
 from controller.telemetry.recorder import Failure
 
@@ -23,14 +23,14 @@ OF_LOADS = {Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT}
 
 def failed_load(function: FunctionState) -> Failure | None:
     """Its last load, if that failed. After a failover, the kept pod or the Ready condition tells."""
-    if function.evidence and (found := function.evidence.failure).loading:
+    if function.target.evidence and (found := function.target.evidence.failure).loading:
         return Failure(found.at, found.status, found.cause, found.message)
-    if (error := function.backoff.error) and (ready := function.spec.ready):
+    if (error := function.target.problem) and (ready := function.spec.ready):
         return Failure(unix_time(ready.since), error.status, error.cause, str(error))
     return None
 
 
-def of(function: FunctionState, refused: Failure | None, blocker: Blocked | None) -> Failure | None:
+def of(function: FunctionState, refused: Failure | None, blocker: Problem | None) -> Failure | None:
     """`refused` is the last error that a caller or a load met since a load last succeeded."""
     if refused and refused.cause not in OF_LOADS:
         recent = refused.cause in PASSING and time.time() < refused.at + PASSING_SHOWN

@@ -5,14 +5,15 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from controller import clock
 from controller.caches import Caches
 from controller.causes import Cause, RetireReason
-from controller.core.demand import Need
-from controller.core.errors import Blocked
-from controller.core.function_state import FunctionState
-from controller.core.pod_state import PodState
+from controller.core.function.state import FunctionState
+from controller.core.pod.state import PodState
+from controller.core.pool.state import Need
 from controller.core.state import Load
-from controller.records import Environment, Function, Key, Obstacle
+from controller.problem import Problem
+from controller.records import Environment, Function, Key
 from controller.records.failure import PodFailure
 from controller.telemetry.events import Events
 from controller.telemetry.metrics import Metrics
@@ -109,15 +110,15 @@ class Recorder:
             self._metrics.cold_starts.labels(key.name, key.namespace).inc()
             self._metrics.errors.labels(key.name, key.namespace)  # from zero, so that rate() sees the first
 
-    def load_failed(self, load: Load, refusal: Blocked) -> None:
+    def load_failed(self, load: Load, refusal: Problem) -> None:
         specialization = load.specialization
         self._count_provisioning(load, "error")
-        log.warning("load failed", function=str(specialization.function.key), error=refusal)
+        log.warning("load failed", function=str(specialization.function.key), error=refusal.message)
         self._failed(specialization.function.key, refusal, counts=True)
 
     def _count_provisioning(self, load: Load, outcome: str) -> None:
-        key = load.resolved.function.key
-        if load.need is Need.PROVISIONED and self._caches.function(key, load.resolved.function.uid):
+        key = load.inputs.function.key
+        if load.need is Need.PROVISIONED and self._caches.function(key, load.inputs.function.uid):
             self._metrics.provisioning_loads.labels(key.name, key.namespace, outcome).inc()
 
     def queued(self, function: Function, seconds: float) -> None:
@@ -129,14 +130,14 @@ class Recorder:
         self._metrics.pool_crashes.labels(*self._pool(function.environment), failure.cause).inc()
         self._events.warn(function, failure.cause, failure.message)
 
-    def refused(self, key: Key, refusal: Blocked) -> None:
+    def refused(self, key: Key, refusal: Problem) -> None:
         if function := self._caches.function(key, ""):
             self._metrics.pool_refusals.labels(*self._pool(function.environment), refusal.cause).inc()
         counted = refusal.cause in (Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT)  # when the load failed
         if self._failed(key, refusal, counts=not counted and refusal.status != 429):
-            log.warning("refused a call", function=str(key), status=refusal.status, error=refusal)
+            log.warning("refused a call", function=str(key), status=refusal.status, error=refusal.message)
 
-    def _failed(self, key: Key, refusal: Blocked, *, counts: bool) -> bool:
+    def _failed(self, key: Key, refusal: Problem, *, counts: bool) -> bool:
         if not (history := self._history(key)):
             return False
         history.failure = Failure(time.time(), refusal.status, refusal.cause, str(refusal))
@@ -147,13 +148,13 @@ class Recorder:
             function, refusal.cause, str(refusal)
         )
 
-    def rollout_blocked(self, function: FunctionState, blocker: Blocked) -> None:
+    def rollout_blocked(self, function: FunctionState, blocker: Problem) -> None:
         meanwhile = "its outdated pods serve on" if function.outdated else "its new revision has no pod"
         message = f"Function {function.spec.key} cannot be updated, and {meanwhile}: {blocker}"
         if blocker.cause not in NOT_THE_OWNERS and self._events.warn(
             function.spec, blocker.cause, message, reason="RolloutBlocked"
         ):
-            log.warning("rollout is blocked", function=str(function.spec.key), error=blocker)
+            log.warning("rollout is blocked", function=str(function.spec.key), error=blocker.message)
 
     def ignored(self, subject: Environment | Function, problems: Sequence[str]) -> None:
         """Names what it asks for in vain."""
@@ -163,9 +164,9 @@ class Recorder:
     def provisioned_target_changed(self, key: Key) -> None:
         self._metrics.window_transitions.labels(key.name, key.namespace).inc()
 
-    def obstructed(self, environment: Environment, obstacle: Obstacle) -> None:
-        if self._events.warn(environment, obstacle.cause, obstacle.message):
-            log.warning("pool cannot create pods", environment=str(environment.key), error=obstacle.message)
+    def obstructed(self, environment: Environment, problem: Problem) -> None:
+        if self._events.warn(environment, problem.cause, problem.message):
+            log.warning("pool cannot create pods", environment=str(environment.key), error=problem.message)
 
     def retired(self, pod: PodState, reason: RetireReason) -> None:
         if reason is RetireReason.DELETED and not pod.used:
@@ -177,5 +178,5 @@ class Recorder:
             key = specialization.function.key
             if self._caches.function(key, specialization.function.uid):
                 self._metrics.running.labels(key.name, key.namespace).observe(
-                    time.monotonic() - specialization.began
+                    clock.now() - specialization.began
                 )

@@ -3,20 +3,23 @@
 import time
 from importlib import metadata
 
+from controller import clock
 from controller.caches import Caches
 from controller.causes import Cause
-from controller.core import costs, demand, evidence, ignored, on_call, on_pool, readiness, reaper
-from controller.core.demand import Need
-from controller.core.errors import Blocked, NotOurs
-from controller.core.function_state import FunctionState
-from controller.core.pod_state import Specialization
-from controller.core.pool import Pool
+from controller.core.events import call
+from controller.core.function import evidence, ignored, keep, problems, status
+from controller.core.function.state import FunctionState
+from controller.core.pod.occupancy import Empty
+from controller.core.pod.specialization import Specialization
+from controller.core.pool import sizing
+from controller.core.pool.state import Pool
 from controller.core.state import LeaderState
 from controller.keyring import Keyring
 from controller.kube import workqueue
+from controller.problem import Blocked, Problem
 from controller.records import Function
 from controller.records.function import IMMEDIATE, SAFE
-from controller.telemetry import last_error
+from controller.telemetry import costs, last_error
 from controller.telemetry.recorder import History, Recorder
 from shared.wire import Json
 from shared.yielding import yielding
@@ -87,11 +90,11 @@ class Status:
         }
 
     def _function(self, state: LeaderState, spec: Function) -> Json:
-        function = state.functions.get(spec.uid) or FunctionState(spec)
+        function, now = state.function_or_blank(spec), clock.now()
         history = self._recorder.histories.get(spec.key) or History()
-        blocker = self._blocker(state, spec, function)
+        blocker = self._blocker(state, spec, function, now)
         failure = last_error.of(function, history.failure, blocker)
-        retained = function.pod_count <= reaper.pods_to_keep(state, function, time.monotonic())
+        retained = function.pod_count <= keep.pods_to_keep(function, now)
         return {
             "namespace": spec.key.namespace,
             "name": spec.key.name,
@@ -101,25 +104,25 @@ class Status:
             "environment": str(spec.environment) if spec.environment.name else "",
             "package": str(spec.package) if spec.package.name else "",
             "executorType": spec.executor,
-            "served": not isinstance(blocker, NotOurs),
+            "served": not (blocker and blocker.cause is Cause.NOT_SERVED),
             "concurrency": spec.concurrency,
             "requestsPerPod": spec.requests_per_pod,
             "timeoutSeconds": spec.timeout,
             "waiting": len(function.waiters),
             "pods": [
-                _pod(state, function, specialization, retained)
+                _pod(function, specialization, retained)
                 for specialization in function.specializations
                 if not specialization.pod.failure
             ],
             "rollout": _rollout(state, spec, function),
             "provisioned": spec.provisioning
             and {
-                "ready": readiness.provisioned_pods(function),
+                "ready": status.provisioned_pods(function),
                 "target": function.plan.target,
                 "ahead": function.plan.ahead,
             },
             "headroom": spec.headroom,
-            "ignored": ignored.of(state, spec, self._caches.catalog),
+            "ignored": ignored.of(spec, function, self._caches.catalog),
             "coldStarts": history.cold_starts,
             "recentColdStarts": [
                 {
@@ -139,32 +142,21 @@ class Status:
                 "message": failure.message,
             },
             "failing": last_error.failed_load(function) is not None,
-            "lastCrash": _crash(state, function),
+            "lastCrash": _crash(function),
             "failedPod": _failed_pod(state, function),
             "blocker": _problem(blocker),
         }
 
-    def _blocker(self, state: LeaderState, spec: Function, function: FunctionState) -> Blocked | None:
-        """What stands between a call that needs a new pod and that pod."""
+    def _blocker(
+        self, state: LeaderState, spec: Function, function: FunctionState, now: float
+    ) -> Problem | None:
+        """What its next call would be told, at once or after waiting in vain."""
         try:
             self._caches.catalog.resolve(spec)
         except Blocked as refusal:
-            return refusal
-        now, pool = time.monotonic(), state.pools.get(spec.environment) or Pool(spec.environment)
-        if not function.can_lend:
-            if refused := state.dead_end(function, now) or on_call.cold_refusal(state, function, now):
-                return refused
-            if not (function.leases_left and demand.room(function, state.limits(function))):
-                return Blocked(
-                    429, Cause.CONCURRENCY, f"calls queue at the concurrency limit of {spec.concurrency}"
-                )
-        if pool.obstacle and not pool.ready:
-            return Blocked(
-                503, pool.obstacle.cause, f"Environment {pool.key} has no pod: {pool.obstacle.message}"
-            )
-        if function in pool.queues[Need.CALLERS] and not pool.ready:
-            return Blocked(503, Cause.EMPTY_POOL, f"calls wait for Environment {pool.key} to get a ready pod")
-        return None
+            return refusal.problem
+        at_once = None if function.can_lend else call.refusal(state, now, function)
+        return at_once or problems.for_callers(function, now)
 
 
 def _failing(state: LeaderState, namespace: str) -> list[Json]:
@@ -182,44 +174,43 @@ def _failing(state: LeaderState, namespace: str) -> list[Json]:
     ]
 
 
-def _problem(refusal: Blocked | None) -> Json | None:
-    return {"cause": refusal.cause, "message": str(refusal)} if refusal else None
+def _problem(problem: Problem | None) -> Json | None:
+    return {"cause": problem.cause, "message": problem.message} if problem else None
 
 
-def _crash(state: LeaderState, function: FunctionState) -> Json | None:
-    if not (found := evidence.recent_crash(state, function, time.monotonic())):
+def _crash(function: FunctionState) -> Json | None:
+    if not (crash := evidence.recent_crash(function, clock.now())):
         return None
-    crash = found.failure
     return {"time": crash.at, "cause": crash.cause, "exitCode": crash.exit_code, "message": crash.message}
 
 
 def _failed_pod(state: LeaderState, function: FunctionState) -> Json | None:
-    if not (function.evidence and evidence.is_kept(state, function.evidence.pod, time.monotonic())):
-        return None
-    return function.evidence.pod.observed.key._asdict()
+    pod = state.pods.get(function.target.evidence.pod) if function.target.evidence else None
+    return pod.observed.key._asdict() if pod and evidence.is_kept(function, pod, clock.now()) else None
 
 
 def _rollout(state: LeaderState, spec: Function, function: FunctionState) -> Json:
     return {
         "strategy": SAFE if state.settings.is_safe(spec) else IMMEDIATE,
-        "revision": function.revision,
-        "inProgress": bool(function.outdated or function.vacancies or function.needs_trial),
-        "blocker": _problem(readiness.rollout_blocker(state, function)),
+        "revision": function.target.digest if function.can_load else "",
+        "inProgress": bool(function.replacements or function.needs_trial),
+        "blocker": _problem(problems.for_rollout(function, clock.now())),
     }
 
 
 def _pool(state: LeaderState, pool: Pool, reserved: dict[costs.Use, costs.Reserved]) -> Json:
-    suggestion = costs.suggestion(state, pool, time.monotonic())
-    low, high = on_pool.bounds(state, pool) or (None, None)
+    suggestion = costs.suggestion(pool, clock.now())
+    low, high = sizing.bounds(pool) or (None, None)
+    empty = (pod.occupancy for pod in pool.ready if isinstance(pod.occupancy, Empty))
     return {
         "namespace": pool.key.namespace,
         "name": pool.key.name,
         "ready": len(pool.ready),
         "wanted": pool.wanted,
-        "staged": sum(bool(pod.staged) and not pod.staging for pod in pool.ready),
+        "staged": sum(bool(room.staged) and not room.staging for room in empty),
         "surge": pool.surge,
         "ignored": pool.ignored,
-        "waiting": pool.waiting,
+        "waiting": state.waiting_calls(pool),
         "refillSeconds": round(pool.refill, 3),
         "minSize": low,
         "maxSize": high,
@@ -234,25 +225,21 @@ def _pool(state: LeaderState, pool: Pool, reserved: dict[costs.Use, costs.Reserv
             "seconds": round(suggestion.seconds),
         },
         "limit": pool.limited and pool.limited.message,
-        "obstacle": pool.obstacle and {"cause": pool.obstacle.cause, "message": pool.obstacle.message},
+        "obstacle": _problem(pool.problem),
     }
 
 
-def _pod(state: LeaderState, function: FunctionState, specialization: Specialization, retained: bool) -> Json:
-    due = (
-        reaper.reap_at(state, function, specialization)
-        if specialization in function.serving and not retained
-        else None
-    )
+def _pod(function: FunctionState, item: Specialization, retained: bool) -> Json:
+    due = keep.idle_at(function, item) if item in function.serving and not retained else None
     return {
-        "namespace": specialization.pod.observed.key.namespace,
-        "name": specialization.pod.observed.key.name,
-        "address": specialization.record.address,
-        "state": specialization.state.value,
-        "revision": specialization.revision,
-        "outdated": function.outdated.get(specialization),
-        "ready": specialization.pod.observed.ready,
-        "leases": len(specialization.leases),
-        "websocket": specialization.pod.websocket,
-        "reapInSeconds": None if due is None else round(max(0, due - time.monotonic()), 1),
+        "namespace": item.pod.observed.key.namespace,
+        "name": item.pod.observed.key.name,
+        "address": item.address,
+        "state": item.state.value,
+        "revision": item.revision.digest,
+        "outdated": item.outdated if item in function.outdated else None,
+        "ready": item.pod.observed.ready,
+        "leases": len(item.leases),
+        "websocket": item.pod.work.websocket,
+        "reapInSeconds": None if due is None else round(max(0, due - clock.now()), 1),
     }

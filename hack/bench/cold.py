@@ -4,8 +4,6 @@ import asyncio
 import statistics
 import time
 
-import orjson
-
 from controller import records
 from controller.core.resolve import Catalog
 from controller.leader.pod import orders
@@ -17,7 +15,7 @@ from hack.local.cluster import Cluster
 from hack.local.real import Real
 from hack.local.space import Space
 from hack.router import Refused, Router
-from shared import labels, signing
+from shared import labels, protocol, signing
 from shared.wire import Json
 
 DIRECT, OURS, DELAYED = SIDES = "the fetcher, called directly", "warmpool", "warmpool, API calls +100 ms"
@@ -96,7 +94,7 @@ async def _order(space: Space, function: Json, environment: Json, pod: Json) -> 
     parsed = records.Environment.parse(environment)
     catalog = Catalog(Settings(), {parsed.key: parsed}, {package.key: package}, {}, {})
     resolved = catalog.resolve(records.Function.parse(function))
-    return orjson.dumps(orders.specialize(resolved, parsed, records.Pod.parse(pod), epoch=2**53))
+    return orders.load(resolved, parsed, protocol.Addressee(pod["metadata"]["uid"], 2**53), 120).write()
 
 
 async def _call_fetcher(pod: Json, body: bytes) -> tuple[float, str]:

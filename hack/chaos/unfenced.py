@@ -6,8 +6,8 @@ A leader then tells no fetcher its epoch, and takes it that each would have answ
 import sys
 from unittest import mock
 
-from controller.core.pod_state import FenceReply
-from controller.leader.pod.fetchers import Fetchers
+from controller.core.pod.holding import FenceReply
+from controller.leader.fetchers import Fetchers
 from warmpool.__main__ import main
 
 COMMAND = (sys.executable, "-m", "hack.chaos.unfenced")

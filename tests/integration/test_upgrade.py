@@ -1,4 +1,4 @@
-"""The first release, taken from git history, beside this one and before it."""
+"""The earlier releases, taken from git history, beside this one and before it."""
 
 import json
 import subprocess
@@ -12,26 +12,25 @@ from hack.waiting import consistently, eventually
 from shared import labels
 from tests.integration.controller.helpers import QUICK_REAPER, deleted, deployment, specialized, traffic
 
-FIRST_RELEASE = "1a9cfd3"
+RELEASES = {"0.1.0": "1a9cfd3", "0.2.0": "688b99a"}
+FUNCTIONS = pytest.mark.parametrize("functions", [{}, manifests.SHARED], ids=["single", "shared"])
 
 
-@pytest.fixture(scope="module")
-def first_release(tmp_path_factory):
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request, tmp_path_factory):
     """The command that runs it."""
-    folder = tmp_path_factory.mktemp("first-release")
-    packages = ("warmpool", "controller", "webhook", "shared")
-    archive = subprocess.run(
-        ["git", "archive", FIRST_RELEASE, *packages], cwd=ROOT, check=True, capture_output=True
-    )
+    folder = tmp_path_factory.mktemp("release")
+    command = ["git", "archive", RELEASES[request.param], "warmpool", "controller", "webhook", "shared"]
+    archive = subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return ("env", f"--chdir={folder}", sys.executable, "-m", "warmpool")
 
 
 @pytest.fixture
-def old_controller(space, first_release, monkeypatch):
+def old_controller(space, release, monkeypatch):
     async def start(*flags):
         with monkeypatch.context() as patch:
-            patch.setattr(space.cluster, "warmpool", first_release)
+            patch.setattr(space.cluster, "warmpool", release)
             return await space.controller(*flags)
 
     return start
@@ -41,29 +40,56 @@ async def leads(controller):
     await eventually(lambda: controller.logged("leading"))
 
 
-@pytest.mark.parametrize("functions", [{}, manifests.SHARED], ids=["single", "shared"])
-async def test_its_pods_serve_on_with_no_reload_whichever_release_leads(space, old_controller, functions):
-    flags = (QUICK_REAPER, "--function-services")
+async def serving_release(space, old_controller, flags, functions):
     old = await old_controller(*flags)
     await space.environment(**functions)
     await space.create("Secret", "login", stringData={"password": "1"})
     function = await space.function(secrets=["login"], requestsPerPod=5, functionTimeout=2)
     address = await specialized(space, old, function)
-    assert "rollout" not in (await old.read("/v2/status")).text  # so it really is the first release
+    assert labels.LONGEST_TIMEOUT not in annotations(space, address)  # so it really is an earlier release
+    return old, function, address
 
+
+def annotations(space, address):
+    return space.node.pod(address).manifest["metadata"]["annotations"]
+
+
+@FUNCTIONS
+async def test_its_pods_its_deployment_and_its_lease_are_taken_over_with_no_reload(
+    space, old_controller, functions
+):
+    flags = (QUICK_REAPER, "--function-services")
+    old, function, address = await serving_release(space, old_controller, flags, functions)
+    before = [await deployment(space), *await space.list("Lease")]
     new = await space.controller(*flags, "--rollout=safe")
     async with traffic(new, function) as replies:
         await eventually(lambda: len(replies) > 5)  # by way of the old leader
         await old.stop()
         await leads(new)
-        await eventually(lambda: labels.PROTECTED in space.node.pod(address).manifest["metadata"]["labels"])
+        await eventually(lambda: labels.LONGEST_TIMEOUT in annotations(space, address))
+        await consistently(lambda: len(space.node.loads(function)) == 1)
+    assert {reply.address for reply in replies} == {address}
+    after = [await deployment(space), *await space.list("Lease")]
+    assert [item["metadata"]["uid"] for item in after] == [item["metadata"]["uid"] for item in before]
+    assert (await new.call(await space.function("cold"))).status == 200
+
+
+@FUNCTIONS
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+async def test_the_last_release_stands_by_for_this_one_and_leads_after_it(space, old_controller, functions):
+    flags = (QUICK_REAPER, "--function-services")
+    new = await space.controller(*flags)
+    await space.environment(**functions)
+    function = await space.function(requestsPerPod=5, functionTimeout=2)
+    address = await specialized(space, new, function)
     old = await old_controller(*flags)
-    async with traffic(old, function) as more:
-        await eventually(lambda: len(more) > 5)  # by way of the new leader
+    async with traffic(old, function) as replies:
+        await eventually(lambda: len(replies) > 5)  # by way of the new leader
         await new.stop()
         await leads(old)
         await consistently(lambda: len(space.node.loads(function)) == 1)
-    assert {reply.address for reply in (*replies, *more)} == {address}
+    assert {reply.address for reply in replies} == {address}
+    assert (await old.call(await space.function("cold"))).status == 200
 
 
 async def test_an_adopted_pod_survives_an_edit_of_limits_and_is_replaced_for_a_new_secret(
@@ -156,3 +182,18 @@ async def test_an_environment_that_newer_rules_refuse_is_told_so_and_its_pod_ser
     assert "runtime.container.securityContext.seccompProfile.type" in event["message"]
     assert "(safety rule seccomp)" in event["message"]
     assert (await new.call(function)).address == address and len(space.node.loads(function)) == 1
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+async def test_a_pool_that_the_safety_rules_now_refuse_makes_no_more_pods(space, old_controller):
+    old = await old_controller()
+    await space.environment(runtime={"container": {"ports": [{"containerPort": 81, "hostPort": 81}]}})
+    assert (await deployment(space))["spec"]["replicas"] == 2
+    await old.stop()
+    await space.controller()
+
+    async def stopped():
+        return (await deployment(space))["spec"]["replicas"] == 0
+
+    await eventually(stopped)
+    assert "hostPort" in (await eventually(lambda: space.events("InvalidEnvironment")))[0]["message"]

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from controller.causes import RetireReason
-from controller.core.pod_state import TRANSITIONS
+from controller.core.pod.state import TRANSITIONS
 from hack import ROOT
 from shared import labels
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from controller.core.errors import Blocked, NotOurs
-from controller.core.resolve import Catalog
+from controller.core.resolve import Catalog, NotOurs
 from controller.keyring import Keyring
+from controller.problem import Blocked
 from controller.records import ContentDigest, Environment, Function, Key, Package, known_fields
 from controller.settings import Settings
 from hack import ROOT, manifests

@@ -1,8 +1,10 @@
 """Under Istio, each pod's Service is made, asked through and kept to the callers' namespaces."""
 
 import asyncio
+from dataclasses import replace
 from types import SimpleNamespace
 
+from controller import clock
 from controller.causes import Cause
 from controller.leader.pool import probes
 from controller.leader.pool.services import Services
@@ -37,11 +39,15 @@ class Rig:
 
         caches = SimpleNamespace(
             settings=SimpleNamespace(enable_istio=True, namespace="home", istio_caller_namespaces=callers),
-            api=SimpleNamespace(create=returning(create), patch=returning(patch)),
+            api=SimpleNamespace(
+                create=returning(create),
+                delete=returning(lambda path, uid: self.known.clear()),
+                patch=returning(patch),
+            ),
             services=SimpleNamespace(items=self.known, put=put),
             pods=SimpleNamespace(items={self.pod.observed.key: self.pod.observed}),
         )
-        return Services(self.world.state, caches, None, returning(lambda: None))
+        return Services(replace(self.world.context, caches=caches, clock=clock.now))
 
 
 @on_virtual_time
@@ -52,11 +58,11 @@ async def test_a_pod_is_blamed_on_the_mesh_while_it_is_out_of_reach_and_then_lef
     monkeypatch.setattr(probes, "ask", returning(lambda session, host: "status 503"))
     while not changed:
         await asyncio.sleep(await services.reach(rig.pod))
-    assert rig.pod.reach.obstacle.cause is Cause.MESH
+    assert rig.pod.holding.reach.problem.cause is Cause.MESH
 
     monkeypatch.setattr(probes, "ask", returning(lambda session, host: ""))
     assert await services.reach(rig.pod) == 10
-    assert len(changed) == 2 and rig.pod.reach.obstacle is None
+    assert len(changed) == 2 and rig.pod.holding.reach.problem is None
     await asyncio.sleep(10.1)
     assert await services.reach(rig.pod) == 0
 
@@ -69,3 +75,13 @@ async def test_a_service_follows_a_change_of_the_callers_namespaces():
     for callers, annotation in ((("edge",), "edge,home"), ((), None)):
         await rig.services(*callers)._reconcile(("pod", rig.pod.observed.key))
         assert rig.stored["metadata"]["annotations"].get(EXPORT_TO) == annotation
+
+
+@on_virtual_time
+async def test_a_service_that_was_edited_to_lead_elsewhere_is_deleted():
+    rig = Rig()
+    await rig.services().reach(rig.pod)
+    (key,) = rig.known
+    rig.known[key] = Service.parse(rig.stored | {"spec": rig.stored["spec"] | {"type": "ExternalName"}})
+    await rig.services()._reconcile(("pod", rig.pod.observed.key))
+    assert not rig.known

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from controller.core import migrations
 from controller.core.resolve import Catalog
 from controller.leader.pool import template
 from controller.records import ContentDigest, Environment, Function, Key, Loaded, Package, Pod, loaded
@@ -133,7 +134,7 @@ def test_what_the_first_release_stored_still_means_the_same():
         "5a20b9bc09608be8",
     )
     resolved = catalog.resolve(function)
-    assert resolved.is_held_by("d7f7bfdf73321ec8", 1) and not resolved.is_held_by("d7f7bfdf73321ec8", 2)
+    assert migrations.first_digest(resolved) == "d7f7bfdf73321ec8"
     assert resolved.revision == "81e507bc701f8f24"  # what is stored since
 
     text = '[{"function":"n/f","uid":"u","generation":2,"revision":"r",'

@@ -1,22 +1,20 @@
 """Loads a version as soon as an alias of a warm function moves to it, ahead of the calls."""
 
 import contextlib
-import time
 
-from controller.caches import Caches
-from controller.core import on_spec
-from controller.core.errors import Blocked
-from controller.core.state import LeaderState
+from controller.core.events import spec as spec_events
 from controller.kube.workqueue import WorkQueue
+from controller.leader.context import Context
 from controller.leader.function.reconciler import FunctionReconciler
+from controller.problem import Blocked
 from controller.records import Alias, Key
 from controller.records.versions import version_key
 
 
 class Aliases:
-    def __init__(self, state: LeaderState, caches: Caches, functions: FunctionReconciler) -> None:
-        self._state = state
-        self._caches = caches
+    def __init__(self, context: Context, functions: FunctionReconciler) -> None:
+        self._context = context
+        self._caches = context.caches
         self._functions = functions
         self._queue: WorkQueue[tuple[Key, int]] = WorkQueue(
             "aliases", self._load, subject=lambda item: item[0], workers=4
@@ -37,11 +35,11 @@ class Aliases:
 
     def _pods(self, key: Key) -> int:
         spec = self._caches.function(key, "")
-        function = self._state.functions.get(spec.uid) if spec else None
+        function = self._context.state.functions.get(spec.uid) if spec else None
         return function.pod_count if function else 0
 
     async def _load(self, item: tuple[Key, int]) -> None:
         key, pods = item
         with contextlib.suppress(Blocked):
             version = await self._functions.sync(key, "")
-            on_spec.alias_moved(self._state, version, pods, time.monotonic())
+            self._context.apply(spec_events.alias_moved, version, pods)

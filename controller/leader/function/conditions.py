@@ -4,19 +4,16 @@ Any write makes a client that has just read the Function fail with a conflict, a
 retry. Scripts run `fn test`, `fn update` and `pkg update` back to back, so we keep out of their way.
 """
 
-import time
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from controller.caches import Caches
-from controller.core import readiness
-from controller.core.errors import NotOurs
-from controller.core.function_state import FunctionState
-from controller.core.state import LeaderState
+from controller.core import migrations
+from controller.core.function import status as function_status
+from controller.core.function.state import FunctionState
 from controller.kube.client import ApiError
 from controller.kube.resources import FUNCTIONS
-from controller.kube.workqueue import Gate, WorkQueue
+from controller.kube.workqueue import WorkQueue
+from controller.leader.context import Context
 from controller.records import Function, Readiness
 from controller.records.provisioning import ProvisionedStatus
 from shared import logs
@@ -44,11 +41,12 @@ class _Pending(NamedTuple):
 
 
 class Conditions:
-    def __init__(self, state: LeaderState, caches: Caches, gate: Gate) -> None:
-        self._state = state
-        self._caches = caches
+    def __init__(self, context: Context) -> None:
+        self._state = state = context.state
+        self._caches = context.caches
+        self._clock = context.clock
         self._queue: WorkQueue[str] = WorkQueue(
-            "conditions", self._reconcile, subject=state.function_key, workers=2, gate=gate
+            "conditions", self._reconcile, subject=state.function_key, workers=2, gate=context.gate
         )
         self._pending: dict[str, _Pending] = {}  # by the Function's UID
         # Likewise: our last write, and the Function after it. An older CRD drops some or all of a status.
@@ -58,14 +56,14 @@ class Conditions:
     def consider(self, function: FunctionState) -> None:
         uid = function.spec.uid
         spec = self._caches.function(function.spec.key, uid)
-        if spec is None or spec.version or spec.deleting or isinstance(function.unresolved, NotOurs):
+        if spec is None or spec.version or spec.deleting or function.removed:
             self.forget(uid)
             return
         changes, pending = self._changes(function, spec), self._pending.get(uid)
         if not any(changes) or self._written.get(uid) == (changes, spec):
             self._pending.pop(uid, None)
         elif pending is None or pending.changes != changes:
-            now = time.monotonic()
+            now = self._clock()
             since = pending.since if pending and pending.changes.ready == changes.ready else now
             due = min(now + QUIET, since + LONGEST_WAIT)
             if function.safe and changes.ready and _misleads(spec.ready, changes.ready):
@@ -78,11 +76,12 @@ class Conditions:
         self._written.pop(uid, None)
 
     def _changes(self, function: FunctionState, stored: Function) -> _Status:
-        ready = readiness.of(self._state, function)
+        ready = function_status.ready(function, self._clock())
         nothing_to_say = stored.ready is None and ready.status == "Unknown" and not function.safe
-        changes = _Status(None if nothing_to_say or _says(stored.ready, ready) else ready)
+        said = migrations.condition(stored.ready, ready.generation, ready.revision)
+        changes = _Status(None if nothing_to_say or said == ready else ready)
         if function.spec.provisioning or stored.provisioned:
-            provisioned = readiness.provisioned(self._state, function)
+            provisioned = function_status.provisioned(function, self._clock())
             return changes._replace(provisioned=None if provisioned == stored.provisioned else provisioned)
         return changes
 
@@ -91,7 +90,7 @@ class Conditions:
             self.consider(function)
         if not (function and (pending := self._pending.get(uid))):
             return
-        if (delay := pending.due - time.monotonic()) > 0:
+        if (delay := pending.due - self._clock()) > 0:
             self._queue.add_after(uid, delay)
             return
         spec = function.spec
@@ -129,11 +128,6 @@ class Conditions:
         unchanged = {"resourceVersion": metadata["resourceVersion"]}
         patch = {"metadata": unchanged, "status": {**status, "conditions": conditions}}
         self._caches.functions.stored.put(await api.patch(f"{path}/status", patch))
-
-
-def _says(stored: Readiness | None, wanted: Readiness) -> bool:
-    """The first release named no revision. Its "Available" is left alone for as long as it is true."""
-    return stored == wanted or (wanted.reason == "Available" and stored == replace(wanted, revision=""))
 
 
 def _misleads(stored: Readiness | None, wanted: Readiness) -> bool:

@@ -1,38 +1,38 @@
-"""Keeps each function's plan in step with the wall clock. `core.schedule` makes the plans."""
+"""Keeps each function's plan in step with the wall clock. `core.function.schedule` makes the plans."""
 
 import contextlib
 import math
 import time
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import islice
 
-from controller.caches import Caches
-from controller.core import ignored, on_pool, schedule
-from controller.core.errors import Blocked
-from controller.core.function_state import FunctionState
-from controller.core.schedule import Plan
-from controller.core.state import LeaderState
+from controller.core.events import spec as spec_events
+from controller.core.function import schedule
+from controller.core.function.schedule import Plan
+from controller.core.function.state import FunctionState
+from controller.core.pool import sizing
 from controller.kube.workqueue import WorkQueue
+from controller.leader.context import Context
 from controller.leader.function.reconciler import FunctionReconciler
+from controller.problem import Blocked
 from controller.records import Function, Key, TimeTrigger
+from controller.records.cron import Cron
 from controller.records.provisioning import Provisioning
-from controller.telemetry.recorder import Recorder
 
+MOST_TIMERS = 32  # different schedules of one function, ahead of which it is loaded
 REPLAN_EVERY = 10.0  # at least, since the measured times change, and the wall clock can be set
 
 
 class Scheduler:
-    def __init__(
-        self, state: LeaderState, caches: Caches, functions: FunctionReconciler, recorder: Recorder
-    ) -> None:
-        self._state = state
-        self._caches = caches
+    def __init__(self, context: Context, functions: FunctionReconciler) -> None:
+        self._context = context
+        self._caches = context.caches
         self._functions = functions
-        self._recorder = recorder
         self._queue: WorkQueue[Key] = WorkQueue(
             "schedules", self._reconcile, subject=lambda key: key, workers=4
         )
-        self._triggers: dict[Key, list[TimeTrigger]] = {}  # by Function
+        self._triggers: dict[Key, Counter[Cron]] = {}  # by Function
         # Minute -> a Function's window or timer -> the pods that it adds then. All share one rate of loads.
         self._openings: defaultdict[int, dict[tuple[Key, str], int]] = defaultdict(dict)
         self._totals: Counter[int] = Counter()  # by minute
@@ -51,20 +51,20 @@ class Scheduler:
             self._queue.add(new.key)
 
     def _on_trigger(self, old: TimeTrigger | None, new: TimeTrigger | None) -> None:
-        if old:
-            self._triggers[old.function].remove(old)
-            if not self._triggers[old.function]:
-                del self._triggers[old.function]
-            self._queue.add(old.function)
-        if new:
-            self._triggers.setdefault(new.function, []).append(new)
-            self._queue.add(new.function)
+        for trigger, change in ((old, -1), (new, 1)):
+            if trigger and trigger.cron:
+                crons = self._triggers.setdefault(trigger.function, Counter())
+                crons[trigger.cron] += change
+                if not crons[trigger.cron]:
+                    del crons[trigger.cron]
+                if not crons:
+                    del self._triggers[trigger.function]
+                self._queue.add(trigger.function)
 
     async def _reconcile(self, key: Key) -> None:
-        state = self._state
         if (spec := self._caches.function(key, "")) is None:
             return
-        function = state.functions.get(spec.uid)
+        function = self._context.state.functions.get(spec.uid)
         if function is None or function.spec != spec:
             with contextlib.suppress(Blocked):
                 function = await self._functions.sync(key, spec.uid)
@@ -76,23 +76,21 @@ class Scheduler:
         now = time.time()
         plan, until = self._plan(function, now)
         if function.plan.target != plan.target and function.plan.provisioning == plan.provisioning:
-            self._recorder.provisioned_target_changed(key)
-        function.plan = plan
-        state.reconcile(function, time.monotonic())
-        state.effects.function_changed(function)
+            self._context.recorder.provisioned_target_changed(key)
+        self._context.apply(spec_events.planned, function, plan)
         if function.spec.provisioning or key in self._triggers:
             self._queue.add_after(key, min(until - now, REPLAN_EVERY))
 
     def _plan(self, function: FunctionState, now: float) -> tuple[Plan, float]:
         spec, plan, until = function.spec, Plan(), math.inf
         if spec.provisioning:
-            most = ignored.most_provisioned(self._state, spec)
+            most = min(function.settings.max_provisioned, function.most_pods)
             lead = self._lead_time(function, self._pods_due_together(function, spec.provisioning, most, now))
             if function.plan.ahead > function.plan.target:  # warming up, which a new estimate must not undo
                 lead = max(lead, function.plan.lead)
             plan, until = schedule.provisioned(spec.provisioning, most, lead, now)
         if function.load_seconds is None or function.load_seconds >= schedule.SLOW_LOAD:
-            crons = [trigger.cron for trigger in self._triggers.get(spec.key, ()) if trigger.cron]
+            crons = list(islice(self._triggers.get(spec.key, ()), MOST_TIMERS))
             fires = min((cron.next_after(now) for cron in crons), default=math.inf)
             together = self._share_minute((spec.key, "timer"), fires, 1, now)
             lead = self._lead_time(function, min(together, schedule.MAX_TIMER_QUEUE))
@@ -120,9 +118,8 @@ class Scheduler:
         return self._totals[minute]
 
     def _lead_time(self, function: FunctionState, pods: int) -> float:
-        settings, pool = self._state.settings, self._state.pools.get(function.spec.environment)
-        refill = max(pool.refill if pool else 0, 0.001)
-        pods_a_second = settings.refresh_rate * min(1, on_pool.SURGE_SECONDS / refill)
+        settings, refill = function.settings, max(function.pool.refill, 0.001)
+        pods_a_second = settings.refresh_rate * min(1, sizing.SURGE_SECONDS / refill)
         if settings.max_loads and function.load_seconds:
             pods_a_second = min(pods_a_second, settings.max_loads / function.load_seconds)
         return schedule.lead_time(pods, pods_a_second, refill, function.load_seconds)

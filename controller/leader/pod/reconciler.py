@@ -1,79 +1,68 @@
-"""Carries out `core.pod_actions`, one at a time for each pod, until the cluster agrees with its state."""
+"""Carries out `core.pod.actions`, one at a time for each pod, until the cluster agrees with its state."""
 
 import asyncio
 import contextlib
-import time
 
-from controller.caches import Caches
 from controller.causes import RetireReason
-from controller.core import on_pod, pod_actions
-from controller.core.pod_state import FenceReply, PodState
-from controller.core.state import LeaderState
-from controller.keyring import Keyring
+from controller.core.events import pod as pod_events
+from controller.core.pod import actions
+from controller.core.pod.holding import FenceReply
+from controller.core.pod.state import PodState
 from controller.kube import patches
 from controller.kube.client import ApiError, Conflict
 from controller.kube.resources import PODS
-from controller.kube.workqueue import Gate, WorkQueue
-from controller.leader.function.reconciler import FunctionReconciler
-from controller.leader.pod.fetchers import Fetchers
+from controller.kube.workqueue import WorkQueue
+from controller.leader.context import Context
+from controller.leader.fetchers import NoAnswer
+from controller.leader.pod.adopter import Adopter
 from controller.leader.pool.services import Services
 from controller.records import Pod
 from controller.records.resources import Resources
 from shared import labels
 from shared.wire import Json
 
-RETRY_RESIZE = 60.0  # a quota may have room by then
-
 
 class PodReconciler:
-    def __init__(
-        self,
-        state: LeaderState,
-        caches: Caches,
-        keyring: Keyring,
-        functions: FunctionReconciler,
-        services: Services,
-        fetchers: Fetchers,
-        gate: Gate,
-    ) -> None:
+    def __init__(self, context: Context, adopter: Adopter, services: Services) -> None:
+        state = context.state
         self.queue: WorkQueue[str] = WorkQueue("pods", self.reconcile, subject=state.pod_key, workers=32)
         self.run = self.queue.run
-        self._state = state
-        self._caches = caches
-        self._keyring = keyring
-        self._functions = functions
+        self._context = context
+        self._caches = context.caches
+        self._adopter = adopter
         self._services = services
-        self._fetchers = fetchers
-        self._gate = gate
         self._parting = False
 
     async def part(self, timeout: float) -> None:
         """Flushes what is recorded behind, and releases the unused holds."""
         self._parting = True
-        for uid, pod in self._state.pods.items():
-            if pod_actions.parting_action(self._state, pod, time.monotonic()):
+        for uid, pod in self._context.state.pods.items():
+            if self._next_action(pod):
                 self.queue.add(uid)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while self.queue.busy:
                     await asyncio.sleep(0.005)
 
+    def _next_action(self, pod: PodState) -> actions.Action | None:
+        state, now = self._context.state, self._context.clock()
+        decide = actions.parting_action if self._parting else actions.next_action
+        return decide(pod, state.situation(pod, now), now)
+
     async def reconcile(self, uid: str) -> None:
         """The only place from which a controller deletes a pod."""
-        await self._gate()
-        state, now = self._state, time.monotonic()
-        if (pod := state.pods.get(uid)) is None:
+        context = self._context
+        await context.gate()
+        if (pod := context.state.pods.get(uid)) is None:
             return
-        on_pod.review(state, pod, now)
         observed = pod.observed
-        decide = pod_actions.parting_action if self._parting else pod_actions.next_action
-        match decide(state, pod, now):
-            case pod_actions.Hold(pod_labels):
-                await self._set_term(pod, state.term, pod_labels)
-            case pod_actions.Release():
-                pod.release_hold()
+        match self._next_action(pod):
+            case actions.Hold(pod_labels):
+                await self._set_term(pod, context.state.term, pod_labels)
+            case actions.Release():
+                pod.holding.term = ""  # or our own write would look like another leader's
                 await self._set_term(pod, None, {})
-            case pod_actions.Patch(pod_labels, annotations, owner):
+            case actions.Patch(pod_labels, annotations, owner):
                 changes = patches.entries("labels", pod_labels) + patches.entries("annotations", annotations)
                 if owner:
                     namespace = {"apiVersion": "v1", "kind": "Namespace", "name": observed.key.namespace}
@@ -81,47 +70,54 @@ class PodReconciler:
                         patches.put([{**namespace, "uid": owner, "controller": True}], "ownerReferences")
                     )
                 await self._patch(pod, _unchanged(observed) + changes)
-            case pod_actions.Resize(resources):
+            case actions.Resize(resources):
                 await self._resize(pod, resources)
-            case pod_actions.Adopt():
-                await self._functions.adopt(pod)
-            case pod_actions.Recall():
-                await self._functions.recall_failure(pod)
-            case pod_actions.Offer():
+            case actions.Adopt():
+                await self._adopter.adopt(pod)
+            case actions.Recall():
+                await self._adopter.recall_failure(pod)
+            case actions.Offer():
                 await self._offer(pod)
-            case pod_actions.Ask():
+            case actions.Ask():
                 await self._ask(pod)
-            case pod_actions.Discard():
-                on_pod.fenced(state, pod, self._functions.longest_timeout(observed.environment), now)
-            case pod_actions.Wait(until):
-                self.queue.add_after(uid, until - now)
-            case pod_actions.Delete(grace):
+            case actions.Discard():
+                context.apply(pod_events.fenced, pod, self._adopter.longest_timeout(observed.environment))
+            case actions.Retire(reason):
+                context.apply(pod_events.retire, pod, reason)
+            case actions.Wait(until):
+                self.queue.add_after(uid, until - context.clock())
+            case actions.Delete(grace):
                 if deleted := await self._caches.api.delete(PODS.path(*observed.key), uid=uid, grace=grace):
                     self._caches.pods.note_change(deleted)
-                on_pod.lost(state, pod, time.monotonic())
+                context.apply(pod_events.lost, pod)
 
     async def _offer(self, pod: PodState) -> None:
-        state = self._state
-        if not self._keyring.opens(pod.observed.key_id):
-            state.drain(pod, RetireReason.STALE_KEY, time.monotonic())
+        context = self._context
+        if not context.keyring.opens(pod.observed.key_id):
+            context.apply(pod_events.retire, pod, RetireReason.STALE_KEY)
         elif wait := await self._services.reach(pod):
             self.queue.add_after(pod.observed.uid, wait)
         else:
-            if pod.observed.builtin_fetcher and pod.fence_reply is not FenceReply.UNUSED:
+            if pod.observed.builtin_fetcher and pod.holding.fence is not FenceReply.UNUSED:
                 await self._ask(pod)
-            on_pod.held(state, pod, self._services.host(pod.observed), time.monotonic())
+            context.apply(pod_events.held, pod, self._services.host(pod.observed))
 
     async def _ask(self, pod: PodState) -> None:
-        term = pod.observed.term
-        reply = await self._fetchers.fence(pod, self._services.host(pod.observed))
-        if pod.observed.term == term:  # else a later leader has it, and the reply is out of date
-            pod.note_fence(reply)
+        context, term = self._context, pod.observed.term
+        try:
+            reply = await context.fetchers.fence(pod, self._services.host(pod.observed))
+        except NoAnswer as error:
+            context.apply(pod_events.fence_unanswered, pod, str(error))
+        else:
+            if pod.observed.term == term:  # else a later leader has it, and the reply is out of date
+                context.apply(pod_events.fence_answered, pod, reply)
 
     async def _resize(self, pod: PodState, resources: Resources) -> None:
         observed = pod.observed
         container = {"name": observed.container, "resources": resources.encode()}
         patch = {"metadata": {"uid": observed.uid}, "spec": {"containers": [container]}}
         path, strategic = f"{PODS.path(*observed.key)}/resize", "application/strategic-merge-patch+json"
+        refusal = ""
         try:
             self._caches.pods.put(
                 await self._caches.api.request("PATCH", path, patch, content_type=strategic)
@@ -130,11 +126,9 @@ class PodReconciler:
             if error.status not in (400, 403, 404, 422):
                 raise
             refusal = "resizing needs Kubernetes 1.33 or later" if error.status == 404 else str(error)
-            pod.note_resize(refusal, time.monotonic() + RETRY_RESIZE)
-        else:
-            pod.note_resize()
+        self._context.apply(pod_events.resized, pod, refusal)
 
-    async def _set_term(self, pod: PodState, term: str | None, pod_labels: pod_actions.Changes) -> None:
+    async def _set_term(self, pod: PodState, term: str | None, pod_labels: actions.Changes) -> None:
         unchanged = {"resourceVersion": pod.observed.version}
         await self._patch(
             pod, {"metadata": {**unchanged, "labels": pod_labels, "annotations": {labels.TERM: term}}}
@@ -149,7 +143,7 @@ class PodReconciler:
                 raise
             current = await cache.read(observed.key)  # the watch may be stalled
             if current is None or current.uid != observed.uid:
-                on_pod.lost(self._state, pod, time.monotonic())
+                self._context.apply(pod_events.lost, pod)
             elif current.version == observed.version:
                 raise
             else:

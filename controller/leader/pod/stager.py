@@ -1,25 +1,21 @@
-"""Has idle pods unpack the archives that their pool is likeliest to need next. `core.staging` chooses."""
+"""Has idle pods unpack the archives that their pool is likeliest to need next."""
 
 import asyncio
 import contextlib
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-import aiohttp
-
-from controller.caches import Caches
-from controller.core import staging
-from controller.core.demand import Need
-from controller.core.errors import Blocked
-from controller.core.pod_state import Phase, PodState
-from controller.core.pool import Pool
-from controller.core.state import LeaderState, Load
-from controller.leader.pod.fetchers import Fetchers, Reply
+from controller.core.pod.occupancy import Empty
+from controller.core.pod.state import Phase, PodState
+from controller.core.pool import staging
+from controller.core.pool.state import Need, Pool
+from controller.core.state import Load
+from controller.leader.context import Context
+from controller.leader.fetchers import NoAnswer, Reply
+from controller.problem import Blocked
 from controller.records import Key, Package
-from shared import logs
-from shared.wire import Json
+from shared import logs, protocol
 from shared.yielding import yielding
 
 log = logs.Log(__name__)
@@ -44,14 +40,13 @@ class _Archive:
 
 
 class Stager:
-    def __init__(
-        self, state: LeaderState, caches: Caches, fetchers: Fetchers, loads: Callable[[], Iterable[Load]]
-    ) -> None:
+    def __init__(self, context: Context, loads: Callable[[], Iterable[Load]]) -> None:
         """`loads` gives those under way."""
         self._loads = loads
-        self._state = state
-        self._caches = caches
-        self._fetchers = fetchers
+        self._state = context.state
+        self._caches = context.caches
+        self._fetchers = context.fetchers
+        self._clock = context.clock
         self._archives: dict[tuple[Key, str], _Archive] = {}  # by Environment and digest
         self._rankings: dict[Key, list[Package]] = {}  # by Environment
         self._under_way: set[Key] = set()  # one for each namespace at most, whose origin may be slow
@@ -62,16 +57,16 @@ class Stager:
         async with asyncio.TaskGroup() as tasks:
             while self._state.settings.staging_budget:
                 await asyncio.sleep(EVERY)
-                if time.monotonic() >= rank_at:
+                if self._clock() >= rank_at:
                     await self._rank()
-                    rank_at = time.monotonic() + max(
+                    rank_at = self._clock() + max(
                         RANK_EVERY, RANK_SECONDS_EACH * len(self._caches.functions.items)
                     )
-                if choice := self._choose(time.monotonic()):
+                if choice := self._choose(self._clock()):
                     tasks.create_task(self._stage(*choice))
 
     async def _rank(self) -> None:
-        caches, now = self._caches, time.monotonic()
+        caches, now = self._caches, self._clock()
         archives: dict[tuple[Key, str], _Archive] = {}
         candidates = defaultdict(list)
         async for spec in yielding(caches.functions.items.values()):
@@ -83,17 +78,17 @@ class Stager:
                     key = spec.environment, package.digest
                     known = archives[key] = archives.get(key) or self._archives.get(key) or _Archive(now)
                     function = self._state.functions.get(spec.uid)
-                    candidates[spec.environment].append(
-                        staging.candidate(package, function, known.first_seen)
-                    )
+                    cold = not function or spec.once_only or not (function.serving or function.loading)
+                    active_at = max(known.first_seen, function.cold_started_at if function else 0)
+                    candidates[spec.environment].append(staging.Candidate(package, cold, active_at))
         self._archives = archives
         self._rankings = {key: staging.ranked(items) for key, items in candidates.items()}
         self._turns = {key: at for key, at in self._turns.items() if key in candidates}
 
-    def _choose(self, now: float) -> tuple[Pool, PodState, Package] | None:
+    def _choose(self, now: float) -> tuple[Pool, PodState, Package, Empty] | None:
         if len(self._under_way) >= AT_ONCE or not self._state.may_claim:
             return None
-        busy = {load.resolved.function.environment for load in self._loads() if load.waiter}
+        busy = {load.inputs.function.environment for load in self._loads() if load.waiter}
         taken = {key.namespace for key in self._under_way}
         free = (key for key in self._rankings if key.namespace not in taken)
         for key in sorted(free, key=lambda key: self._turns.get(key, 0)):
@@ -104,28 +99,28 @@ class Stager:
             if (pods := staging.stageable(pool, now)) and (choice := staging.next_staging(pods, due, now)):
                 self._under_way.add(key)
                 self._turns[key] = now
-                return pool, *choice
+                return pool, *choice, pods[choice[0]]
         return None
 
-    async def _stage(self, pool: Pool, pod: PodState, package: Package) -> None:
+    async def _stage(self, pool: Pool, pod: PodState, package: Package, room: Empty) -> None:
         observed, budget = pod.observed, self._state.settings.staging_budget
         if observed.disk_limit:  # above which the kubelet would evict it
             budget = min(budget, int(observed.disk_limit / 2))
         keep_archive = bool(pod.environment and pod.environment.keep_archive)
-        request: Json = {"podUID": observed.uid, "epoch": self._fetchers.epoch, "archive": package.archive}
-        request |= {"keepArchive": keep_archive, "budgetBytes": budget}
-        pod.begin_staging(package.digest, time.monotonic())  # a load of it takes over the work under way
+        order = protocol.Stage(self._fetchers.addressee(pod), package.archive, keep_archive, budget)
+        # From now on, since a load of it takes over the work under way
+        room.staged, room.staged_at, room.staging = package.digest, self._clock(), True
         try:
-            reply = await self._fetchers.post(pod, "/stage", request, TIMEOUT)
-        except aiohttp.ClientError as error:
+            reply = await self._fetchers.send(pod, order, TIMEOUT)
+        except NoAnswer as error:
             reply = Reply(507, f"the fetcher cannot be reached: {error}")
         except TimeoutError:
             reply = Reply(502, "timed out")
         finally:
             self._under_way.discard(pool.key)
-        pod.end_staging(succeeded=reply.status == 200)
+        room.staged, room.staging = package.digest if reply.status == 200 else "", False
         if reply.status == 200 or pod.phase is Phase.HELD:  # else a load has come first
-            self._note(pod, self._archives.get((pool.key, package.digest), _Archive(0)), reply.status)
+            self._note(room, self._archives.get((pool.key, package.digest), _Archive(0)), reply.status)
             if reply.status != 200:
                 log.info(
                     "did not stage an archive",
@@ -134,13 +129,12 @@ class Stager:
                     cause=reply.text,
                 )
 
-    @staticmethod
-    def _note(pod: PodState, archive: _Archive, status: int) -> None:
+    def _note(self, room: Empty, archive: _Archive, status: int) -> None:
         """Whichever of the two is at fault is left out for a while."""
         if status == 200:
             archive.pause = 0
         elif status in POD_CANNOT_STAGE:
-            pod.postpone_staging(time.monotonic() + POD_PAUSE)
+            room.stage_after = self._clock() + POD_PAUSE
         else:
             archive.pause = MAX_PAUSE if status == 413 else min(2 * archive.pause or FIRST_PAUSE, MAX_PAUSE)
-            archive.retry_at = time.monotonic() + archive.pause
+            archive.retry_at = self._clock() + archive.pause

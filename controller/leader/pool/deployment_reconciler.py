@@ -1,19 +1,22 @@
-"""Brings one pool's Deployment to what `core.rollout` wants, a step at a time."""
+"""Brings one pool's Deployment to what `core.pool.update` wants, a step at a time."""
 
-import time
+import math
 from collections.abc import Awaitable, Callable
 
-from controller.caches import Caches
 from controller.causes import Cause, RetireReason
-from controller.core import on_pool, on_spec, rollout
-from controller.core.pod_state import PodState
-from controller.core.rollout import Action, Rollout
-from controller.core.state import LeaderState
+from controller.core.events import pod as pod_events
+from controller.core.events import pool as pool_events
+from controller.core.events import spec as spec_events
+from controller.core.pod.state import PodState
+from controller.core.pool import diagnosis, sizing, surplus, update
+from controller.core.pool.update import Action, Update
 from controller.kube.client import ApiError
+from controller.leader.context import Context
 from controller.leader.pool import deployable, deployments, template
 from controller.leader.pool.fetcher_access import FetcherAccess
 from controller.leader.pool.stalls import StallCheck
-from controller.records import Deployment, Environment, Key, Obstacle, ReplicaSets, cluster
+from controller.problem import Owner, Problem
+from controller.records import Deployment, Environment, Key, ReplicaSets, cluster
 from shared import labels, logs, tracing
 from shared.wire import Json, Malformed
 
@@ -30,8 +33,7 @@ class DeploymentReconciler:
 
     def __init__(
         self,
-        state: LeaderState,
-        caches: Caches,
+        context: Context,
         fetcher_access: FetcherAccess,
         key: Key,
         patch: Json,
@@ -39,8 +41,10 @@ class DeploymentReconciler:
         again: Callable[[float], None],
         reconcile_pod: ReconcilePod,
     ) -> None:
-        self._state = state
-        self._caches = caches
+        self._state = state = context.state
+        self._caches = context.caches
+        self._apply = context.apply
+        self._clock = context.clock
         self._fetcher_access = fetcher_access
         self._patch = patch
         self._stamp = stamp
@@ -54,38 +58,47 @@ class DeploymentReconciler:
         self._template: Json = {}
         self._fallbacks: list[Json] = []  # to try if the API server refuses that template
         self._accepted = False
-        self._refused: Obstacle | None = None
+        self._refused: Problem | None = None
         self._retry_at = 0.0
         self._shape = ""  # of the Deployment, as we last wrote it
         self._stall_check: StallCheck | None = None
         self._gone_at: float | None = None
         if self._current:
-            on_pool.set_rollout(state, self.pool, Rollout(rollout.Stage.INHERITED))
+            self._apply(pool_events.update_advanced, self.pool, Update(update.Stage.INHERITED))
 
     @property
     def _current(self) -> Deployment | None:
         found = self._caches.deployments.items.get(self.place)
         return found if found and self._caches.owns(self.pool.key.namespace, found.controller) else None
 
-    async def reconcile(self, environment: Environment) -> Obstacle | None:
+    async def reconcile(self, environment: Environment) -> Problem | None:
         """Gives what holds the pool back. A template that is refused leaves the Deployment as it is."""
         self._gone_at = None
         try:
             self._build(environment, *await self._fetcher_access.ensure(environment.key.namespace))
             if not self._refused:
                 await self._converge_or_fall_back(environment)
-                return self._current.obstacle if self._current else None
-        except (Malformed, ApiError) as error:
-            self._refused, self._retry_at = _obstacle(error), time.monotonic() + RETRY_REFUSED
-        self._again(self._retry_at - time.monotonic())
-        on_pool.set_template(self._state, self.pool, self._current.template_hash if self._current else "")
-        on_pool.set_rollout(self._state, self.pool, Rollout())
-        on_pool.remove_surplus(self._state, self.pool, time.monotonic())
+                return self._current.problem if self._current else None
+        except Malformed as error:  # which only an edit can cure
+            self._refused, self._retry_at = (
+                Problem(Cause.INVALID_ENVIRONMENT, str(error), Owner.POOL),
+                math.inf,
+            )
+        except ApiError as error:
+            self._refused, self._retry_at = _problem(error), self._clock() + RETRY_REFUSED
+        current = self._current
+        if self._retry_at < math.inf:
+            self._again(self._retry_at - self._clock())
+        elif current and current.replicas and current.runtime_hash == environment.runtime_hash:
+            await deployments.scale(self._caches, current, 0)  # it was made under laxer rules
+        self._apply(pool_events.template_built, self.pool, current.template_hash if current else "")
+        self._apply(pool_events.update_advanced, self.pool, Update())
+        self._apply(pool_events.remove_surplus, self.pool)
         return self._refused
 
     def _build(self, environment: Environment, account: str, key_id: str) -> None:
         inputs = environment, account, key_id
-        if inputs != self._inputs or (self._refused and time.monotonic() >= self._retry_at):
+        if inputs != self._inputs or (self._refused and self._clock() >= self._retry_at):
             self._inputs, self._accepted, self._refused = inputs, False, None
             settings, variables = self._state.settings, tracing.inheritable()
             base = template.pod_template(
@@ -106,8 +119,8 @@ class DeploymentReconciler:
     async def _converge(self, environment: Environment) -> None:
         state, caches, pool, current = self._state, self._caches, self.pool, self._current
         digest = self._template["metadata"]["annotations"][labels.TEMPLATE]
-        wanted = on_pool.resize(state, pool, current.replicas if current else None, time.monotonic())
-        least, _ = on_pool.bounds(state, pool) or (environment.poolsize, 0)
+        wanted = self._apply(pool_events.resize, pool, current.replicas if current else None)
+        least, _ = sizing.bounds(pool) or (environment.poolsize, 0)
         if pool.stock > least and not environment.shared:  # it shrinks with time
             self._again(1)
         manifest = template.deployment(environment, state.settings, self._template, wanted)
@@ -115,26 +128,26 @@ class DeploymentReconciler:
         if current and current.template_hash != digest and not self._accepted:
             await deployments.rewrite(caches, current, manifest, dry_run=True)
             self._accepted = True
-        on_pool.set_template(state, pool, digest)
+        self._apply(pool_events.template_built, pool, digest)
 
         replica_sets = None
-        if current and rollout.needs_replica_sets(pool.rollout, current):
+        if current and update.needs_replica_sets(pool.update, current):
             replica_sets = ReplicaSets.parse(await deployments.replica_sets(caches.api, current.key))
 
-        target, cleared = rollout.Wanted(digest, wanted, self._shape), on_pool.cleared(pool)
-        step = rollout.next_step(pool.rollout, target, current, replica_sets, cleared, time.monotonic())
-        on_pool.set_rollout(state, pool, step.rollout)
+        target, cleared = update.Wanted(digest, wanted, self._shape), surplus.cleared(pool)
+        step = update.next_step(pool.update, target, current, replica_sets, cleared, self._clock())
+        self._apply(pool_events.update_advanced, pool, step.update)
         if step.again_in is not None:
             self._again(step.again_in)
-        if step.rollout.stage is rollout.Stage.APPLYING:
-            await self._delete_without_grace(on_pool.withdrawn(pool), RetireReason.SURPLUS)
+        if step.update.stage is update.Stage.APPLYING:
+            await self._delete_without_grace(surplus.withdrawn(pool), RetireReason.SURPLUS)
         match step.action, current:
             case Action.CREATE, _:
                 if created := await deployments.create(caches, manifest):
                     self._shape = created.shape
                     log.info("created a pool", environment=str(pool.key), size=wanted)
             case Action.WITHDRAW, _:
-                on_pool.withdraw(pool)
+                self._apply(pool_events.withdraw, pool)
             case Action.REWRITE, Deployment() as found:
                 self._shape = (await deployments.rewrite(caches, found, manifest)).shape
             case Action.SCALE, Deployment() as found:
@@ -142,30 +155,30 @@ class DeploymentReconciler:
             case Action.AWAIT_DELETIONS, Deployment() as found:
                 await self._maintain(found)
             case Action.MAINTAIN, Deployment() as found:
-                on_pool.remove_surplus(state, pool, time.monotonic())
-                await self._check_for_stall(time.monotonic())
+                self._apply(pool_events.remove_surplus, pool)
+                await self._check_for_stall(self._clock())
                 await self._maintain(found)
 
     async def _maintain(self, current: Deployment) -> None:
         """For a Deployment that is as wanted."""
-        state, pool, now = self._state, self.pool, time.monotonic()
+        state, pool, now = self._state, self.pool, self._clock()
         newest = max(pool.members, key=lambda pod: (pod.observed.created, pod.first_seen), default=None)
         stamp = self._stamp if self._stamp is not None else newest.observed.stamp if newest else ""
-        if pool.steady and on_pool.replace_stale(state, pool, stamp, now):
+        if pool.steady and self._apply(pool_events.replace_stale, pool, stamp):
             self._again(max(pool.replace_at - now, 0.5))
-        if not current.obstacle:
+        if not current.problem:
             state.nudges.forget(pool.key)
-        elif delay := state.nudges.delay(pool.key, now, urgent=pool.waiting > 0):
+        elif delay := state.nudges.delay(pool.key, now, urgent=state.waiting_calls(pool) > 0):
             self._again(delay)
         else:
-            if "service account" in current.obstacle.message:
+            if "service account" in current.problem.message:
                 self._fetcher_access.forget(pool.key.namespace)
             await deployments.nudge(self._caches, current)
             self._again(0)
 
     async def _check_for_stall(self, now: float) -> None:
         pool, caches = self.pool, self._caches
-        if on_pool.suspiciously_empty(self._state, pool, now) and caches.pods.healthy_in(
+        if diagnosis.suspiciously_empty(pool, self._state.pods.values(), now) and caches.pods.healthy_in(
             self.place.namespace
         ):
             if self._stall_check is None or self._stall_check.empty_since != pool.empty_since:
@@ -176,34 +189,32 @@ class DeploymentReconciler:
 
     async def finalize(self) -> None:
         """For a pool whose Environment is gone, until it has no members."""
-        state, pool, now = self._state, self.pool, time.monotonic()
-        on_spec.environment_gone(state, pool.key, now)
+        pool, now = self.pool, self._clock()
+        self._apply(spec_events.environment_gone, pool.key)
         self._gone_at = self._gone_at or now
         if now - self._gone_at > ORPHAN_AGE:
             self._gone_at = now
             for pod in list(pool.members):
-                state.drain(pod, RetireReason.ENVIRONMENT_REMOVED, now)
+                self._apply(pod_events.retire, pod, RetireReason.ENVIRONMENT_REMOVED)
         if pool.members:
             self._again(1)
-        if self._current and on_pool.settled(pool):
+        if self._current and surplus.settled(pool):
             await deployments.delete(self._caches, self._current)
-        await self._delete_without_grace(
-            [pod for pod in pool.members if pod.idle], RetireReason.ENVIRONMENT_REMOVED
-        )
+        await self._delete_without_grace(pool.idle, RetireReason.ENVIRONMENT_REMOVED)
 
     async def _delete_without_grace(self, pods: list[PodState], reason: RetireReason) -> None:
         """Fission's fetcher cannot tell preStop that a pod was never used, so we delete it before its
         ReplicaSet does, which would give it the whole grace period."""
         for pod in pods:
             if not (pod.observed.builtin_fetcher or pod.used):
-                self._state.drain(pod, reason, time.monotonic())
+                self._apply(pod_events.retire, pod, reason)
                 await self._reconcile_pod(pod.observed.uid)
 
 
-def _obstacle(error: Malformed | ApiError) -> Obstacle:
+def _problem(error: ApiError) -> Problem:
     """Raises the error again if it may pass by itself."""
-    if isinstance(error, Malformed) or error.status == 422:
-        return Obstacle(Cause.INVALID_ENVIRONMENT, str(error))
+    if error.status == 422:
+        return Problem(Cause.INVALID_ENVIRONMENT, str(error), Owner.POOL)
     if error.status not in (400, 403):
         raise error
     return cluster.refusal(str(error))

@@ -8,7 +8,7 @@ from controller.kube.client import ApiError, Client, Conflict
 from controller.kube.resources import DEPLOYMENTS, REPLICA_SETS
 from controller.records import Deployment, Key
 from shared import labels, logs
-from shared.wire import Json, Malformed
+from shared.wire import Json
 
 log = logs.Log(__name__)
 
@@ -21,7 +21,7 @@ async def create(caches: Caches, manifest: Json) -> Deployment | None:
     except Conflict:
         path = DEPLOYMENTS.path(metadata["namespace"], metadata["name"])
         if (await api.get(path))["spec"]["selector"] != manifest["spec"]["selector"]:
-            raise Malformed(f"a Deployment {metadata['name']} exists that is not warmpool's") from None
+            raise ApiError(422, f"a Deployment {metadata['name']} exists that is not warmpool's") from None
         # The watch is behind, or somebody has removed the label by which it finds the Deployment.
         ours = {"labels": metadata["labels"], "annotations": metadata["annotations"]}
         caches.deployments.put(await api.patch(path, {"metadata": ours}))

@@ -5,11 +5,11 @@ becomes its owner: the one object that cannot be deleted while the pod should st
 once, so a PodDisruptionBudget holds each used pod until we have loaded its replacement and deleted it.
 """
 
-from controller.caches import Caches
-from controller.core.state import LeaderState
+from controller.core.events import pool as pool_events
 from controller.kube.client import Conflict
 from controller.kube.resources import DISRUPTION_BUDGETS, NAMESPACES
-from controller.kube.workqueue import Gate, WorkQueue
+from controller.kube.workqueue import WorkQueue
+from controller.leader.context import Context
 from controller.records import Deployment, Key
 from shared import labels
 from shared.wire import Json
@@ -23,48 +23,47 @@ MAX_BACKOFF = 25.0
 class DrainSupport:
     """It has a queue of its own, since a pool works without either object."""
 
-    def __init__(self, state: LeaderState, caches: Caches, gate: Gate) -> None:
-        self._state = state
-        self._api = caches.api
-        self._may_speak_for = caches.may_speak_for
-        self._deployments = caches.deployments
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._caches = context.caches
         self._queue: WorkQueue[Key] = WorkQueue(
-            "drains", self._reconcile, subject=lambda key: key, workers=4, gate=gate, max_backoff=MAX_BACKOFF
+            "drains",
+            self._reconcile,
+            subject=lambda key: key,
+            workers=4,
+            gate=context.gate,
+            max_backoff=MAX_BACKOFF,
         )
 
     async def run(self) -> None:
-        with self._deployments.listening(self._on_deployment):
-            for deployment in self._deployments.items.values():
+        with self._caches.deployments.listening(self._on_deployment):
+            for deployment in self._caches.deployments.items.values():
                 self._on_deployment(None, deployment)
             await self._queue.run()
 
     def _on_deployment(self, old: Deployment | None, new: Deployment | None) -> None:
-        if new and (old is None or old.uid != new.uid) and self._may_speak_for(new.key, new.environment):
+        if (
+            new
+            and (old is None or old.uid != new.uid)
+            and self._caches.may_speak_for(new.key, new.environment)
+        ):
             self._queue.add(new.key)
 
     async def _reconcile(self, key: Key) -> None:
-        deployment = self._deployments.items.get(key)
-        if deployment and deployment.environment in self._state.pools:
-            await self._find_owner(key.namespace)
-            if self._state.settings.holds_drains:
+        deployment = self._caches.deployments.items.get(key)
+        if deployment and deployment.environment in self._context.state.pools:
+            owner = await self._caches.api.get(NAMESPACES.path("", key.namespace))
+            self._context.apply(pool_events.namespace_found, key.namespace, owner["metadata"]["uid"])
+            if self._context.state.settings.holds_drains:
                 await self._apply_budget(deployment)
             self._queue.add_after(key, RESTORE_AFTER)
-
-    async def _find_owner(self, namespace: str) -> None:
-        state = self._state
-        uid = (await self._api.get(NAMESPACES.path("", namespace)))["metadata"]["uid"]
-        if state.namespace_uids.get(namespace) != uid:
-            state.namespace_uids[namespace] = uid
-            for pod in state.pods.values():
-                if pod.observed.key.namespace == namespace and not pod.observed.owned_by_namespace:
-                    state.effects.pod_changed(pod)
 
     async def _apply_budget(self, deployment: Deployment) -> None:
         manifest = _budget(deployment)
         try:
-            await self._api.create(DISRUPTION_BUDGETS.path(deployment.key.namespace), manifest)
+            await self._caches.api.create(DISRUPTION_BUDGETS.path(deployment.key.namespace), manifest)
         except Conflict:
-            await self._api.patch(DISRUPTION_BUDGETS.path(*deployment.key), manifest)
+            await self._caches.api.patch(DISRUPTION_BUDGETS.path(*deployment.key), manifest)
 
 
 def _budget(deployment: Deployment) -> Json:

@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 
 from controller.causes import Cause
-from controller.core.pool import Pool
+from controller.core.pool.state import Pool
 from controller.core.state import LeaderState
 from shared import labels
 from shared.sockets import host_port
@@ -33,9 +33,9 @@ async def of_pools(session: aiohttp.ClientSession, state: LeaderState) -> Json:
     """The body of POST /v2/probe. Each pool's newest idle pod is asked: it is the last to be taken."""
 
     async def failure(pool: Pool) -> str:
-        if pool.obstacle and pool.obstacle.cause is Cause.MESH:
-            return f"Environment {pool.key}: {pool.obstacle.message}"
-        if pool.ready and (why := await ask(session, (pod := next(reversed(pool.ready))).host)):
+        if pool.problem and pool.problem.cause in (Cause.MESH, Cause.CONTAINER) and not pool.ready:
+            return f"Environment {pool.key}: {pool.problem.message}"
+        if pool.ready and (why := await ask(session, (pod := next(reversed(pool.ready))).holding.host)):
             return f"Environment {pool.key}: the leader cannot reach pod {pod.observed.key.name}: {why}"
         return ""
 

@@ -2,19 +2,15 @@
 
 import asyncio
 import functools
-import time
 
-from controller.caches import Caches
-from controller.core import on_pool
-from controller.core.state import LeaderState
-from controller.keyring import Keyring
-from controller.kube.workqueue import Gate, WorkQueue
+from controller.core.events import pool as pool_events
+from controller.kube.workqueue import WorkQueue
+from controller.leader.context import Context
 from controller.leader.pool import cautions, deployments, template
 from controller.leader.pool.deployment_reconciler import DeploymentReconciler, ReconcilePod
 from controller.leader.pool.fetcher_access import FetcherAccess
 from controller.records import ContentDigest, Deployment, Environment, Key, NetworkPolicy
 from controller.settings import Settings
-from controller.telemetry.recorder import Recorder
 from shared import logs
 from shared.errors import UserError
 from shared.labels import KEYS_SECRET
@@ -27,35 +23,25 @@ RESYNC = 30.0  # from memory
 
 
 class Pools:
-    def __init__(
-        self,
-        state: LeaderState,
-        caches: Caches,
-        keyring: Keyring,
-        fetcher_access: FetcherAccess,
-        recorder: Recorder,
-        reconcile_pod: ReconcilePod,
-        gate: Gate,
-    ) -> None:
+    def __init__(self, context: Context, fetcher_access: FetcherAccess, reconcile_pod: ReconcilePod) -> None:
         self.queue: WorkQueue[Key] = WorkQueue(
-            "pools", self._reconcile, subject=lambda key: key, workers=16, gate=gate
+            "pools", self._reconcile, subject=lambda key: key, workers=16, gate=context.gate
         )
-        self._state = state
-        self._caches = caches
-        self._keyring = keyring
-        self._recorder = recorder
+        self._context = context
+        self._state = context.state
+        self._caches = context.caches
         self._reconcile_pod = reconcile_pod
         self._fetcher_access = fetcher_access
         self._reconcilers: dict[Key, DeploymentReconciler] = {}
-        self._patch, self._stamp = _admission(caches.settings)
+        self._patch, self._stamp = _admission(context.state.settings)
 
     def name_ignored(self, environment: Environment) -> None:
         found = self._state.pool(environment.key).ignored = cautions.of(environment, self._patch)
-        self._recorder.ignored(environment, found)
+        self._context.recorder.ignored(environment, found)
 
     async def run(self) -> None:
         with (
-            self._keyring.listening(self._resync),
+            self._context.keyring.listening(self._resync),
             self._caches.deployments.listening(self._on_deployment),
             self._caches.secrets.listening(self._on_secret),
             self._caches.network_policies.listening(self._on_policy),
@@ -96,14 +82,7 @@ class Pools:
         if key not in self._reconcilers:
             again = functools.partial(self.queue.add_after, key)
             self._reconcilers[key] = DeploymentReconciler(
-                state,
-                self._caches,
-                self._fetcher_access,
-                key,
-                self._patch,
-                self._stamp,
-                again,
-                self._reconcile_pod,
+                self._context, self._fetcher_access, key, self._patch, self._stamp, again, self._reconcile_pod
             )
         reconciler, pool = self._reconcilers[key], state.pool(key)
         if key.namespace == "default":  # whose pools move when --function-namespace changes
@@ -113,18 +92,16 @@ class Pools:
                     await deployments.delete(self._caches, found)
 
         if environment := await self._caches.confirmed_environment(key):
-            state.dispatch(pool, time.monotonic())  # for the calls that came while the Lease had lapsed
-            refused = await reconciler.reconcile(environment)
-            on_pool.diagnose(state, pool, refused, time.monotonic())
-            for obstacle in filter(None, (pool.obstacle, pool.limited)):
-                self._recorder.obstructed(environment, obstacle)
+            self._context.apply(pool_events.lease_renewed, pool)
+            self._context.apply(pool_events.diagnose, pool, await reconciler.reconcile(environment))
+            for problem in filter(None, (pool.problem, pool.limited)):
+                self._context.recorder.obstructed(environment, problem)
         else:
             await reconciler.finalize()
             if not (pool.members or pool.environment):
                 del state.pools[key], self._reconcilers[key]
                 self._fetcher_access.forget(key.namespace)
                 state.nudges.forget(key)
-                state.namespace_changed(key.namespace)
 
 
 def _admission(settings: Settings) -> tuple[Json, str | None]:

@@ -6,19 +6,16 @@ each Function, which users' mesh rules name.
 """
 
 import contextlib
-import time
 
-import aiohttp
-
-from controller.caches import Caches
-from controller.core.errors import Blocked, NotOurs
-from controller.core.pod_state import PodState
-from controller.core.state import LeaderState
+from controller.core.pod.state import PodState
+from controller.core.resolve import NotOurs
 from controller.kube.client import Conflict
 from controller.kube.resources import SERVICES
 from controller.kube.turns import Turns
-from controller.kube.workqueue import Gate, WorkQueue
+from controller.kube.workqueue import WorkQueue
+from controller.leader.context import Context
 from controller.leader.pool import probes
+from controller.problem import Blocked
 from controller.records import Function, Key, Pod, Service
 from controller.records.cluster import EXPORT_TO, SERVICE_SUBJECT
 from shared import labels
@@ -34,18 +31,16 @@ _MESH_PORTS = [
 
 
 class Services:
-    def __init__(
-        self, state: LeaderState, caches: Caches, session: aiohttp.ClientSession, gate: Gate
-    ) -> None:
-        self._state = state
-        self._caches = caches
-        self._settings = caches.settings
-        self._session = session
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._state = context.state
+        self._caches = context.caches
+        self._settings = context.caches.settings
         self._listing = Turns(MAX_LISTS)
         callers = self._settings.istio_caller_namespaces
         self._export_to = ",".join(sorted({self._settings.namespace, *callers})) if callers else ""
         self._queue: WorkQueue[tuple[str, Key]] = WorkQueue(
-            "services", self._reconcile, subject=lambda item: item[1], workers=8, gate=gate
+            "services", self._reconcile, subject=lambda item: item[1], workers=8, gate=context.gate
         )
 
     async def run(self) -> None:
@@ -53,8 +48,9 @@ class Services:
         with caches.services.listening(self._on_service), caches.functions.listening(self._on_function):
             for service in caches.services.items.values():
                 self._on_service(None, service)
-            for function in caches.functions.items.values() if self._settings.enable_istio else ():
-                self.function_changed(function.key)
+            for function in caches.functions.items.values():
+                if self._settings.enable_istio or function.uid in self._state.functions:
+                    self.function_changed(function.key)
             for namespace in () if self._settings.makes_services else self._settings.pool_namespaces:
                 self._queue.add(("leftovers", Key(namespace, "")))
             await self._queue.run()
@@ -67,17 +63,18 @@ class Services:
         """How long to wait before asking again. 0 once callers can be sent to the pod's `host`."""
         if not self._settings.enable_istio:
             return 0
+        reach, clock = pod.holding.reach, self._context.clock
         if pod.observed.service not in self._caches.services.items:
             await self._create(self._pod_service(pod.observed))
-            pod.reach.service_made(time.monotonic())
+            reach.service_made(clock())
             return PROBE_EVERY  # to ask DNS at once would leave "no such name" in its cache
-        why, before = await probes.ask(self._session, self.host(pod.observed)), pod.reach.obstacle
-        if why:
-            pod.reach.failed(why, time.monotonic())
-            wait = PROBE_BLOCKED_EVERY if pod.reach.obstacle else PROBE_EVERY
+        before = reach.problem
+        if why := await probes.ask(self._context.fetchers.session, self.host(pod.observed)):
+            reach.failed(why, clock())
+            wait = PROBE_BLOCKED_EVERY if reach.problem else PROBE_EVERY
         else:
-            wait = pod.reach.answered(time.monotonic())
-        if pod.reach.obstacle != before:
+            wait = reach.answered(clock())
+        if reach.problem != before:
             self._state.effects.pool_changed(self._state.pool(pod.observed.environment))
         return wait
 

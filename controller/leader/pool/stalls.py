@@ -5,9 +5,9 @@ That looks the same as a controller manager that is behind. So we change the Rep
 only once Kubernetes has acted on that change and has still made no pod.
 """
 
-from controller.core.nudges import Nudges
-from controller.core.on_pool import STALL
-from controller.core.pool import Pool
+from controller.core.pool.diagnosis import STALL
+from controller.core.pool.nudges import Nudges
+from controller.core.pool.state import Pool
 from controller.kube.client import Client
 from controller.kube.resources import REPLICA_SETS
 from controller.leader.pool import deployments

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from controller.core import ignored, readiness, resizing
-from controller.core.schedule import Plan
+from controller.core.function import ignored, status
+from controller.core.function.schedule import Plan
+from controller.core.pod import resizing
+from controller.core.pod.state import RefusedResize
 from controller.records import Function
 from controller.records.provisioning import Provisioning
 from controller.records.resources import Resources
@@ -35,10 +37,10 @@ def provisioned(target, **spec):
 
 def test_provisioned_pods_are_loaded_with_no_call_stay_and_are_replaced_when_lost():
     world, function = provisioned(3, idle_timeout=0)
-    assert readiness.provisioned(world.state, function).reason == "ProvisionedWarming"
+    assert status.provisioned(function, world.now).reason == "ProvisionedWarming"
     run(world, 300)
-    status = readiness.provisioned(world.state, function)
-    assert (status.status, status.reason, status.ready, world.asked.total()) == (
+    found = status.provisioned(function, world.now)
+    assert (found.status, found.reason, found.ready, world.asked.total()) == (
         "True",
         "ProvisionedSatisfied",
         3,
@@ -75,7 +77,7 @@ def test_they_stay_warm_through_a_rotation_and_a_change_of_target_reloads_none()
     world.rotate_secret()
     for _ in range(10):
         run(world, 1)
-        assert readiness.provisioned_pods(function) == 3
+        assert status.provisioned_pods(function) == 3
     before = set(function.serving)
     assert len(before) == 3 and not function.outdated
     for target in (5, 3):
@@ -88,7 +90,7 @@ def test_they_stay_warm_through_a_rotation_and_a_change_of_target_reloads_none()
 def test_code_that_does_not_load_spends_pods_at_the_pace_of_the_back_off():
     world, function = provisioned(20)
     run(world, 600, status=422)
-    assert world.asked.total() == 9 and "it broke" in readiness.provisioned(world.state, function).message
+    assert world.asked.total() == 9 and "it broke" in status.provisioned(function, world.now).message
 
 
 @pytest.mark.parametrize("loads_first", [True, False])
@@ -103,7 +105,7 @@ def test_so_does_code_that_crashes_its_runtime(loads_first):
             world.change(load.specialization.pod.observed.uid, restarts=1)
             world.settle()
             world.loads.clear()
-    assert world.asked.total() == 9 and "crashed" in readiness.of(world.state, function).message
+    assert world.asked.total() == 9 and "crashed" in status.ready(function, world.now).message
 
 
 def test_provisioned_pods_of_a_once_only_function_serve_until_they_are_replaced():
@@ -111,7 +113,7 @@ def test_provisioned_pods_of_a_once_only_function_serve_until_they_are_replaced(
     run(world, 5)
     world.rotate_secret()
     for _ in range(5):
-        assert readiness.provisioned_pods(function) == 3
+        assert status.provisioned_pods(function) == 3
         run(world, 1)
     assert not function.outdated
 
@@ -138,7 +140,7 @@ def test_a_target_above_the_concurrency_is_named():
     world, function = provisioned(5, concurrency=2)
     run(world, 20)
     assert len(function.serving) == 2
-    assert ignored.of(world.state, function.spec, world.catalog) == [
+    assert ignored.of(function.spec, function, world.catalog) == [
         "a provisioned target of 5 is cut to 2 by its concurrency"
     ]
 
@@ -271,5 +273,5 @@ def test_the_higher_cpu_limit_ends_although_the_functions_own_resources_are_refu
     world.end_load()
     boosted = original._replace(cpu_limit=2000)
     pod.observed = replace(pod.observed, resources=boosted, original_resources=original)
-    pod.note_resize("exceeded quota")
+    pod.refused_resize = RefusedResize("exceeded quota", 0)
     assert resizing.wanted(world.settings, pod) == original

@@ -2,21 +2,20 @@
 
 import asyncio
 import gc
-import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from controller.core.errors import Blocked
-from controller.core.function_state import Waiter
+from controller.core.function.state import Waiter
 from controller.leader.function.allocator import Allocator, Call
+from controller.problem import Blocked
 from tests.unit.core.world import FUNCTION, World
 
 
 async def waiting_call(pods=1, **settings):
     """The world, and the task of a call that has had its first turn."""
     world = World(**settings)
-    world.now = time.monotonic()
     for _ in range(pods):
         world.add_pod()
     world.settle()
@@ -26,7 +25,9 @@ async def waiting_call(pods=1, **settings):
 
     caches = SimpleNamespace(function=lambda *_: None, functions=SimpleNamespace(covers=bool))
     recorder = SimpleNamespace(refused=lambda *_: None, queued=lambda *_: None)
-    allocator = Allocator(world.state, caches, SimpleNamespace(sync=sync), recorder)
+    allocator = Allocator(
+        replace(world.context, caches=caches, recorder=recorder), SimpleNamespace(sync=sync)
+    )
     call = asyncio.create_task(allocator.acquire(Call(FUNCTION.key, FUNCTION.uid)))
     await asyncio.sleep(0)
     return world, call

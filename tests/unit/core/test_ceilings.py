@@ -7,11 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from controller.core import on_pool, on_spec, readiness
-from controller.core.demand import Need
-from controller.core.errors import Blocked
-from controller.core.nudges import Nudges
-from controller.core.places import Places
+from controller.core import dispatch
+from controller.core.events import pool as pool_events
+from controller.core.events import spec as spec_events
+from controller.core.function import problems
+from controller.core.function.places import Places
+from controller.core.pool.nudges import Nudges
+from controller.core.pool.state import Need
+from controller.problem import Blocked
 from controller.records import Key
 from tests.unit.core.world import ENVIRONMENT, World
 
@@ -47,7 +50,7 @@ def test_a_namespace_loads_no_more_than_its_limit_says_so_and_goes_on_when_a_pod
     for (refusal,) in (world.call("other"), world.call()):  # a cold function, and a busy one
         assert (refusal.status, refusal.cause) == (429, "pod-limit") and "all 4 pods" in str(refusal)
     world.rotate_secret()
-    assert readiness.rollout_blocker(world.state, world.state.functions["uid"]).cause == "pod-limit"
+    assert problems.for_rollout(world.state.functions["uid"], world.now).cause == "pod-limit"
 
     world.remove(next(iter(world.asked)))
     world.settle()
@@ -57,25 +60,30 @@ def test_a_namespace_loads_no_more_than_its_limit_says_so_and_goes_on_when_a_pod
 def test_the_pools_of_a_namespace_share_its_limit_evenly_and_another_namespace_has_its_own():
     world = World(replace(ENVIRONMENT, poolsize=100), namespace_pod_limit=9)
     for key, size in ((Key("ns", "large"), 50), (Key("ns", "small"), 1), (Key("another", "python"), 9)):
-        on_spec.environment_seen(world.state, replace(ENVIRONMENT, key=key, poolsize=size), world.now)
+        world.apply(spec_events.environment_seen, replace(ENVIRONMENT, key=key, poolsize=size))
     for _ in range(2):
-        sizes = [on_pool.resize(world.state, pool, None, world.now) for pool in world.state.pools.values()]
+        sizes = [world.apply(pool_events.resize, pool, None) for pool in world.state.pools.values()]
     assert sizes == [4, 4, 1, 9]
 
 
-def test_namespaces_take_turns_at_background_loads_however_many_pools_or_urgent_needs_one_has():
+def test_namespaces_take_turns_at_background_loads_however_many_pools_or_urgent_needs_one_has(monkeypatch):
     def pool(namespace, need):
         queues = {each: [None] * (each is need) for each in Need}
         return SimpleNamespace(
-            key=Key(namespace, ""), background_at=0, has_pod_for_background=True, queues=queues
+            key=Key(namespace, ""),
+            background_at=0,
+            has_pod_for_background=True,
+            namespace_full=None,
+            touch=bool,
+            queues=queues,
         )
 
     state, turns = World().state, Counter()
     state.pools = {Key("greedy", str(number)): pool("greedy", Need.REPLACEMENT) for number in range(20)}
     state.pools[Key("modest", "python")] = pool("modest", Need.HEADROOM)
-    state._load_next = lambda pool, need, now: turns.update([pool.key.namespace])
+    monkeypatch.setattr(dispatch, "_take_turn", lambda state, pool, *_: turns.update([pool.key.namespace]))
     for now in range(1, 41):
-        state.start_background_load(now)
+        dispatch.background_load(state, now)
     assert turns == {"greedy": 20, "modest": 20}
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from controller.core import costs
+from controller.telemetry import costs
 from tests.unit.core.world import ENVIRONMENT, World
 
 
@@ -17,7 +17,7 @@ def after_a_burst(calls, **environment):
 
 
 def suggested(world, after=0):
-    suggestion = costs.suggestion(world.state, world.pool, world.now + after)
+    suggestion = costs.suggestion(world.pool, world.now + after)
     return suggestion and suggestion.size
 
 

@@ -5,9 +5,12 @@ from dataclasses import replace
 import pytest
 
 from controller.causes import Cause
-from controller.core import evidence, on_pool, on_spec
-from controller.records import Key, Obstacle
-from tests.unit.core.world import ENVIRONMENT, FUNCTION, World
+from controller.core.events import pool as pool_events
+from controller.core.events import spec as spec_events
+from controller.core.function import evidence
+from controller.problem import Owner, Problem
+from controller.records import Key
+from tests.unit.core.world import ENVIRONMENT, FUNCTION, QUOTA, World
 
 
 def crash(world, uid="uid", **how):
@@ -38,8 +41,8 @@ def test_a_crashed_pod_is_kept_unprotected_for_an_hour_and_its_crash_is_reported
 def test_a_new_leader_goes_on_keeping_it_and_knows_why(world):
     pod = crash(world, code=137, reason="OOMKilled")
     world.lead(), world.settle()
-    found = evidence.recent_crash(world.state, world.state.functions["uid"], world.now)
-    assert pod in world.pods and found.failure.cause == "out-of-memory"
+    found = evidence.recent_crash(world.state.functions["uid"], world.now)
+    assert pod in world.pods and found.cause == "out-of-memory"
 
 
 def test_only_the_latest_of_a_function_and_ten_of_a_namespace_are_kept(world):
@@ -57,10 +60,8 @@ def test_it_gives_way_when_its_room_is_needed(need):
     world.store()
     pod = crash(world)
     world.cordon(*["a"] * (need == "cordon"))
-    on_spec.environment_seen(world.state, replace(ENVIRONMENT, key=Key("ns", "another")), world.now)
-    world.state.pool(Key("ns", "another")).obstacle = (
-        Obstacle(Cause.QUOTA, "full") if need == "quota" else None
-    )
+    world.apply(spec_events.environment_seen, replace(ENVIRONMENT, key=Key("ns", "another")))
+    world.state.pool(Key("ns", "another")).problem = QUOTA if need == "quota" else None
     world.pass_time(5), world.settle()
     assert pod not in world.pods
 
@@ -70,10 +71,10 @@ def test_it_stays_beside_a_pool_whose_trouble_it_would_not_cure():
     world.store()
     pod = crash(world)
     another = replace(ENVIRONMENT, key=Key("ns", "another"), poolsize=50)
-    on_spec.environment_seen(world.state, another, world.now)
+    world.apply(spec_events.environment_seen, another)
     pool = world.state.pool(another.key)
-    on_pool.resize(world.state, pool, None, world.now)
-    pool.obstacle = Obstacle(Cause.IMAGE_PULL, "no such image")
+    world.apply(pool_events.resize, pool, None)
+    pool.problem = Problem(Cause.IMAGE_PULL, "no such image", Owner.POOL)
     world.pass_time(5), world.settle()
     assert pool.limited and pod in world.pods
 
@@ -83,21 +84,21 @@ def test_a_crash_explains_the_load_that_it_broke_and_a_good_load_cures_both(worl
     function, item = world.state.functions["uid"], world.loads[0].specialization
     world.end_load(status=422), world.settle()
     world.crash(item.pod.observed.uid, code=7), world.settle()
-    assert "crashed while it loaded" in str(function.backoff.error) and "code 7" in str(
-        function.backoff.error
+    assert "crashed while it loaded" in str(function.target.problem) and "code 7" in str(
+        function.target.problem
     )
 
     world.pass_time(5), world.fill_pool(), world.call(), world.end_load(), world.settle()
-    assert function.evidence is None and item.pod.observed.uid not in world.pods
+    assert function.target.evidence is None and item.pod.observed.uid not in world.pods
 
 
 def test_a_crash_under_a_call_is_shown_until_the_function_changes(world):
     crash(world)
     world.fill_pool(), world.call(), world.end_load()
     function = world.state.functions["uid"]
-    assert evidence.recent_crash(world.state, function, world.now)
+    assert evidence.recent_crash(function, world.now)
     world.store(entrypoint="mended")
-    assert not evidence.recent_crash(world.state, function, world.now)
+    assert not evidence.recent_crash(function, world.now)
 
 
 def test_the_leases_of_a_crashed_pod_do_not_count_while_it_is_kept(world):
@@ -110,13 +111,13 @@ def test_taking_back_an_edit_that_failed_to_load_cures_it(world):
     world.store(rollout="safe"), world.fill_pool(), world.call(), world.end_load()
     function = world.store(entrypoint="broken")
     world.fill_pool(), world.pass_time(0.2), world.end_load(status=422)
-    assert function.evidence
+    assert function.target.evidence
     world.store(entrypoint="")
-    assert not function.evidence
+    assert not function.target.evidence
 
 
 def test_a_failed_load_in_a_shared_pod_is_the_functions_failure_and_not_the_pods():
     world = World(replace(ENVIRONMENT, shared=True))
     function = world.store()
     world.fill_pool(), world.call(), world.end_load(status=422)
-    assert function.evidence and not function.evidence.pod.failure
+    assert function.target.evidence and not any(pod.failure for pod in world.state.pods.values())

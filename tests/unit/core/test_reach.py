@@ -3,8 +3,7 @@
 import pytest
 
 from controller.causes import Cause
-from controller.core import on_pool
-from controller.core.reach import Reach
+from controller.core.pod.reach import Reach
 from tests.unit.core.world import World
 
 
@@ -33,11 +32,11 @@ def test_the_mesh_is_blamed_after_20_s_and_until_the_pod_answers():
     reach = Reach()
     for now in (0, 19):
         reach.failed("status 503", now)
-        assert reach.obstacle is None
+        assert reach.problem is None
     reach.failed("status 503", 20)
-    assert reach.obstacle.cause is Cause.MESH and "status 503" in reach.obstacle.message
+    assert reach.problem.cause is Cause.MESH and "status 503" in reach.problem.message
     reach.answered(21)
-    assert reach.obstacle is None
+    assert reach.problem is None
 
 
 def test_callers_are_told_at_once_when_all_of_a_pools_pods_are_out_of_reach():
@@ -51,7 +50,7 @@ def test_callers_are_told_at_once_when_all_of_a_pools_pods_are_out_of_reach():
     for pod in world.state.pods.values():
         assert not outcomes
         for now in (0, 20):
-            pod.reach.failed("status 503", now)
-        on_pool.diagnose(world.state, world.pool, None, world.now)
-        assert world.pool.obstacle.cause is Cause.MESH
+            pod.holding.reach.failed("status 503", now)
+        world.diagnose(None)
+        assert world.pool.problem.cause is Cause.MESH
     assert [(refusal.status, refusal.cause) for refusal in outcomes] == [(503, Cause.MESH)]

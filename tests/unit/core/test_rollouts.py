@@ -5,12 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from controller.causes import Cause, RetireReason
-from controller.core import on_pool, readiness
-from controller.records import Obstacle
-from tests.unit.core.world import ENVIRONMENT, World
-
-QUOTA = Obstacle(Cause.QUOTA, "the quota is full")
+from controller.causes import RetireReason
+from controller.core.events import pool as pool_events
+from controller.core.function import status as function_status
+from tests.unit.core.world import ENVIRONMENT, QUOTA, World
 
 
 def warm(pods=1, environment=ENVIRONMENT, **spec):
@@ -43,7 +41,7 @@ def start_load(world):
 
 
 def ready(world):
-    condition = readiness.of(world.state, world.state.functions["uid"])
+    condition = function_status.ready(world.state.functions["uid"], world.now)
     return condition.status, condition.reason
 
 
@@ -82,7 +80,7 @@ def test_an_outdated_pod_serves_until_its_replacement_is_loaded_and_recorded(rea
 def test_with_no_pod_to_be_had_it_serves_on_and_the_pools_stock_is_left_to_callers(reason):
     world, (old,) = warm()
     CHANGES[reason](world)
-    on_pool.diagnose(world.state, world.pool, QUOTA, world.now)
+    world.diagnose(QUOTA)
     for _ in range(100):
         world.pass_time(60)
         world.settle()
@@ -196,7 +194,7 @@ def test_a_cold_safe_function_gets_one_trial_load_and_its_verdict_outlives_the_l
     assert ready(world) == ("Unknown", "NotLoaded")
     start_load(world)
     world.end_load(status=status)
-    stored = readiness.of(world.state, world.state.functions["uid"])
+    stored = function_status.ready(world.state.functions["uid"], world.now)
     world.functions["uid"] = replace(world.functions["uid"], ready=stored)
     for failover in (False, True):
         if failover:
@@ -269,8 +267,8 @@ def test_a_shared_pod_outside_its_replica_set_is_replaced_after_a_cordon_but_not
         cordon_its_node(world)
         world.cordon()
     else:
-        on_pool.set_template(world.state, world.pool, "with a newer fetcher")
-        on_pool.withdraw(world.pool)
+        world.apply(pool_events.template_built, world.pool, "with a newer fetcher")
+        world.apply(pool_events.withdraw, world.pool)
     world.settle()
     assert (pod.spare, pod.outdated) == (True, outdated)
 
@@ -305,7 +303,7 @@ def test_a_drain_is_held_up_only_while_the_function_can_still_be_moved():
     (used,) = (uid for uid, pod in world.pods.items() if pod.loaded)
     cordon_its_node(world)
     for seconds, obstacle, protected in ((60, None, True), (1, QUOTA, False), (1, None, False)):
-        on_pool.diagnose(world.state, world.pool, obstacle, world.now)
+        world.diagnose(obstacle)
         world.pass_time(seconds)
         world.settle()
         assert world.pods[used].protected == protected

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from controller.core import schedule
+from controller.core.function import schedule
 from controller.records.cron import Cron
 from controller.records.provisioning import Provisioning, Window
 from shared.wire import Malformed

@@ -4,8 +4,9 @@ import asyncio
 from dataclasses import replace
 from types import SimpleNamespace
 
-from controller.core import staging
-from controller.leader.pod.fetchers import Reply
+from controller import clock
+from controller.core.pool import staging
+from controller.leader.fetchers import Reply
 from controller.leader.pod.stager import Stager
 from controller.records import Package
 from tests.unit.core.world import ENVIRONMENT, PACKAGE, World
@@ -29,7 +30,7 @@ def stage(world, *candidates):
         staging.stageable(world.pool, world.now), staging.ranked(candidates), world.now
     ):
         pod, package = choice
-        pod.begin_staging(package.digest, world.now)
+        pod.occupancy.staged, pod.occupancy.staged_at = package.digest, world.now
         downloads.append(package.digest)
         assert len(downloads) <= len(world.pool.ready)
     return downloads
@@ -58,8 +59,8 @@ def test_a_ranking_that_keeps_changing_costs_each_pod_two_downloads_a_minute():
 def test_a_load_takes_the_pod_with_its_archive_and_else_spares_the_staged_ones():
     world = pool_of(3)
     other, own, empty = world.pool.ready
-    other.begin_staging("another function's", world.now)
-    own.begin_staging(world.code, world.now)
+    other.occupancy.staged, other.occupancy.staged_at = "another function's", world.now
+    own.occupancy.staged, own.occupancy.staged_at = world.code, world.now
     world.store()
     for _ in range(3):
         world.call()
@@ -83,10 +84,11 @@ async def test_a_pod_with_a_full_disk_is_left_out_and_the_others_are_staged():
         ),
         catalog=SimpleNamespace(resolve=lambda _: None),
     )
-    start(Stager(world.state, caches, SimpleNamespace(epoch=1, post=post), list).run())
+    fetchers = SimpleNamespace(addressee=lambda pod: None, send=post)
+    start(Stager(replace(world.context, caches=caches, fetchers=fetchers, clock=clock.now), list).run())
     await asyncio.sleep(20)
     assert asked == [bad, *good]
-    assert [pod.staged for pod in world.pool.ready] == ["", "d", "d"]
+    assert [pod.occupancy.staged for pod in world.pool.ready] == ["", "d", "d"]
 
 
 def test_a_shared_pod_keeps_old_code_while_a_request_may_run_in_it():
@@ -96,12 +98,12 @@ def test_a_shared_pod_keeps_old_code_while_a_request_may_run_in_it():
     world.call()
     pod = world.loads[0].specialization.pod
     world.end_load()
-    (old,) = pod.code_in_use(world.now)
+    (old,) = pod.occupancy.code_in_use(world.now)
     world.rotate_secret()
     world.pass_time(2)
     world.end_load()
     world.settle()
     (new,) = (item.record for item in pod.specializations)
     assert new.revision != old.revision
-    assert pod.code_in_use(world.now + 300) == [new, old]
-    assert pod.code_in_use(world.now + 310) == [new]
+    assert pod.occupancy.code_in_use(world.now + 300) == [new, old]
+    assert pod.occupancy.code_in_use(world.now + 310) == [new]

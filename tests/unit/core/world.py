@@ -1,35 +1,45 @@
-"""What surrounds a leader's state: the true pods, a watch that lags, loads in flight, and a clock.
+"""A leader in a simulated cluster, with the owners, callers and fetchers around it, on virtual time.
 
-The real PodReconciler runs in it. Nothing that it awaits here ever blocks, so one run is one plain call.
+The real Context and PodReconciler run in it. Nothing blocks here, so one run is one plain call.
 """
 
 import contextlib
-import copy
-import itertools
-from collections import Counter, deque
 from dataclasses import replace
 from types import SimpleNamespace
-from unittest import mock
-
-import jsonpatch
 
 from controller.causes import Cause
-from controller.core import evidence, on_call, on_load, on_pod, on_pool, on_spec, reaper
-from controller.core.errors import Blocked
-from controller.core.function_state import Waiter
-from controller.core.pod_state import FenceReply, Phase
-from controller.core.resolve import Catalog
+from controller.core.events import adoption
+from controller.core.events import call as call_events
+from controller.core.events import load as load_events
+from controller.core.events import node as node_events
+from controller.core.events import pod as pod_events
+from controller.core.events import pool as pool_events
+from controller.core.events import spec as spec_events
+from controller.core.events import time as time_events
+from controller.core.function.state import Waiter
+from controller.core.pod.holding import FenceReply
+from controller.core.pool import surplus
+from controller.core.pool.update import Stage, Update
+from controller.core.resolve import Catalog, Missing
 from controller.core.state import LeaderState
-from controller.kube.client import ApiError, NotFound
-from controller.leader.pod import reconciler as pod_reconciler
-from controller.records import ContentDigest, Environment, Function, Key, Mount, Package, Pod
+from controller.kube.client import ApiError
+from controller.leader.context import Context
+from controller.leader.fetchers import NoAnswer
+from controller.leader.pod.reconciler import PodReconciler
+from controller.problem import Blocked, Owner, Problem
+from controller.records import ContentDigest, Environment, Function, Key, Mount, Package
 from controller.settings import Settings
-from shared import labels
-from shared.podspec.safety import STATE_VOLUME
+from tests.unit.core.cluster import POOL, Cluster, Contents
 
-POOL, PACKAGE, SECRET = Key("ns", "python"), Key("ns", "package"), Key("ns", "secret")
+PACKAGE, SECRET = Key("ns", "package"), Key("ns", "secret")
 ENVIRONMENT = Environment(POOL, "env", poolsize=1, runtime_hash="runtime")
 FUNCTION = Function(Key("ns", "f"), "uid", environment=POOL, package=PACKAGE, secrets=(Mount(SECRET),))
+QUOTA = Problem(Cause.QUOTA, "the quota is full", Owner.POOL, lasting=False)
+FAILURES = {
+    408: Problem(Cause.LOAD_TIMEOUT, "it broke"),
+    422: Problem(Cause.LOAD_FAILED, "it broke"),
+    502: Problem(Cause.LOAD_FAILED, "it broke", Owner.POD),
+}
 
 
 def returning(function):
@@ -39,62 +49,66 @@ def returning(function):
     return call
 
 
-class World:
-    """It is the state's `Effects`, and the reconciler's API server."""
+class World(Cluster):
+    """It is the state's `Effects`."""
 
     def __init__(self, environment=ENVIRONMENT, **settings):
-        self.now = 1000.0
+        super().__init__(environment)
         self.settings = Settings(**settings)
-        self.environment = environment
         self.functions = {}  # by UID
         self.code, self.secret = "code", "secret"  # of the one Package and the one Secret; None if missing
         self.build = ""  # that Package's status
         self.cordoned = set()
-        self.pods = {}  # by UID, which is also the name
-        self.asked = Counter()  # loads, by the pod's UID
-        self.fetchers_can_fence = True
+        self.fetchers_answer = True
         self.crashes = []
-        self.deleting = lambda uid: None
         self.retirements = {}  # pod UID -> (reason, time)
-        self.retiring = lambda pod, reason: None
-        self._manifests = {}
-        self._replies = True
-        self._serial = itertools.count(1)
         self.lead()
 
     def lead(self):
         """A new leader, whose cache is current."""
-        self.state = LeaderState(self.settings, f"term-{next(self._serial)}", self)
-        self.claiming, self.loads, self.events, self.dirty = True, [], deque(), {}
+        self.state = LeaderState(self.settings, f"term-{next(self.serial)}", self)
+        self.claiming, self.loads, self.dirty, self.timers = True, [], {}, {}
+        self.shown, self.orders, self.waiters = {}, {}, {}
+        self.events.clear()
         caches = SimpleNamespace(
-            api=SimpleNamespace(patch=returning(self._patch), delete=returning(self._delete)),
+            api=SimpleNamespace(patch=returning(self.patch), delete=returning(self.delete)),
             pods=SimpleNamespace(put=self._show, read=returning(self._read)),
         )
-        functions = SimpleNamespace(
+        keyring = SimpleNamespace(opens=lambda key_id: True)
+        fetchers = SimpleNamespace(fence=returning(self._fence), session=None)
+        self.context = Context(self.state, caches, keyring, fetchers, None, returning(bool), lambda: self.now)
+        self.apply = self.context.apply
+        adopter = SimpleNamespace(
             adopt=returning(self._adopt),
             longest_timeout=self._longest_timeout,
             recall_failure=returning(self._recall),
         )
-        keyring = SimpleNamespace(opens=lambda key_id: True)
         services = SimpleNamespace(reach=returning(lambda pod: 0), host=lambda pod: pod.ip)
-        self._reconciler = pod_reconciler.PodReconciler(
-            self.state,
-            caches,
-            keyring,
-            functions,
-            services,
-            SimpleNamespace(fence=returning(self._fence)),
-            returning(lambda: None),
-        )
-        self._reconciler.queue = SimpleNamespace(add_after=lambda uid, delay: None)
+        self._reconciler = PodReconciler(self.context, adopter, services)
+        self._reconciler.queue = SimpleNamespace(add_after=self._set_timer)
         self.state.namespace_uids["ns"] = "namespace"
         self.cordon(*self.cordoned)
         self.edit_environment()
-        for pod in self.pods.values():
-            on_pod.seen(self.state, pod, self.now)
-        for pod in list(self.state.pods.values()):
-            self._adopt(pod)
+        for observed in self.pods.values():
+            self._show(observed)
+        for known in list(self.state.pods.values()):
+            self._adopt(known)
         self.sync_all()
+
+    def stop_cleanly(self):
+        self.state.stopping = self._reconciler._parting = True
+        for uid in list(self.state.pods):
+            self.step(uid)
+
+    def set_lease(self, valid):
+        self.claiming = valid
+        self.apply(pool_events.lease_renewed, self.pool)
+
+    def wake_everything(self):
+        """Which changes nothing, unless the core has forgotten to mark something."""
+        for known in self.state.pods.values():
+            known.touch(functions_too=True)
+        self.apply(lambda state, now: state.agenda.mark(*state.functions.values(), self.pool))
 
     # Effects
 
@@ -102,10 +116,13 @@ class World:
         return self.claiming
 
     def load(self, load):
-        self.asked[load.specialization.pod.observed.uid] += 1
+        where, inputs = load.specialization.pod.observed.uid, load.inputs
+        self.asked[where] += 1
         self.loads.append(load)
+        contents = Contents(inputs.function.entrypoint, inputs.package.digest, self.secret)
+        self.orders[id(load)] = where, inputs.function.uid, contents
 
-    def pod_changed(self, pod, delay=0):
+    def pod_changed(self, pod, delay):
         self.dirty[pod.observed.uid] = None
 
     def pool_changed(self, pool):
@@ -118,16 +135,21 @@ class World:
         self.crashes.append(failure)
 
     def retired(self, pod, reason):
-        self.retiring(pod, reason)
         self.retirements[pod.observed.uid] = reason, self.now
 
-    # What owners and callers do
+    # Owners and operators
 
     def store(self, function=FUNCTION, **changes):
         """Creates the Function, or edits its spec."""
         function = self.functions.get(function.uid, function)
         self.functions[function.uid] = replace(function, generation=function.generation + 1, **changes)
         return self.sync(function.uid)
+
+    def delete_function(self, uid):
+        stored = self.functions.pop(uid)
+        if function := self.state.functions.get(uid):
+            self.apply(spec_events.function_gone, function, Missing("Function", stored.key).problem)
+        return stored
 
     @property
     def catalog(self):
@@ -139,153 +161,145 @@ class World:
         try:
             outcome = self.catalog.resolve(self.functions[uid])
         except Blocked as refusal:
-            outcome = refusal
-        return on_spec.function_seen(self.state, self.functions[uid], outcome, self.now)
+            outcome = refusal.problem
+        return self.apply(spec_events.function_seen, self.functions[uid], outcome)
 
     def sync_all(self):
         for uid in self.functions:
             self.sync(uid)
 
     def rotate_secret(self):
-        self.secret = f"secret-{next(self._serial)}"
+        self.secret = f"secret-{next(self.serial)}"
         self.sync_all()
 
     def edit_environment(self, **changes):
         self.environment = replace(self.environment, **changes)
-        on_spec.environment_seen(self.state, self.environment, self.now)
-        on_pool.resize(self.state, self.pool, None, self.now)
-        on_pool.set_template(self.state, self.pool, self.environment.runtime_hash)
+        self.apply(spec_events.environment_seen, self.environment)
+        self.resize()
+        self.apply(pool_events.template_built, self.pool, self.environment.runtime_hash)
 
     def cordon(self, *nodes):
         self.cordoned = set(nodes)
-        on_pod.cordons_seen(self.state, self.cordoned, self.now)
+        self.apply(node_events.cordons_seen, self.cordoned)
+
+    # Callers and fetchers
 
     def call(self, uid="uid", *, caller="", fresh=False, answer=None):
         """As the allocator does it. Gives a list that gets the outcome, unless `answer` is to get it."""
         outcomes = []
         answer = answer or outcomes.append
-        if address := on_call.lend(self.state, self.functions[uid], self.now, caller, fresh=fresh):
+        if address := self.apply(call_events.lend, self.functions[uid], caller, fresh):
             answer(address)
             return outcomes
+
+        def answer_once(outcome):
+            del self.waiters[waiter]
+            answer(outcome)
+
+        waiter = Waiter(answer_once, self.now, fresh, caller=caller)
+        self.waiters[waiter] = function = self.sync(uid)
         try:
-            on_call.wait(self.state, self.sync(uid), Waiter(answer, self.now, fresh, caller=caller), self.now)
+            self.apply(call_events.wait, function, waiter)
         except Blocked as refusal:
-            answer(refusal)
+            answer_once(refusal.problem)
         return outcomes
 
+    def time_out(self, waiter):
+        """Gives what the caller is told."""
+        return self.apply(call_events.timed_out, self.waiters.pop(waiter), waiter)
+
     def untap(self, address, uid="uid", caller=""):
-        on_call.release(self.state, uid, address, self.now, caller)
+        self.apply(call_events.release, uid, address, caller)
+
+    def tap(self, address, uid="uid", caller=""):
+        return self.apply(call_events.tap, uid, address, caller)
+
+    def socket_event(self, uid, event):
+        if known := self.state.pods.get(uid):
+            self.apply(pod_events.socket_event, known, event)
+
+    def land(self, load):
+        """The load takes effect in its pod."""
+        where, function, contents = self.orders[id(load)]
+        self.contents[where, function] = contents
 
     def end_load(self, load=None, status=200):
         """The oldest, unless one is given. Gives its pod's address."""
-        self.loads.remove(load := load or self.loads[0])
+        load = load or self.loads[0]
+        self.loads = [other for other in self.loads if other is not load]
         if status == 200:
-            on_load.succeeded(self.state, load, self.now)
+            self.land(load)
+            self.apply(load_events.succeeded, load)
         else:
-            on_load.failed(self.state, load, Blocked(status, Cause.LOAD_FAILED, "it broke"), self.now, 0)
-        return load.specialization.record.address
+            self.apply(load_events.failed, load, FAILURES[status])
+        return load.specialization.address
 
     def pass_time(self, seconds):
         """Then the leader's timers fire, once each."""
         self.now += seconds
         for function in list(self.state.functions.values()):
-            reaper.sweep_function(self.state, function, self.now)
-        for pod in list(self.state.pods.values()):
-            reaper.sweep_pod(self.state, pod, self.now)
-        on_pool.resize(self.state, self.pool, None, self.now)
-        self.state.start_background_load(self.now)
+            self.apply(time_events.sweep_function, function)
+        for known in list(self.state.pods.values()):
+            self.apply(time_events.sweep_pod, known)
+        self.resize()
+        self.apply(time_events.background_turn)
 
-    # The cluster
+    # The pool's Deployment
 
     @property
     def pool(self):
         return self.state.pool(POOL)
 
+    def resize(self):
+        return self.apply(pool_events.resize, self.pool, None)
+
+    def diagnose(self, refused=None):
+        self.apply(pool_events.diagnose, self.pool, refused)
+
     def fill_pool(self, **fields):
         """As its ReplicaSet would."""
         self.settle()
-        wanted = on_pool.resize(self.state, self.pool, None, self.now)
         runtime = self.environment.runtime_hash
-        missing = wanted - sum(not pod.claimed and pod.runtime_hash == runtime for pod in self.pods.values())
+        missing = self.resize() - sum(not p.claimed and p.runtime_hash == runtime for p in self.pods.values())
         added = [self.add_pod(**fields) for _ in range(missing)]
         self.settle()
         return added
 
-    def add_pod(self, *, stamp="stamp", term="", ready=True, **fields):
-        number, runtime = next(self._serial), self.environment.runtime_hash
-        annotations = {labels.ENVIRONMENT: str(POOL), labels.CONTAINER: "runtime", labels.STAMP: stamp}
-        annotations |= {labels.TEMPLATE: runtime, labels.RUNTIME: runtime, labels.TERM: term}
-        uid = f"pod-{number}"
-        self._manifests[uid] = {
-            "metadata": {
-                "namespace": "ns",
-                "name": uid,
-                "uid": uid,
-                "creationTimestamp": None,
-                "labels": {labels.STATE: labels.IDLE, labels.ENVIRONMENT_UID: self.environment.uid},
-                "annotations": annotations,
-            },
-            "spec": {
-                "containers": [
-                    {"name": "runtime", "volumeMounts": [{"name": STATE_VOLUME, "subPath": "code"}]}
-                ]
-            },
-            "status": {
-                "podIP": f"10.0.0.{number}",
-                "conditions": [{"type": "Ready", "status": "True"}],
-                "containerStatuses": [{"name": "runtime", "restartCount": 0}],
-            },
-        }
-        return self.change(uid, ready=ready, **fields)
+    def update_pool(self, scale_down):
+        """`scale_down` is called when the controller would let the ReplicaSet delete pods."""
+        for _ in range(2):
+            self.apply(pool_events.update_advanced, self.pool, Update(Stage.WITHDRAWING))
+            self.apply(pool_events.withdraw, self.pool)
+            self.settle()
+        assert surplus.cleared(self.pool)
+        scale_down()
+        self.apply(pool_events.update_advanced, self.pool, Update())
+        self.apply(pool_events.remove_surplus, self.pool)
 
-    def change(self, uid, *, ready=None, restarts=None, node=None, owned=None):
-        raw = self._manifests[uid]
-        (container,) = raw["status"]["containerStatuses"]
-        owners = None if owned is None else [{"kind": "ReplicaSet"}] * owned
-        for place, key, value in (
-            (container, "ready", ready),
-            (container, "restartCount", restarts),
-            (raw["spec"], "nodeName", node),
-            (raw["metadata"], "ownerReferences", owners),
-        ):
-            if value is not None:
-                place[key] = value
-        raw["metadata"]["resourceVersion"] = str(next(self._serial))
-        self.pods[uid] = Pod.parse(raw)
-        self.events.append((uid, self.pods[uid]))
-        return self.pods[uid]
-
-    def crash(self, uid, code=1, reason="Error"):
-        (container,) = self._manifests[uid]["status"]["containerStatuses"]
-        container["lastState"] = {"terminated": {"exitCode": code, "reason": reason}}
-        self.change(uid, restarts=container["restartCount"] + 1)
-
-    def remove(self, uid):
-        if self.pods.pop(uid, None):
-            self.events.append((uid, None))
+    # The watch and the reconciler
 
     def deliver(self):
-        uid, pod = self.events.popleft()
-        if pod:
-            self._show(pod)
+        uid, observed = self.events.popleft()
+        if observed:
+            self._show(observed)
         else:
-            on_pod.removed(self.state, uid, self.now)
+            self.apply(pod_events.removed, uid)
 
-    def step(self, uid, *, reply=True, parting=False):
+    def step(self, uid, *, reply=True):
         """One run of the reconciler. Without `reply`, a write lands and its answer is lost."""
         self.dirty.pop(uid, None)
-        self._replies, self._reconciler._parting = reply, parting
-        with mock.patch.object(pod_reconciler, "time", SimpleNamespace(monotonic=lambda: self.now)):
-            try:
-                with contextlib.suppress(StopIteration):
-                    self._reconciler.reconcile(uid).send(None)
-                    raise AssertionError("the reconciler awaits something that is not in this world")
-            except ApiError:
-                self.dirty[uid] = None  # as its queue would
+        self.replies = reply
+        try:
+            with contextlib.suppress(StopIteration):
+                self._reconciler.reconcile(uid).send(None)
+                raise AssertionError("the reconciler awaits something that is not in this world")
+        except ApiError:
+            self.dirty[uid] = None  # as its queue would
 
     def settle(self):
         """Until the watch has caught up and nothing is left to write."""
-        self.dirty |= {uid: None for uid, pod in self.state.pods.items() if pod.phase is Phase.DRAINING}
+        for uid in [uid for uid, due in self.timers.items() if due <= self.now]:
+            self.dirty[uid] = self.timers.pop(uid)
         for _ in range(10_000):
             if self.events:
                 self.deliver()
@@ -295,59 +309,32 @@ class World:
                 return
         raise AssertionError("the reconciler never comes to rest")
 
-    # What the reconciler calls
+    def _set_timer(self, uid, delay):
+        self.timers[uid] = min(self.now + delay, self.timers.get(uid, float("inf")))
 
-    def _show(self, pod):
-        known = self.state.pods.get(pod.uid)
-        if known is None or int(pod.version) > int(known.observed.version):
-            on_pod.seen(self.state, pod, self.now)
+    def _show(self, observed):
+        known = self.shown.get(observed.uid)
+        if known is None or int(observed.version) > int(known.version):
+            self.shown[observed.uid] = observed
+            self.apply(pod_events.seen, observed)
 
     def _read(self, key):
-        if pod := self.pods.get(key.name):
-            self._show(pod)
-        return pod
-
-    def _patch(self, path, patch):
-        uid = path.rpartition("/")[2]
-        if uid not in self.pods:
-            raise NotFound(404, "no such pod")
-        raw = self._manifests[uid]
-        if isinstance(patch, list):
-            try:
-                self._manifests[uid] = raw | jsonpatch.apply_patch({"metadata": raw["metadata"]}, patch)
-            except jsonpatch.JsonPatchException as error:
-                raise ApiError(422, str(error)) from None
-        else:
-            changes = copy.copy(patch["metadata"])
-            if changes.pop("resourceVersion") != raw["metadata"]["resourceVersion"]:
-                raise ApiError(409, "the pod has changed")
-            for field, entries in changes.items():
-                merged = raw["metadata"][field] | entries
-                raw["metadata"][field] = {key: value for key, value in merged.items() if value is not None}
-        return self._answer(self.change(uid))
-
-    def _delete(self, path, *, uid, grace):
-        self.deleting(uid)
-        self.remove(uid)
-        self._answer(None)
-
-    def _answer(self, reply):
-        if not self._replies:
-            raise ApiError(0, "the reply was lost")
-        return reply
+        if observed := self.pods.get(key.name):
+            self._show(observed)
+        return observed
 
     def _fence(self, pod, host):
-        if not (self.fetchers_can_fence and pod.observed.uid in self.pods):
-            return FenceReply.NONE
+        if not (self.fetchers_answer and pod.observed.uid in self.pods):
+            raise NoAnswer("it is silent")
         return FenceReply.USED if self.asked[pod.observed.uid] else FenceReply.UNUSED
 
     def _adopt(self, pod):
         functions = {r.uid: self.sync(r.uid) for r in pod.observed.loaded if r.uid in self.functions}
-        on_pod.adopt(self.state, pod, functions, self.now)
+        self.apply(adoption.adopt, pod, functions)
 
     def _recall(self, pod):
         uid = pod.observed.failure.uid
-        evidence.inherit(self.state, pod, self.sync(uid) if uid in self.functions else None, 0, self.now)
+        self.apply(adoption.recall_failure, pod, self.sync(uid) if uid in self.functions else None)
 
     def _longest_timeout(self, environment):
         return max((function.timeout for function in self.functions.values()), default=60)

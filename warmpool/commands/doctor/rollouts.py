@@ -54,6 +54,6 @@ def _trouble(raw: Json) -> Finding | None:
             end = state.get("terminated") or container.get("lastState", {}).get("terminated")
             how = f", last with exit code {end['exitCode']} ({end.get('reason', 'Error')})" if end else ""
             return "failed", f"container {container['name']} is in a crash loop{how}; see {LOGS} --previous"
-    if pod.obstacle:  # a node may yet be added, but an image or a missing Secret will not mend itself
-        return "warning" if pod.obstacle.cause == Cause.SCHEDULING else "failed", pod.obstacle.message
+    if pod.problem:  # a node may yet be added, but an image or a missing Secret will not mend itself
+        return "warning" if pod.problem.cause == Cause.SCHEDULING else "failed", pod.problem.message
     return "warning", f"not ready; see {LOGS}"

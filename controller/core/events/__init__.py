@@ -1,0 +1,1 @@
+"""One handler for each thing that can happen. It takes the state and the time, and `settle` follows it."""

@@ -1,0 +1,58 @@
+"""Taking over what an earlier leader left on a pod."""
+
+from collections.abc import Mapping
+
+from controller.causes import RetireReason
+from controller.core import dispatch
+from controller.core.events import load
+from controller.core.function import evidence, replacement
+from controller.core.function.state import FunctionState
+from controller.core.pod.specialization import Specialization
+from controller.core.pod.state import Phase, PodState
+from controller.core.state import LeaderState
+from controller.records import Pod
+from controller.records.function import DEFAULT_FUNCTION_TIMEOUT
+from shared import labels
+from shared.sockets import host_port
+
+
+def adopt(state: LeaderState, now: float, pod: PodState, functions: Mapping[str, FunctionState]) -> None:
+    """For a pod that is recorded as loaded. `functions` holds, by UID, those in it that we still serve."""
+    observed, settings = pod.observed, state.settings
+    if pod.phase is not Phase.INHERITED or not observed.loaded:
+        return
+    pod.adopt(max((item.spec.timeout for item in functions.values()), default=DEFAULT_FUNCTION_TIMEOUT), now)
+    if not _is_as_recorded(observed):
+        pod.bury(RetireReason.RESTARTED, settings, now)
+        return
+    for record in observed.loaded if pod.shared else observed.loaded[:1]:
+        if function := functions.get(record.uid):
+            spec, revision = function.spec, function.revision(record.revision)
+            item = Specialization(pod, spec, revision, record.generation, record.address, now, last_used=now)
+            item.unpublished = bool(function.published and spec.headroom and not observed.served)
+            dispatch.install(function, item, now)
+            replacement.follow_edit(function, item, None)
+            load.start_serving(function, item, now)
+            if spec.once_only:  # it may have had its call
+                function.retire(item, RetireReason.FUNCTION_CHANGED, now)
+    if not pod.specializations:
+        pod.drain(RetireReason.FUNCTION_REMOVED, settings, now)
+
+
+def _is_as_recorded(pod: Pod) -> bool:
+    """Its runtime has not restarted, and each address is the pod's own or that of its own Service."""
+    hosts = pod.ip, f"{pod.service.name}.{pod.service.namespace}"
+    addresses = [host_port(host, labels.RUNTIME_PORT) for host in hosts]
+    return all(record.address in addresses and record.restarts == pod.restarts for record in pod.loaded)
+
+
+def recall_failure(state: LeaderState, now: float, pod: PodState, function: FunctionState | None) -> None:
+    """For a pod that was kept for its log."""
+    if pod.phase is not Phase.INHERITED or not (failure := pod.observed.failure):
+        return
+    pod.distrust()
+    pod.bury(RetireReason.FENCED, state.settings, now)
+    if function and (function.spec.uid, function.target.digest) == (failure.uid, failure.revision):
+        known = function.target.evidence
+        if not (known and known.failure.at > failure.at):
+            evidence.note(function, function.target, pod, failure, min(failure.at, now))

@@ -1,0 +1,63 @@
+"""The outcomes of loads."""
+
+from controller.causes import RetireReason
+from controller.core.function import evidence, replacement
+from controller.core.function.state import FunctionState
+from controller.core.pod.leases import Leases
+from controller.core.pod.occupancy import Shared
+from controller.core.pod.specialization import Specialization, State
+from controller.core.pool.state import Need
+from controller.core.state import LeaderState, Load
+from controller.problem import Problem
+
+
+def succeeded(state: LeaderState, now: float, load: Load) -> None:
+    new = load.specialization
+    if new.state is not State.LOADING:
+        return  # overtaken by a change, and on its way out
+    function, took = state.functions[new.function.uid], now - new.began
+    function.load_seconds = max(took, (took + (function.load_seconds or 0)) / 2)  # a slow one counts in full
+    if load.need is Need.CALLERS:
+        new.last_used = now
+    in_place = start_serving(function, new, now)
+    if function.removed:
+        function.retire(new, RetireReason.FUNCTION_REMOVED, now)
+    while function.waiters and function.leases_left and new.lendable:
+        if replacement.must_not_serve(function, new):
+            break
+        waiter, _ = function.waiters.popitem(last=False)
+        new.grant(waiter.caller, now)
+        function.index(new)
+        waiter.answer(new.address)
+    new.unpublished = load.need is Need.HEADROOM and function.published and not new.leases
+    function.index(new)
+    if not in_place:
+        replacement.arrived(function, new)
+
+
+def start_serving(function: FunctionState, new: Specialization, now: float) -> bool:
+    """True if it takes the place of older code that served in the same shared pod."""
+    previous, occupancy, in_place = function.by_address.get(new.address), new.pod.occupancy, False
+    if previous and previous.pod is new.pod and isinstance(occupancy, Shared):
+        in_place = previous.state is State.SERVING
+        occupancy.overwrite(previous, now)
+        new.leases, previous.leases = previous.leases, Leases()  # the calls that run there still count
+        previous.state = State.RETIRED
+        function.forget(previous)
+    function.by_address[new.address] = new
+    new.state, new.serving_since = State.SERVING, now
+    if new.revision.evidence:
+        evidence.review_kept(function.pool)
+    new.revision.loaded()
+    replacement.review(function, new)
+    function.touch()
+    new.pod.touch()
+    return in_place
+
+
+def failed(state: LeaderState, now: float, load: Load, problem: Problem) -> None:
+    lost = load.specialization
+    if lost.state is State.LOADING:
+        function = state.functions[lost.function.uid]
+        evidence.load_failed(function, lost, problem, now)
+        function.retire(lost, RetireReason.LOAD_FAILED, now)

@@ -1,0 +1,55 @@
+"""What the passing of time does: leases expire, pauses end, and idle and unready pods retire."""
+
+from controller.causes import RetireReason
+from controller.core import dispatch
+from controller.core.events import call
+from controller.core.function import keep, problems, replacement
+from controller.core.function.state import FunctionState
+from controller.core.pod.holding import SILENCES_TO_GIVE_UP
+from controller.core.pod.specialization import State
+from controller.core.pod.state import PodState
+from controller.core.state import LeaderState
+
+UNREADY_GRACE = 30.0
+BLOCKED_MOVE_GRACE = 30.0  # how long a drain is held up for a function that has nowhere to go
+
+
+def background_turn(state: LeaderState, now: float) -> None:
+    dispatch.background_load(state, now)
+
+
+def sweep_function(state: LeaderState, now: float, function: FunctionState) -> None:
+    for item in list(function.specializations):
+        if item.leases and item.leases.expire(now):
+            call.released(function, item, now)
+        if item.state is State.RETIRED and item.pod.shared and not item.leases:
+            function.forget(item)
+    replacement.drop_idle(function, now)
+    for item in keep.idle(function, now) if state.may_claim else ():  # else no pod could take their place
+        function.retire(item, RetireReason.IDLE, now)
+    function.peak_leases = function.leases
+    function.touch()
+
+
+def sweep_pod(state: LeaderState, now: float, pod: PodState) -> None:
+    if (departure := pod.departure) and departure.since + BLOCKED_MOVE_GRACE <= now < departure.deadline:
+        serving = (function for function, item in state.functions_in(pod) if item.state is State.SERVING)
+        if any(problems.for_rollout(function, now) for function in serving):
+            pod.departure = departure._replace(deadline=int(now))
+    if pod.failure or departure:
+        pod.touch()  # it may no longer be kept, or protected
+    pool = state.pools.get(pod.observed.environment)
+    if not pod.active or pool is None or pool.environment is None:
+        return
+    unready = pod.unready_since is not None and now - pod.unready_since >= UNREADY_GRACE
+    deaf = pod.holding.silences >= SILENCES_TO_GIVE_UP
+    if (unready and (pod.holding.term or pod.used or pod.outdated is RetireReason.CORDONED)) or (
+        deaf and pod.idle
+    ):
+        pod.drain(RetireReason.UNREADY, state.settings, now)
+    elif deaf and pod.shared and not pod.spare:
+        pod.spare = True  # it serves on, and its ReplicaSet makes one that takes loads
+        pod.touch()
+    emptied = pod.shared and pod.spare and all(item.state is State.RETIRED for item in pod.specializations)
+    if emptied and any(other is not pod and not other.outdated for other in pool.ready):
+        pod.drain(pod.outdated or RetireReason.SURPLUS, state.settings, now)

@@ -1,0 +1,52 @@
+"""How many pods of its target revision a function should have, and why. Every load starts from here."""
+
+import math
+
+from controller.core.function.state import FunctionState
+from controller.core.pool.state import Need, Shortfall
+
+
+def headroom_pods(function: FunctionState, now: float) -> int:
+    """Enough for the leases that are held and for `warmpool/headroom` more, while the function is in use."""
+    spec = function.spec
+    if not spec.headroom or not (function.leases or now < function.last_used + function.idle_timeout):
+        return 0
+    if function.published:  # we do not see its leases, so each pod that routers know counts as full
+        pods = (
+            function.pod_count - len(function.unpublished) + math.ceil(spec.headroom / spec.requests_per_pod)
+        )
+    else:
+        pods = math.ceil((function.peak_leases + spec.headroom) / spec.requests_per_pod)
+    return min(pods, function.most_pods)
+
+
+def desired_pods(function: FunctionState, now: float) -> dict[Need, int]:
+    """For each need, the number of up-to-date pods that would meet it. The function gets the largest."""
+    plan, most, current, spent = function.plan, function.most_pods, function.up_to_date, len(function.spent)
+    callers, to_replace = min(len(function.waiters), function.leases_left), function.unreplaced
+    return {
+        Need.CALLERS: current + min(math.ceil(callers / function.spec.requests_per_pod), function.room),
+        Need.REDEPLOY: 1 if to_replace and not function.serving else 0,
+        Need.REPLACEMENT: min(current + to_replace, most),
+        Need.TIMER: min(plan.timer and 1 + spent, most),
+        Need.PROVISIONED: min(plan.ahead and plan.ahead + spent, most),
+        Need.HEADROOM: headroom_pods(function, now),
+        Need.TRIAL: 1 + spent if function.needs_trial else 0,
+    }
+
+
+def shortfall(function: FunctionState, now: float) -> Shortfall | None:
+    """The loads to start now, for the most urgent need that has any."""
+    target, loading = function.target, len(function.loading)
+    if not function.can_load:
+        return None
+    for need, desired in desired_pods(function, now).items():
+        wanted = desired - function.up_to_date
+        if wanted <= loading or target.paused(now, for_callers=need is Need.CALLERS):
+            continue
+        # A revision that may be broken is tried on one pod before it costs more.
+        cautious = need.background or target.failures
+        cautious = cautious and not any(map(function.vouches_for_target, function.serving))
+        if (missing := min(wanted, 1 if cautious else function.most_loads) - loading) > 0:
+            return Shortfall(need, missing)
+    return None

@@ -1,0 +1,217 @@
+"""How a new pod takes the place of an old one, from the first reason to the old pod's retirement.
+
+1. `why_pod_is_outdated` and `why_outdated` give every reason. `follow_edit` says which edits are none.
+2. `advance` opens a Replacement for each outdated pod. It is WANTED, so `demand` asks for a load.
+3. `arrived` gives it the pod that has loaded. It is RECORDING, and both pods serve.
+4. `advance` retires the old pod once the cluster shows the new one.
+
+The one exception to "load first" is an `immediate` edit, whose old pods retire at step 2.
+Nothing of this is stored: a new leader finds the outdated pods again.
+"""
+
+import enum
+from dataclasses import dataclass
+
+from controller.causes import RetireReason
+from controller.core import migrations
+from controller.core.function.state import FunctionState
+from controller.core.pod.departure import Cordon
+from controller.core.pod.specialization import Specialization, State
+from controller.core.pod.state import PodState
+from controller.core.pool.state import Pool
+from controller.records import Function
+
+
+class Progress(enum.Enum):
+    WANTED = "wanted"
+    RECORDING = "recording"
+    DONE = "done"
+
+
+@dataclass(eq=False, slots=True)
+class Replacement:
+    old: Specialization | None  # None once it has retired ahead of its replacement
+    last_used: float = 0  # of the pod that has retired
+    new: Specialization | None = None
+
+    @property
+    def doubled(self) -> bool:
+        """Whether both pods serve."""
+        return all(item and item.state is State.SERVING for item in (self.old, self.new))
+
+
+# 1. The reasons
+
+
+def why_pod_is_outdated(pod: PodState, pool: Pool, cordon: Cordon | None) -> RetireReason | None:
+    """Whatever is in it. Such a pod is also the last choice for a load."""
+    if cordon and cordon.moves(pod):
+        return RetireReason.CORDONED
+    environment = pool.environment
+    if environment and not environment.error and environment.runtime_hash != pod.observed.runtime_hash:
+        return RetireReason.ENVIRONMENT_CHANGED
+    # A shared pod that left its ReplicaSet for a cordon has a replacement, even if the node is uncordoned.
+    # One that left for a new template serves on, as every loaded pod does through an upgrade.
+    return RetireReason.SURPLUS if pod.shared and pod.spare and not pool.is_old(pod) else None
+
+
+def why_outdated(function: FunctionState, item: Specialization) -> RetireReason | None:
+    if item.generation != function.spec.generation:
+        return RetireReason.FUNCTION_CHANGED
+    # A Package that is being built, or is broken, has changed. A deleted one has not.
+    changed = function.unresolved and not function.unresolved.is_missing
+    if changed or (function.target.inputs and item.revision is not function.target):
+        return RetireReason.REFRESHED
+    return item.pod.outdated
+
+
+def review(function: FunctionState, item: Specialization) -> None:
+    item.outdated = why_outdated(function, item)
+    function.index(item)
+
+
+def follow_edit(function: FunctionState, item: Specialization, previous: Function | None) -> None:
+    """A pod takes on the new generation, unless the edit has changed what it was loaded from.
+
+    `previous` is the spec before the edit. A new leader does not know it.
+    """
+    before = item.generation, item.revision
+    if _holds_target(function, item):
+        item.generation, item.revision = function.spec.generation, function.target
+    elif previous and item.generation == previous.generation and not _changes_code(function, previous, item):
+        item.generation = function.spec.generation
+    item.follow(function.spec)
+    if (
+        before != (item.generation, item.revision)
+        or item.pod.work.longest_timeout > item.pod.observed.longest_timeout
+    ):
+        item.pod.touch()
+
+
+def _holds_target(function: FunctionState, item: Specialization) -> bool:
+    inputs, digest = function.target.inputs, item.revision.digest
+    if inputs is None or function.unresolved:
+        return False
+    # A shared pod's files are named after the digest, so there it must be the very same.
+    same_code = digest == inputs.revision or (digest == inputs.revision_if_following and not item.pod.shared)
+    return same_code or (
+        item.generation == function.spec.generation and digest == migrations.first_digest(inputs)
+    )
+
+
+def _changes_code(function: FunctionState, previous: Function, item: Specialization) -> bool:
+    spec, held, target = function.spec, item.revision.inputs, function.target.inputs
+    if spec.references != previous.references:
+        return True
+    # `fission fn update --code` edits the Package first, and then only this reference to it.
+    repointed = (spec.package, spec.package_version) != (previous.package, previous.package_version)
+    return repointed and not (held and target and not function.unresolved and held.code == target.code)
+
+
+def must_not_serve(function: FunctionState, item: Specialization) -> bool:
+    """After an `immediate` edit, no call gets the old code."""
+    return function.removed or (item.generation != function.spec.generation and not function.safe)
+
+
+def give_up_needless_loads(function: FunctionState, now: float) -> None:
+    for item in list(function.loading):
+        edited = item.generation != function.spec.generation
+        unwanted = (function.unresolved or item.revision is not function.target) and not function.waiters
+        if (function.removed or edited or unwanted) and not item.pod.shared:
+            reason = RetireReason.FUNCTION_REMOVED if function.removed else RetireReason.FUNCTION_CHANGED
+            function.retire(item, reason, now)
+
+
+# 2 and 4. Opening and ending
+
+
+def advance(function: FunctionState, now: float) -> None:
+    known = {replacement.old for replacement in function.replacements}
+    function.replacements += [Replacement(item) for item in function.outdated if item not in known]
+    function.replacements = [
+        replacement
+        for replacement in function.replacements
+        if _step(function, replacement, now) is not Progress.DONE
+    ]
+    _keep_within_limits(function, now)
+
+
+def _step(function: FunctionState, replacement: Replacement, now: float) -> Progress:
+    if replacement.new and replacement.new.state is not State.SERVING:
+        replacement.new = None
+    old, new = replacement.old, replacement.new
+    if old is None:
+        return Progress.WANTED
+    if old not in function.outdated or not old.outdated:  # the change was taken back, or the pod has gone
+        return Progress.DONE
+    at_once = must_not_serve(function, old)
+    if not (at_once or (new and _is_recorded(new))):
+        return Progress.RECORDING if new else Progress.WANTED
+    function.retire(old, old.outdated, now)
+    replacement.old, replacement.last_used = None, old.last_used
+    if new:
+        _inherit_last_use(function, new, old.last_used)
+    return Progress.DONE if new or function.spec.once_only else Progress.WANTED
+
+
+def _is_recorded(new: Specialization) -> bool:
+    """Then a new leader would adopt it, and it is in the function's Service. A shared pod is in no Service,
+    and may have no room for the record."""
+    return new.pod.observed.ready and (new.pod.shared or new.record in new.pod.observed.loaded)
+
+
+def _keep_within_limits(function: FunctionState, now: float) -> None:
+    """It may have been edited to fewer pods than it had."""
+    if function.up_to_date >= function.most_pods and function.unreplaced == len(function.replacements):
+        for item in list(function.outdated):  # it has all the pods that it may have without them
+            function.retire(item, item.outdated or RetireReason.SURPLUS, now)
+    while function.pod_count > function.spec.concurrency:
+        least_useful = min(function.outdated or function.serving, key=lambda item: item.last_used)
+        function.retire(least_useful, RetireReason.FUNCTION_CHANGED, now)
+    retired = _already_retired(function)
+    _drop(function, retired[: max(0, len(retired) + function.pod_count - function.most_pods)])
+
+
+def drop_idle(function: FunctionState, now: float) -> None:
+    """A pod that would have been reaped by now needs no replacement."""
+    retired = _already_retired(function)
+    unretained = retired[: max(0, len(retired) - function.spec.retain_pods)]
+    _drop(function, [item for item in unretained if now >= item.last_used + function.idle_timeout])
+
+
+def _already_retired(function: FunctionState) -> list[Replacement]:
+    """The one that was used last comes last."""
+    return sorted((item for item in function.replacements if not item.old), key=lambda item: item.last_used)
+
+
+def _drop(function: FunctionState, replacements: list[Replacement]) -> None:
+    for replacement in replacements:
+        function.replacements.remove(replacement)
+
+
+# 3. The new pod
+
+
+def arrived(function: FunctionState, new: Specialization) -> None:
+    """It has loaded, and any waiters have taken their leases on it."""
+    if new.outdated is RetireReason.FUNCTION_CHANGED:
+        return
+    if retired := _already_retired(function):
+        function.replacements.remove(retired[-1])
+        new.unpublished = False
+        _inherit_last_use(function, new, retired[-1].last_used)
+        return
+    # A pod that waiters have just taken shows that the function needs one more, if it may have one.
+    needed_as_well = new.leases and function.pod_count <= function.most_pods
+    waiting = {item.old: item for item in function.replacements if item.old and not item.new}
+    if waiting and not needed_as_well and not new.outdated:
+        old = max(waiting, key=lambda item: item.last_used)
+        waiting[old].new = new
+        new.unpublished = old.unpublished and not new.leases
+        function.index(new)
+
+
+def _inherit_last_use(function: FunctionState, new: Specialization, at: float) -> None:
+    """A replacement falls idle when the pod that it replaces would have."""
+    new.last_used = max(new.last_used, at)
+    function.index(new)

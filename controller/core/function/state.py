@@ -1,0 +1,210 @@
+"""One function: the revision that it should run, its pods and their leases, and the calls that wait."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from controller.causes import Cause, RetireReason
+from controller.core.function.schedule import Plan
+from controller.core.pod.occupancy import Shared
+from controller.core.pod.specialization import Specialization, State
+from controller.core.pool.state import Pool
+from controller.core.revision import Revision, Verdict
+from controller.problem import Problem
+from controller.records import Function
+from controller.settings import Settings
+
+if TYPE_CHECKING:
+    from controller.core.function.replacement import Replacement
+
+Members = dict[Specialization, None]  # an ordered set
+
+
+@dataclass(eq=False, slots=True)
+class Waiter:
+    """A waiting call. It is answered once, with an address and a lease on it, or with a problem."""
+
+    answer: Callable[[str | Problem], None]
+    since: float
+    fresh: bool = False  # only a newly loaded pod will do
+    trace: Mapping[str, str] = field(default_factory=dict)  # the headers that continue its trace
+    caller: str = ""
+
+
+@dataclass(eq=False, slots=True)
+class FunctionState:
+    spec: Function
+    pool: Pool
+    target: Revision = field(default_factory=lambda: Revision(""))  # the latest that its inputs came to
+    unresolved: Problem | None = None  # why they come to none just now, such as a missing Secret
+    replacements: list["Replacement"] = field(default_factory=list)
+    waiters: OrderedDict[Waiter, None] = field(default_factory=OrderedDict)
+    by_address: dict[str, Specialization] = field(default_factory=dict)  # where taps and untaps go
+    plan: Plan = field(default_factory=Plan)
+    load_seconds: float | None = None  # what its loads take, averaged
+    cold_started_at: float = 0  # when a load for a caller last began
+
+    # Kept by `index`, so that a warm call takes the same time however many pods there are
+    specializations: dict[Specialization, int] = field(default_factory=dict)  # each with its lease count
+    leases: int = 0
+    peak_leases: int = 0  # since the last sweep
+    last_used: float = -math.inf
+    loading: Members = field(default_factory=dict)
+    serving: Members = field(default_factory=dict)
+    outdated: Members = field(default_factory=dict)  # this and the next two are of those that serve
+    unpublished: Members = field(default_factory=dict)
+    spent: Members = field(default_factory=dict)
+    free: OrderedDict[Specialization, None] = field(default_factory=OrderedDict)  # the last is lent first
+
+    @property
+    def settings(self) -> Settings:
+        return self.pool.settings
+
+    @property
+    def safe(self) -> bool:
+        """Its rollout: older pods serve until an edit has loaded."""
+        return self.settings.is_safe(self.spec)
+
+    @property
+    def published(self) -> bool:
+        """Routers find its pods in a Service, and call them without asking us."""
+        return self.settings.publishes(self.spec)
+
+    @property
+    def most_pods(self) -> int:
+        return 1 if self.pool.shared else self.spec.concurrency
+
+    @property
+    def most_loads(self) -> int:
+        """At once."""
+        return self.settings.max_loads or self.most_pods
+
+    @property
+    def idle_timeout(self) -> float:
+        own = self.spec.idle_timeout
+        return max(self.settings.idle_timeout if own is None else own, self.settings.reaper_interval)
+
+    @property
+    def pod_count(self) -> int:
+        """As `concurrency` counts them: a pod and its replacement are one."""
+        return len(self.serving) - sum(replacement.doubled for replacement in self.replacements)
+
+    @property
+    def room(self) -> int:
+        """How many pods it may be loading for callers."""
+        return max(0, min(self.most_pods - self.pod_count, self.most_loads))
+
+    @property
+    def up_to_date(self) -> int:
+        return len(self.serving) - len(self.outdated)
+
+    @property
+    def unreplaced(self) -> int:
+        return sum(replacement.new is None for replacement in self.replacements)
+
+    @property
+    def leases_left(self) -> int:
+        """Retiring pods count too, so that a rollout never raises the function's limit."""
+        return max(0, self.spec.concurrency * self.spec.requests_per_pod - self.leases)
+
+    @property
+    def can_lend(self) -> bool:
+        return bool(self.free and self.leases_left)
+
+    @property
+    def can_lend_later(self) -> bool:
+        """Whether a waiter may get a pod although no more can be loaded."""
+        return bool(self.loading) or any(item.pod.observed.ready and not item.spent for item in self.serving)
+
+    @property
+    def removed(self) -> bool:
+        """It was deleted, or is no longer ours."""
+        return bool(self.unresolved and self.unresolved.cause in (Cause.MISSING_FUNCTION, Cause.NOT_SERVED))
+
+    @property
+    def can_load(self) -> bool:
+        return self.target.inputs is not None and not self.unresolved
+
+    @property
+    def needs_trial(self) -> bool:
+        return self.safe and self.can_load and self.target.verdict is Verdict.UNTRIED
+
+    def revision(self, digest: str) -> Revision:
+        """The one that its pods hold already, with what is known of it, or else a new one."""
+        held = (item.revision for item in chain(self.serving, self.loading))
+        return next(
+            (known for known in chain([self.target], held) if known.digest == digest), Revision(digest)
+        )
+
+    def vouches_for_target(self, item: Specialization) -> bool:
+        """Whether a pod's load is the same as the next one would be."""
+        return item.revision is self.target and item.pod.outdated is not RetireReason.ENVIRONMENT_CHANGED
+
+    def touch(self) -> None:
+        self.pool.agenda.mark(self)
+
+    def lend(self, caller: str, now: float, *, fresh: bool = False) -> Specialization | None:
+        """Takes the pod used last, which fills it and lets the others fall idle. A `fresh` call needs one
+        that routers do not know yet."""
+        item = next((i for i in self.unpublished if i.lendable) if fresh else reversed(self.free), None)
+        if item is None or not self.leases_left:
+            return None
+        item.grant(caller, now)
+        self.index(item)
+        return item
+
+    def refuse_waiters(self, problem: Problem, *, only_fresh: bool = False) -> None:
+        for waiter in [waiter for waiter in self.waiters if waiter.fresh or not only_fresh]:
+            del self.waiters[waiter]
+            waiter.answer(problem)
+
+    def add(self, item: Specialization) -> None:
+        item.pod.occupancy.specializations[item] = None
+        item.follow(self.spec)
+        self.index(item)
+
+    def retire(self, item: Specialization, reason: RetireReason, now: float) -> None:
+        """Stops lending it. Its pod goes too, unless that is shared."""
+        if item.pod.shared:
+            item.state = State.RETIRED
+            item.pod.touch()
+        else:
+            item.pod.drain(reason, self.settings, now)
+        self.index(item)
+        self.touch()
+
+    def forget(self, item: Specialization) -> None:
+        """Drops a retired one, and with it the way from an untap to its leases."""
+        self.index(item)
+        self.leases -= self.specializations.pop(item)
+        if self.by_address.get(item.address) is item:
+            del self.by_address[item.address]
+        if isinstance(item.pod.occupancy, Shared) and item.pod.active:
+            item.pod.occupancy.remove(item)
+            item.pod.touch()
+        self.touch()
+
+    def index(self, item: Specialization) -> None:
+        leases, serves = len(item.leases), item.state is State.SERVING
+        self.leases += leases - self.specializations.get(item, 0)
+        self.specializations[item] = leases
+        self.peak_leases = max(self.peak_leases, self.leases)
+        self.last_used = max(self.last_used, item.last_used)
+        _keep_if(item.state is State.LOADING, item, self.loading)
+        _keep_if(serves, item, self.serving)
+        _keep_if(serves and item.outdated is not None and not item.spent, item, self.outdated)
+        _keep_if(serves and item.unpublished, item, self.unpublished)
+        _keep_if(serves and item.spent, item, self.spent)
+        _keep_if(item.lendable, item, self.free)
+        if (item.unpublished or item.outdated) and item in self.free:
+            self.free.move_to_end(item, last=False)
+
+
+def _keep_if(belongs: bool, item: Specialization, members: Members) -> None:
+    if belongs:
+        members[item] = None
+    else:
+        members.pop(item, None)

@@ -1,0 +1,23 @@
+"""Reads what earlier releases stored, where that differs from what this one stores."""
+
+from dataclasses import replace
+
+from controller.core.resolve import ResolvedFunction
+from controller.records import Readiness
+from shared import labels
+
+
+def first_digest(inputs: ResolvedFunction) -> str:
+    """The revision that 0.1.0 recorded on pods. It had the generation in place of the entry point, and knew
+    of no mountPath and no state token."""
+    function = inputs.function
+    if function.keyspace or any(mount.path for mount in (*function.secrets, *function.config_maps)):
+        return ""
+    return labels.digest([function.generation, inputs.package.digest, inputs.secrets, inputs.config_maps])
+
+
+def condition(stored: Readiness | None, generation: int, digest: str) -> Readiness | None:
+    """0.1.0 named no revision in Ready, and nor does Fission's executor. It is that of the generation."""
+    if stored and not stored.revision and stored.generation == generation:
+        return replace(stored, revision=digest)
+    return stored

@@ -1,0 +1,249 @@
+"""The next thing to do about a pod, from the difference between its state and what the cluster shows."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import orjson
+
+from controller.causes import RetireReason
+from controller.core.pod import resizing
+from controller.core.pod.specialization import State
+from controller.core.pod.state import Phase, PodState
+from controller.records import Loaded, loaded
+from controller.records.pod import DELETION_COST, DO_NOT_DISRUPT, SAFE_TO_EVICT
+from controller.records.resources import Resources
+from controller.settings import Settings
+from shared import labels
+
+Changes = dict[str, str | None]  # None removes a key
+
+
+class Situation(NamedTuple):
+    """What the rest of the leader's state says about one pod."""
+
+    settings: Settings
+    term: str
+    may_hold: bool  # its pool wants it
+    kept: bool  # for its log
+    evictable: bool  # its Environment lets autoscalers evict it
+    namespace_uid: str
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Writes our term on the pod, only if it is exactly as last seen. No other term can Patch it after."""
+
+    labels: Changes
+
+
+@dataclass(frozen=True)
+class Release:
+    """Takes our term off the pod, only if it is exactly as last seen."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Records what we did, only if the pod's UID and term are as last seen."""
+
+    labels: Changes = field(default_factory=dict)
+    annotations: Changes = field(default_factory=dict)
+    owner: str = ""  # the UID of its Namespace, which then takes the place of its ReplicaSet
+
+
+@dataclass(frozen=True)
+class Resize:
+    resources: Resources  # of the runtime
+
+
+@dataclass(frozen=True)
+class Adopt:
+    """Lend the functions that an earlier leader recorded in it."""
+
+
+@dataclass(frozen=True)
+class Recall:
+    """Take over the failure for which an earlier leader kept it."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """It is held: find out how to reach it, and let it be loaded."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    """Have its fetcher refuse earlier leaders, and say whether one of them has used it."""
+
+
+@dataclass(frozen=True)
+class Discard:
+    """Nobody knows what it holds, so drain it."""
+
+
+@dataclass(frozen=True)
+class Retire:
+    reason: RetireReason
+
+
+@dataclass(frozen=True)
+class Wait:
+    until: float
+
+
+@dataclass(frozen=True)
+class Delete:
+    grace: int | None  # None for the pod's own
+
+
+Action = Hold | Release | Patch | Resize | Adopt | Recall | Offer | Ask | Discard | Retire | Wait | Delete
+
+_LEAVE_REPLICA_SET: Changes = {labels.STATE: labels.CLAIMED}
+
+
+def next_action(pod: PodState, situation: Situation, now: float) -> Action | None:
+    observed = pod.observed
+    match pod.phase:
+        case Phase.NEW | Phase.REJOINING:
+            return _hold(pod, situation, now)
+        case Phase.INHERITED if observed.failure:
+            return Recall()
+        case Phase.INHERITED if observed.loaded:
+            return Adopt()
+        case Phase.INHERITED if _may_be_unused(pod):
+            return Ask()
+        case Phase.INHERITED:
+            return Discard() if observed.term in ("", situation.term) else Hold(_LEAVE_REPLICA_SET)
+        case Phase.USED if pod.work.sockets_ended and not pod.shared:
+            return Retire(RetireReason.INACTIVE)
+        case Phase.DRAINING if now < pod.busy_until():
+            return _patch(pod, situation, now) or Wait(pod.busy_until())
+        case Phase.DRAINING:
+            return _patch(pod, situation, now) if situation.kept else Delete(None if pod.used else 1)
+        case Phase.GONE:
+            return None
+        case _:
+            return _patch(pod, situation, now) or _resize(pod, situation.settings, now)
+
+
+def parting_action(pod: PodState, situation: Situation, now: float) -> Release | Patch | Delete | None:
+    """For a leader that stops: write what is not yet recorded, and give back what was never used."""
+    if pod.phase in (Phase.GONE, Phase.INHERITED):
+        return None
+    if pod.used:
+        action = next_action(pod, situation, now)
+        return action if isinstance(action, Patch | Delete) else None
+    if not pod.active:
+        return Delete(1)
+    return Release() if pod.observed.term == situation.term else None
+
+
+def _may_be_unused(pod: PodState) -> bool:
+    """One with a low deletion cost was withdrawn, and its ReplicaSet may be deleting it."""
+    observed = pod.observed
+    spent = observed.function_uid or observed.protected or observed.low_deletion_cost
+    asked = pod.holding.fence or pod.holding.silences
+    return observed.builtin_fetcher and observed.ready and not spent and not asked
+
+
+def _resize(pod: PodState, settings: Settings, now: float) -> Resize | Wait | None:
+    if (resources := resizing.wanted(settings, pod)) is None:
+        return None
+    refused = pod.refused_resize
+    return Wait(refused.retry_at) if refused and now < refused.retry_at else Resize(resources)
+
+
+def _hold(pod: PodState, situation: Situation, now: float) -> Action | None:
+    observed = pod.observed
+    if pod.taken_by_another or (observed.claimed and not pod.spare):
+        return Discard()
+    if pod.spare and not observed.claimed and not pod.used:
+        return _patch(pod, situation, now)
+    if observed.term == situation.term:
+        if now < pod.holding.ask_at:
+            return _patch(pod, situation, now) or Wait(pod.holding.ask_at)
+        return Offer()
+    if pod.used or situation.may_hold:
+        return Hold({labels.POD: observed.uid} if situation.settings.enable_istio else {})
+    return _patch(pod, situation, now)
+
+
+def _patch(pod: PodState, situation: Situation, now: float) -> Patch | None:
+    observed = pod.observed
+    needs_owner = pod.must_leave_replica_set and not observed.owned_by_namespace
+    patch = Patch(owner=situation.namespace_uid if needs_owner else "")
+    if pod.must_leave_replica_set and not observed.claimed:
+        patch.labels.update(_LEAVE_REPLICA_SET)
+    if pod.used:
+        _label_function(pod, situation.settings, patch)
+        _record_functions(pod, patch)
+        _record_work(pod, patch)
+        _guard_against_disruption(pod, situation, patch, now)
+    if situation.settings.function_resources and pod.holding.term and observed.original_resources is None:
+        patch.annotations[labels.RESOURCES] = orjson.dumps(observed.resources.encode()).decode()
+    if pod.phase is Phase.WITHDRAWN and not observed.low_deletion_cost:
+        patch.annotations[DELETION_COST] = str(-(2**31 - 1))
+    if observed.foreign_id:
+        patch.annotations[labels.INSTANCE_ID] = None
+    return patch if patch.labels or patch.annotations or patch.owner else None
+
+
+def _label_function(pod: PodState, settings: Settings, patch: Patch) -> None:
+    observed, item, served = pod.observed, pod.sole, False
+    if item:
+        spec = item.function
+        if observed.function_uid != spec.uid:
+            patch.labels[labels.FUNCTION_NAME] = labels.label_value(spec.origin[0].name)
+            patch.labels[labels.FUNCTION_NAMESPACE] = spec.key.namespace
+            patch.labels[labels.FUNCTION_UID] = spec.uid  # a version's own, so only its Service selects it
+            if spec.version:
+                patch.labels[labels.FUNCTION_VERSION] = labels.label_value(spec.version.name)
+        if observed.function_generation != str(item.generation):
+            patch.labels[labels.FUNCTION_GENERATION] = str(item.generation)
+        served = (
+            settings.data_plane and item.state is State.SERVING and not (spec.once_only or item.unpublished)
+        )
+    if served != observed.served:
+        patch.labels[labels.SERVED] = "true" if served else None
+
+
+def _record_functions(pod: PodState, patch: Patch) -> None:
+    observed, records = pod.observed, pod.occupancy.records()
+    if tuple(records) == observed.loaded:
+        return
+    full, more = loaded.annotations(records, observed.room_for_loaded)
+    if Loaded.decode(full, more) != observed.loaded:
+        patch.annotations[labels.LOADED] = full or None
+        if more or observed.has_more_loaded:
+            patch.annotations[labels.LOADED_MORE] = more or None
+
+
+def _record_work(pod: PodState, patch: Patch) -> None:
+    """What a new leader must know, so as not to delete the pod too soon."""
+    observed, work = pod.observed, pod.work
+    opened = work.socket_opened if work.websocket else 0
+    if opened != observed.websocket:
+        patch.annotations[labels.WEBSOCKET] = str(opened) if opened else None
+    if work.longest_timeout > observed.longest_timeout:
+        patch.annotations[labels.LONGEST_TIMEOUT] = str(work.longest_timeout)
+    if pod.failure and pod.failure != observed.failure and not pod.shared:
+        patch.annotations[labels.FAILURE] = pod.failure.encode()
+
+
+def _guard_against_disruption(pod: PodState, situation: Situation, patch: Patch, now: float) -> None:
+    """Keeps node autoscalers and drains off a used pod, unless its Environment lets them evict it."""
+    observed, evictable = pod.observed, situation.evictable
+    if pod.failure and not pod.shared:  # it is kept only for its log
+        evictable = True
+        if not observed.safe_to_evict:
+            patch.annotations.update({SAFE_TO_EVICT: "true", DO_NOT_DISRUPT: None})
+    if not evictable and pod.must_leave_replica_set:
+        if observed.safe_to_evict:
+            patch.annotations[SAFE_TO_EVICT] = "false"
+        if not observed.told_karpenter:
+            patch.annotations[DO_NOT_DISRUPT] = "true"
+    if pod.departure != observed.departure:
+        patch.annotations[labels.DEPARTURE] = pod.departure.encode() if pod.departure else None
+    overdue = pod.departure and now >= pod.departure.deadline
+    protected = situation.settings.holds_drains and not (evictable or overdue)
+    if protected != observed.protected:
+        patch.labels[labels.PROTECTED] = "true" if protected else None

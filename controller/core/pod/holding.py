@@ -1,0 +1,45 @@
+"""A leader's hold on a pod: its term on the pod, its epoch at the fetcher, and the way there."""
+
+import enum
+from dataclasses import dataclass, field
+
+from controller.causes import Cause
+from controller.core.pod.reach import Reach
+from controller.problem import Owner, Problem
+
+SILENCES_TO_REPORT, SILENCES_TO_GIVE_UP = 4, 10
+FIRST_RETRY, MAX_RETRY = 0.25, 5.0
+
+
+class FenceReply(enum.Enum):
+    """What a pod's fetcher said when it was told to take orders from no earlier leader."""
+
+    UNUSED = "unused"
+    USED = "used"
+    REFUSED = "refused"  # a later leader has told it already
+
+
+@dataclass(slots=True)
+class Holding:
+    term: str = ""  # under which we hold it, or found it loaded
+    cleared_term: str = ""  # an earlier leader's, which is known not to have used it
+    host: str = ""  # the pod's IP, or its own Service
+    reach: Reach = field(default_factory=Reach)
+    fence: FenceReply | None = None
+    silences: int = 0  # times that its fetcher gave no such reply
+    ask_at: float = 0
+    _silence: Problem | None = None
+
+    @property
+    def problem(self) -> Problem | None:
+        return self.reach.problem or self._silence
+
+    def answered(self, reply: FenceReply) -> None:
+        self.fence, self.silences, self._silence = reply, 0, None
+
+    def unanswered(self, why: str, now: float) -> None:
+        self.ask_at = now + min(FIRST_RETRY * 2 ** min(self.silences, SILENCES_TO_GIVE_UP), MAX_RETRY)
+        self.silences += 1
+        if self.silences >= SILENCES_TO_REPORT:
+            message = f"a ready pod's fetcher takes no orders from the controller: {why}"
+            self._silence = Problem(Cause.CONTAINER, message, Owner.POOL, lasting=False)

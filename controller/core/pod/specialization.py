@@ -1,0 +1,76 @@
+"""One function in one pod."""
+
+import enum
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from controller.causes import RetireReason
+from controller.core.pod.leases import Leases, lease_time
+from controller.core.revision import Revision
+from controller.records import Function, Loaded
+
+if TYPE_CHECKING:
+    from controller.core.pod.state import PodState
+
+
+class State(enum.Enum):
+    """It only ever moves down this list."""
+
+    LOADING = "loading"
+    SERVING = "serving"
+    RETIRED = "retired"
+
+
+@dataclass(eq=False, slots=True)
+class Specialization:
+    pod: "PodState"
+    function: Function
+    revision: Revision
+    generation: int  # the Function's latest that it is fit to stand for
+    address: str
+    began: float
+    state: State = State.LOADING
+    outdated: RetireReason | None = None
+    serving_since: float = math.inf
+    last_used: float = -math.inf
+    leases: Leases = field(default_factory=Leases)
+    streaming: bool = False  # routers may hold streams on it that only their taps reveal
+    unpublished: bool = False  # headroom that is kept out of the function's Service until a router asks
+    spent: bool = False  # `onceOnly`, and lent
+
+    @property
+    def record(self) -> Loaded:
+        """What is stored on the pod."""
+        spec, pod = self.function, self.pod
+        where = self.address, pod.occupancy.restarts, pod.shared
+        return Loaded(spec.key, spec.uid, self.generation, self.revision.digest, *where)
+
+    @property
+    def has_served(self) -> bool:
+        return self.serving_since < math.inf
+
+    @property
+    def lendable(self) -> bool:
+        return (
+            self.state is State.SERVING
+            and len(self.leases) < self.function.requests_per_pod
+            and self.pod.takes_calls
+            and not self.spent
+        )
+
+    def follow(self, function: Function) -> None:
+        """Takes on the limits of an edited Function. Calls may still run under the earlier ones."""
+        self.function = function
+        self.pod.work.longest_timeout = max(self.pod.work.longest_timeout, function.timeout)
+
+    def grant(self, caller: str, now: float) -> None:
+        self.leases.grant(caller, now + lease_time(self.function))
+        self.spent, self.last_used = self.function.once_only, now
+        if self.unpublished:
+            self.unpublished = False
+            self.pod.touch()
+
+    def tap(self, caller: str, now: float, *, data_plane: bool) -> None:
+        self.leases.extend(caller, now + lease_time(self.function))
+        self.streaming, self.last_used = self.function.streaming and data_plane, now

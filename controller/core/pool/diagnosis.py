@@ -1,0 +1,41 @@
+"""What keeps a pool from getting its pods."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from controller.causes import Cause
+from controller.core.pod.state import Phase, PodState
+from controller.core.pool.state import Pool
+from controller.problem import Owner, Problem
+
+STALL = 10.0
+
+_UNADMITTED = Problem(
+    Cause.ADMISSION, "pods are being created without passing warmpool's webhook", Owner.POOL, lasting=False
+)
+
+
+def problem(pool: Pool, refused: Problem | None) -> Problem | None:
+    """`refused` is the API server's word on its Deployment or its pods."""
+    coming = [pod for pod in pool.members if pod.phase is Phase.NEW and not pool.is_old(pod)]
+    troubles = [pod.observed.problem or pod.holding.problem for pod in coming]
+    if not (found := refused or next(filter(None, troubles), None)):
+        return _UNADMITTED if any(not pod.observed.stamp for pod in coming) else None
+    hopeless = (
+        found.cause is Cause.INVALID_ENVIRONMENT
+        or (found.cause in (Cause.IMAGE_PULL, Cause.MESH) and all(troubles))
+        or (found.lasting and not coming)
+    )
+    return replace(found, lasting=hopeless and not pool.ready)
+
+
+def suspiciously_empty(pool: Pool, pods: Iterable[PodState], now: float) -> bool:
+    """Whether it has long had no pod, and nobody has said why. Its ReplicaSet is then stuck, or just slow."""
+    if not pool.wanted or pool.problem or any(not pod.observed.claimed for pod in pool.members):
+        pool.empty_since = None
+    elif pool.empty_since is None:
+        pool.empty_since = now
+    elif now - pool.empty_since >= STALL:
+        live = (pod.observed for pod in pods if pod.phase is not Phase.GONE)
+        return not any(pod.owned and pod.environment == pool.key for pod in live)
+    return False

@@ -1,0 +1,80 @@
+"""Draws the consequences of an event. It visits only what is on the agenda, and always in one order."""
+
+from controller.causes import RetireReason
+from controller.core import dispatch
+from controller.core.function import demand, problems, replacement
+from controller.core.function.state import FunctionState
+from controller.core.pod import departure
+from controller.core.pod.specialization import Specialization
+from controller.core.pod.state import Phase, PodState, Retirement
+from controller.core.pool.state import Pool
+from controller.core.state import LeaderState
+
+
+def settle(state: LeaderState, now: float) -> None:
+    agenda, effects = state.agenda, state.effects
+    changed: dict[FunctionState, None] = {}
+    while agenda:
+        for pod, reason in agenda.take(Retirement):
+            effects.retired(pod, reason)
+        for pod in agenda.take(PodState):
+            _index_pod(state, pod)
+            effects.pod_changed(pod, max(0, pod.write_after - now))
+        for item in agenda.take(Specialization):
+            if (owner := state.functions.get(item.function.uid)) and item in owner.specializations:
+                replacement.review(owner, item)
+                owner.touch()
+        lacking: dict[Pool, None] = {}
+        for function in agenda.take(FunctionState):
+            replacement.advance(function, now)
+            _answer_waiters(function, now)
+            if _ask_for_pods(state, function, now):
+                lacking[function.pool] = None
+            changed[function] = None
+        for pool in agenda.take(Pool):
+            lacking[pool] = None
+            effects.pool_changed(pool)
+        for pool in lacking:
+            dispatch.urgent_loads(state, pool, now)
+    for function in changed:
+        effects.function_changed(function)
+
+
+def _index_pod(state: LeaderState, pod: PodState) -> None:
+    pool, cordon = state.pool(pod.observed.environment), state.cordons.get(pod.observed.node)
+    departure.review(pod, cordon, state.settings.drain_timeout)
+    if pod.active and pod.phase is not Phase.INHERITED:
+        reason = replacement.why_pod_is_outdated(pod, pool, cordon)
+        if reason is not pod.outdated:
+            pod.outdated = reason
+            state.agenda.mark(*pod.specializations)
+        if reason is RetireReason.CORDONED and pod.takes_loads:
+            pod.spare = True  # so that its ReplicaSet makes another elsewhere
+    pool.index(pod)
+    if (item := pod.sole) and pod.active:
+        state.own_pods[item.address] = item
+    elif item and pod.phase is Phase.GONE and state.own_pods.get(item.address) is item:
+        del state.own_pods[item.address]
+
+
+def _answer_waiters(function: FunctionState, now: float) -> None:
+    while function.can_lend and (waiter := next((w for w in function.waiters if not w.fresh), None)):
+        item = function.lend(waiter.caller, now)
+        assert item
+        del function.waiters[waiter]
+        waiter.answer(item.address)
+    if function.waiters and not function.loading and (problem := problems.dead_end(function, now)):
+        function.refuse_waiters(problem, only_fresh=function.can_lend_later)
+
+
+def _ask_for_pods(state: LeaderState, function: FunctionState, now: float) -> bool:
+    """A pool that can give a pod at once is not reconciled first, since a caller waits."""
+    pool, shortfall = function.pool, demand.shortfall(function, now)
+    changed = pool.enqueue(function.spec.uid, shortfall)
+    if (
+        changed
+        and pool.environment
+        and not (shortfall and dispatch.can_load_now(state, pool, shortfall.need))
+    ):
+        pool.touch()
+    return shortfall is not None

@@ -1,0 +1,308 @@
+"""Drives the core through random interleavings of all that can happen to it, before a judge."""
+
+import random
+from dataclasses import replace
+
+from controller.records import Key, SocketEvent
+from tests.unit.core.judge import DRAIN_TIMEOUT, Judge
+from tests.unit.core.world import ENVIRONMENT, FUNCTION, World
+
+STEPS = 120
+RULES = []
+
+pick, booleans = range(64), (False, True)
+LIMITS = {
+    "concurrency": (1, 2, 3),
+    "requests_per_pod": (1, 2, 3),
+    "once_only": (False, False, False, False, True),
+    "retain_pods": (0, 1),
+    "queue": (0, 2),
+    "idle_timeout": (0, 20, None, None),
+    "timeout": (10, 60, 600),
+    "rollout": ("immediate", "safe"),
+}
+
+
+def rule(weight=1, when=lambda self: True, **choices):
+    """A step that may be taken `when` that holds, with one of the `choices` for each argument."""
+
+    def register(method):
+        RULES.extend([(method, when, choices)] * weight)
+        return method
+
+    return register
+
+
+def one(items, number):
+    items = list(items)
+    return items[number % len(items)]
+
+
+def run(seed):
+    """One run, which the seed reproduces. Gives its fuzzer, or raises with the steps that led there."""
+    fuzzer = Fuzzer(random.Random(seed).choice)
+    enabled = [item for item in RULES if fuzzer.choose(range(8))]
+    try:
+        for _ in range(STEPS):
+            method, _, choices = fuzzer.choose([item for item in enabled if item[1](fuzzer)])
+            arguments = {name: fuzzer.choose(values) for name, values in choices.items()}
+            fuzzer.trail.append((method.__name__, arguments))
+            method(fuzzer, **arguments)
+            fuzzer.check_step()
+        fuzzer.converge()
+        fuzzer.tear_down()
+    except Exception as error:
+        error.add_note("\n".join(map(str, [f"seed {seed}", *fuzzer.trail])))
+        raise
+    return fuzzer
+
+
+class Fuzzer:
+    def __init__(self, choose):
+        self.choose = choose
+        environment = replace(ENVIRONMENT, poolsize=2, shared=choose([False, False, True]))
+        services, self.sound = choose(booleans), choose(booleans)  # sound code neither fails nor crashes
+        self.trail = [{"shared": environment.shared, "services": services, "sound": self.sound}]
+        self.world = World(environment, function_services=services, max_loads=2, drain_timeout=DRAIN_TIMEOUT)
+        self.judge = Judge(self.world)
+        for name in "ab":
+            self.store(replace(FUNCTION, key=Key("ns", name), uid=f"{name}-0"), LIMITS)
+        for _ in range(3):
+            self.world.add_pod()
+        self.world.settle()
+
+    def store(self, function, choices):
+        fields = {name: self.choose(values) for name, values in choices.items()}
+        if fields.get("once_only", function.once_only):
+            fields["requests_per_pod"] = 1
+        self.trail.append((function.uid, fields))
+        self.judge.edited(function, replace(function, **fields))
+        self.world.store(function, **fields)
+
+    def check_step(self):
+        world = self.world
+        self.judge.check_step()
+        before = len(world.loads), len(world.waiters), len(world.retirements)
+        if self.choose(range(4)) == 0:
+            world.wake_everything()
+            assert before == (len(world.loads), len(world.waiters), len(world.retirements)), (
+                "it had overslept"
+            )
+
+    # Callers
+
+    @rule(6, which=pick, fresh=[False, False, True], count=range(1, 5))
+    def call(self, which, fresh, count):
+        uid = one(self.world.functions, which)
+
+        def answer(outcome):
+            self.trail.append(f"  {uid} got {outcome}")
+            self.judge.check_answer(uid, outcome)
+
+        for _ in range(count):
+            self.world.call(uid, fresh=fresh, answer=answer)
+
+    @rule(when=lambda self: self.world.waiters, which=pick)
+    def caller_times_out(self, which):
+        self.world.time_out(one(self.world.waiters, which))
+
+    @property
+    def known_calls(self):
+        return [call for call in self.judge.calls if call.known]
+
+    @rule(4, when=lambda self: self.known_calls, which=pick)
+    def untap(self, which):
+        self.end(one(self.known_calls, which))
+
+    def end(self, call):
+        self.judge.calls.remove(call)
+        self.judge.used(call)
+        self.world.untap(call.address, call.function.uid)
+
+    @rule(when=lambda self: self.known_calls, which=pick)
+    def tap(self, which):
+        call = one(self.known_calls, which)
+        self.world.tap(call.address, call.function.uid)
+
+    @rule(when=lambda self: self.known_calls, which=pick, opened=booleans)
+    def websocket(self, which, opened):
+        uid = one(self.known_calls, which).pod
+        reason = SocketEvent.OPENED if opened else SocketEvent.CLOSED
+        self.world.socket_event(uid, SocketEvent(Key("ns", uid), uid, reason, next(self.world.serial)))
+        if opened:
+            self.judge.sockets[uid] = None
+        else:
+            self.judge.sockets.pop(uid, None)
+            self.judge.excuse("its websockets closed", pod=uid)
+
+    # Fetchers, the watch and the pod reconciler
+
+    @rule(8, when=lambda self: self.world.loads, which=pick, status=[200, 200, 200, 200, 422, 502])
+    def load_ends(self, which, status):
+        world, load = self.world, one(self.world.loads, which)
+        pod, uid, _ = world.orders[id(load)]
+        if not self.judge.is_alive(pod) or (status == 422 and self.sound):
+            status = 502
+        if status == 200:
+            world.land(load)
+            self.judge.loaded(pod, uid)
+        elif status == 422:
+            self.judge.faulty.add(uid)
+        self.trail.append(f"  {uid} in {pod}: {status}")
+        world.end_load(load, status)
+
+    @rule(4, when=lambda self: self.world.events)
+    def watch_delivers(self):
+        self.world.deliver()
+
+    @rule(6, when=lambda self: self.world.dirty and self.world.claiming, which=pick, reply=booleans)
+    def reconciler_runs(self, which, reply):
+        self.world.step(one(self.world.dirty, which), reply=reply)
+
+    @rule(4, when=lambda self: self.world.claiming)
+    def everything_lands(self):
+        self.world.settle()
+        self.judge.everything_landed()
+
+    @rule(able=[True, True, False])
+    def fetchers_answer_or_not(self, able):
+        self.world.fetchers_answer = able
+
+    # Pods and nodes
+
+    @rule(5, ready=booleans, stamp=["stamp", "stamp", "stamp", ""])
+    def pod_appears(self, ready, stamp):
+        self.world.add_pod(ready=ready, stamp=stamp)
+
+    @rule(
+        2,
+        when=lambda self: self.world.pods,
+        which=pick,
+        what=["flips", "flips", "crashes", "is evicted", "terminates", "is removed", "is cordoned"],
+    )
+    def pod_suffers(self, which, what):
+        world, judge, pod = self.world, self.judge, one(self.world.pods.values(), which)
+        self.trail.append(f"  {pod.uid}")
+        if pod.finished or pod.terminating or what == "is removed":
+            world.remove(pod.uid)
+        elif what == "is cordoned":
+            world.change(pod.uid, node="cordoned")
+            world.cordon("cordoned")
+        elif what == "flips":
+            judge.excuse("it was unready", pod=pod.uid)
+            world.change(pod.uid, ready=not pod.ready)
+        elif what == "crashes" and not self.sound:
+            judge.dead.add(pod.uid)
+            judge.faulty.update(world.functions)
+            world.crash(pod.uid)
+        else:
+            judge.dead.add(pod.uid)
+            (world.terminate if what == "terminates" else world.evict)(pod.uid)
+
+    @rule()
+    def node_is_uncordoned(self):
+        self.world.cordon()
+
+    # Owners and operators
+
+    @rule(3, which=pick, what=["entrypoint", "entrypoint", "timeout", "limits"])
+    def function_changes(self, which, what):
+        choices = {
+            "entrypoint": {"entrypoint": "abc"},
+            "timeout": {"timeout": LIMITS["timeout"]},
+            "limits": LIMITS,
+        }
+        self.store(one(self.world.functions.values(), which), choices[what])
+
+    @rule(2, secret=["one", "one", "two", "two", "three", None])
+    def secret_changes(self, secret):
+        self.world.secret = secret
+        self.world.sync_all()
+
+    @rule(code=["code", "other code"])
+    def package_changes(self, code):
+        self.world.code = code
+        self.world.sync_all()
+
+    @rule(which=pick)
+    def function_is_made_again(self, which):
+        function = self.delete(one(self.world.functions, which))
+        self.store(replace(function, uid=f"{function.key.name}-{next(self.world.serial)}"), {})
+
+    def delete(self, uid):
+        self.judge.excuse("its function was deleted", uid=uid)
+        return self.world.delete_function(uid)
+
+    @rule(when=lambda self: self.world.claiming, size=range(4), roll=booleans)
+    def pool_shrinks_or_rolls(self, size, roll):
+        world = self.world
+        runtime = f"runtime-{next(world.serial)}" if roll else world.environment.runtime_hash
+
+        def scale_down():
+            for pod in list(world.pods.values()):
+                if not pod.claimed and (pod.template_hash != runtime or pod.low_deletion_cost):
+                    assert not (world.asked[pod.uid] and self.judge.is_alive(pod.uid)), (
+                        "a used pod was scaled away"
+                    )
+                    world.remove(pod.uid)
+
+        world.edit_environment(poolsize=size, runtime_hash=runtime)
+        world.update_pool(scale_down)
+
+    # Time and leadership
+
+    @rule(5, seconds=[0.2, 0.2, 0.2, 0.2, 1, 1, 6, 16, 31, 70, 130, 700])
+    def time_passes(self, seconds):
+        self.judge.time_will_pass(seconds)
+        self.world.pass_time(seconds)
+
+    @rule(2, valid=[True, True, True, False])
+    def lease_lapses_or_is_renewed(self, valid):
+        self.world.set_lease(valid)
+
+    @rule(clean=booleans)
+    def leader_changes(self, clean):
+        world = self.world
+        if clean and world.claiming:
+            world.stop_cleanly()
+        for load in world.loads:  # whose answers reach nobody
+            if self.choose(booleans):
+                world.land(load)
+        self.judge.leader_changed()
+        world.lead()
+
+    # The end of a run
+
+    def converge(self):
+        """Faults end. Calls go on, so that no pod is cured by falling idle."""
+        world = self.world
+        world.claiming = world.fetchers_answer = True
+        self.secret_changes(world.secret or "last")
+        world.cordon()
+        for pod in list(world.pods.values()):
+            if not (pod.ready and pod.stamp and self.judge.is_alive(pod.uid)):
+                world.remove(pod.uid)
+        self.pool_shrinks_or_rolls(1, roll=False)
+        for seconds in (0.2, *[70] * 10, *[0.2] * 10):
+            for pod in world.pods.values():
+                for record in pod.loaded:
+                    world.tap(record.address, record.uid, "a router with no lease")
+            world.fill_pool()
+            self.time_passes(seconds)
+            while world.loads or self.known_calls:
+                self.load_ends(0, 200) if world.loads else self.untap(0)
+            for waiter in [waiter for waiter in world.waiters if waiter.fresh]:
+                world.time_out(waiter)  # at its function's limit, it waits for a pod to go
+        world.settle()
+        self.judge.check_converged()
+
+    def tear_down(self):
+        world = self.world
+        for uid in list(world.functions):
+            self.delete(uid)
+        self.pool_shrinks_or_rolls(0, roll=False)
+        for _ in range(3):
+            world.settle()
+            self.time_passes(700)
+        world.settle()
+        self.judge.check_nothing_leaked()
