@@ -120,7 +120,9 @@ class Client:
             "propagationPolicy": "Foreground" if foreground else None,
         }
         with contextlib.suppress(NotFound, Conflict):
-            return await self.request("DELETE", path, options)
+            deleted = await self.request("DELETE", path, options)
+            # Now and then, a pod that goes at once comes back without a version.
+            return deleted if "resourceVersion" in deleted.get("metadata", {}) else None
         return None
 
     async def pages(self, path: str, query: Query | None = None) -> AsyncIterator[Json]:

@@ -94,3 +94,8 @@ async def test_one_object_may_be_larger_than_a_page_but_not_endless():
     assert await api.items("/configmaps") == api.objects
     with pytest.raises(ApiError, match="larger than"):
         await Listing([MAX_OBJECT_BYTES]).items("/configmaps")
+
+
+@on_virtual_time
+async def test_a_deleted_object_that_comes_back_without_a_version_counts_as_gone():
+    assert await Busy(0, "").delete("/api/v1/namespaces/n/pods/p") is None

@@ -7,7 +7,8 @@ from tests.integration.controller.helpers import QUICK
 async def no_logged_errors(space):
     """A reconciler that crashes is retried, so its test might pass all the same."""
     yield
-    assert not [line for item in space.controllers for line in item.logged() if line["level"] == "error"]
+    errors = [line for item in space.controllers for line in item.logged() if line["level"] == "error"]
+    assert not errors, "\n".join(str(value) for value in errors[0].values())
 
 
 @pytest.fixture

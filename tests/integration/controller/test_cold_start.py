@@ -112,7 +112,7 @@ async def test_bad_bodies_are_refused_by_name(controller):
         assert (reply.status, cause in reply.text) == (code, True), reply.text
 
 
-async def test_an_absurdly_nested_object_stops_neither_a_load_nor_a_start(space):
+async def test_an_absurdly_nested_object_is_refused_and_stops_neither_a_start_nor_anothers_load(space):
     await space.environment()
     for depth in (300, 1500):
         package = manifests.package(f"deep-{depth}", space.name, "python")
@@ -121,7 +121,9 @@ async def test_an_absurdly_nested_object_stops_neither_a_load_nor_a_start(space)
             await space.api.create(package)
     controller = await space.controller()
     for depth in (300, 1500):
-        assert (await controller.call(await space.function(f"deep-{depth}", code=None))).status == 200
+        refused = await refusal(controller.get(await space.function(f"deep-{depth}", code=None)))
+        assert refused.status == 422 and "nested more than 32 deep" in refused.text
+    assert (await controller.call(await space.function())).status == 200
 
 
 async def test_keys_are_read_in_any_case_and_the_answer_is_the_bare_address(space, controller):

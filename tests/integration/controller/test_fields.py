@@ -8,7 +8,15 @@ from hack import manifests
 from hack.waiting import consistently, eventually
 from shared import labels, signing
 from tests.command import Warmpool
-from tests.integration.controller.helpers import QUICK, deleted, offered, specialized, status, stays, until
+from tests.integration.controller.helpers import (
+    QUICK,
+    deleted,
+    offered,
+    specialized,
+    status,
+    stays,
+    until,
+)
 
 
 async def test_an_unknown_field_is_served_and_named_in_an_event_explain_and_doctor(space, controller):
@@ -56,10 +64,11 @@ async def test_a_stateful_function_is_not_loaded_into_a_pod_from_before_the_stat
     unready = space.node.hold_readiness(space.name)
     successor = await space.controller(*QUICK, "--state-url=http://statesvc:8893")
     await offered(successor, 2)
-    call = asyncio.create_task(successor.get(await space.function(state={})))
-    await eventually(lambda: len(successor.logged("load failed")) == 2)
+    function = await space.function(state={})
+    call = asyncio.create_task(successor.get(function))
+    await until(successor, function, lambda found: found["waiting"])
     unready.release()
-    assert space.node.pod(await call).name not in old
+    assert space.node.pod(await call).name not in old and len(space.node.loads(function)) == 1
 
 
 async def test_a_function_that_does_not_follow_its_package_keeps_its_pod_until_it_is_updated(
