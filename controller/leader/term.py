@@ -48,10 +48,11 @@ log = logs.Log(__name__)
 # For a clean stop. What is unfinished after these is discarded by the successor.
 FINISH_LOADS, FLUSH = 3.0, 5.0
 CATCH_UP = 5.0  # seconds that calls may wait for the cache of pods to show what the last leader did
+LIST_NODES = 0.5
 
 
 class Term:
-    """Its public methods below `hand_over` are the state's `Effects`."""
+    """It is also the state's `Effects`."""
 
     def __init__(self, caches: Caches, keyring: Keyring, recorder: Recorder, election: Election) -> None:
         self.state = LeaderState(caches.settings, election.term, self)
@@ -89,6 +90,8 @@ class Term:
                 await asyncio.wait_for(caches.pods.catch_up(), CATCH_UP)
             except TimeoutError:
                 log.warning("leading with a cache of pods that is behind the last leader's")
+            with contextlib.suppress(TimeoutError):  # or a pod's stored departure would seem to be over
+                await asyncio.wait_for(caches.cordoned.synced(), LIST_NODES)
             stack.enter_context(caches.environments.listening(self._on_environment))
             stack.enter_context(caches.pods.listening(self._on_pod))
             stack.enter_context(caches.socket_events.listening(self._on_socket_event))
@@ -184,7 +187,7 @@ class Term:
         self._pools.queue.add(pool.key)
 
     def function_changed(self, function: FunctionState) -> None:
-        self._functions.report(function)
+        self._functions.report_soon(function)
 
     def crashed(self, function: FunctionState, failure: PodFailure) -> None:
         self._context.recorder.crashed(function.spec, failure)

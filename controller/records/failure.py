@@ -7,7 +7,7 @@ from typing import Self
 import orjson
 
 from controller.causes import Cause
-from controller.records.meta import Key, unix_time
+from controller.records.meta import Key, stored_number, unix_time
 from controller.records.resources import Resources
 from shared.wire import Json
 
@@ -71,7 +71,11 @@ class PodFailure:
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
             if text and (raw := orjson.loads(text)):
                 names = Key.parse(raw["function"]), str(raw["uid"]), str(raw["revision"])
-                what = int(raw["status"]), Cause(raw["cause"]), str(raw["message"])
-                code = None if raw["exit_code"] is None else int(raw["exit_code"])
-                return cls(*names, float(raw["at"]), *what, bool(raw["loading"]), code)
+                what = (
+                    int(stored_number(raw["status"])),
+                    Cause(raw["cause"]),
+                    str(raw["message"])[:MAX_MESSAGE],
+                )
+                code = None if raw["exit_code"] is None else int(stored_number(raw["exit_code"]))
+                return cls(*names, stored_number(raw["at"]), *what, bool(raw["loading"]), code)
         return None

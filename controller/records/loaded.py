@@ -6,7 +6,7 @@ from typing import Self
 
 import orjson
 
-from controller.records.meta import Key
+from controller.records.meta import Key, stored_number
 
 IN_FULL = 50  # entries. The others of a shared pod take 56 bytes each, where these take up to 550.
 UNNAMED = Key("", "")
@@ -34,10 +34,10 @@ class Loaded:
                 cls(
                     Key.parse(entry["function"]),
                     str(entry["uid"]),
-                    int(entry["generation"]),
+                    int(stored_number(entry["generation"])),
                     str(entry["revision"]),
                     str(entry["address"]),
-                    int(entry["restarts"]),
+                    int(stored_number(entry["restarts"])),
                     bool(entry["shared"]),
                 )
                 for entry in orjson.loads(text or "[]")
@@ -46,7 +46,13 @@ class Loaded:
             return (
                 *full,
                 *(
-                    replace(full[0], function=UNNAMED, uid=uid, generation=int(generation), revision=revision)
+                    replace(
+                        full[0],
+                        function=UNNAMED,
+                        uid=uid,
+                        generation=int(stored_number(int(generation))),
+                        revision=revision,
+                    )
                     for uid, generation, revision in short
                 ),
             )

@@ -34,6 +34,13 @@ def unix_time(stamp: str | None) -> float:
     return datetime.fromisoformat(stamp).timestamp() if stamp else 0.0
 
 
+def stored_number(value: object) -> float:
+    """From JSON that anyone may have written. Raises ValueError for one that we could not work with."""
+    if not (isinstance(value, int | float) and -(2**53) < value < 2**53):
+        raise ValueError(f"{value!r:.40} is no number, or too large")
+    return value
+
+
 def whole_number(text: str) -> int | None:
     return int(text) if re.fullmatch(r"[0-9]{1,19}", text.strip()) else None
 

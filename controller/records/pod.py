@@ -11,7 +11,7 @@ from controller.causes import Cause
 from controller.problem import Owner, Problem
 from controller.records.failure import Exit, PodFailure
 from controller.records.loaded import Loaded
-from controller.records.meta import Key, amount, unix_time, whole_number
+from controller.records.meta import Key, amount, stored_number, unix_time, whole_number
 from controller.records.resources import Resources, total_requests
 from shared import labels, overlay
 from shared.podspec.safety import STATE_VOLUME
@@ -45,7 +45,7 @@ class Departure(NamedTuple):
     def decode(cls, text: str) -> Self | None:
         with contextlib.suppress(ValueError, LookupError, TypeError):
             if text and (raw := orjson.loads(text)):
-                return cls(int(raw["since"]), int(raw["deadline"]))
+                return cls(*(int(stored_number(raw[name])) for name in cls._fields))
         return None
 
 
@@ -173,7 +173,7 @@ class Pod:
             safe_to_evict=annotations.get(SAFE_TO_EVICT) != "false",
             told_karpenter=DO_NOT_DISRUPT in annotations,
             loaded=Loaded.decode(annotations.get(labels.LOADED, ""), annotations.get(labels.LOADED_MORE, "")),
-            longest_timeout=whole_number(annotations.get(labels.LONGEST_TIMEOUT, "")) or 0,
+            longest_timeout=min(whole_number(annotations.get(labels.LONGEST_TIMEOUT, "")) or 0, 2**31),
             departure=Departure.decode(annotations.get(labels.DEPARTURE, "")),
             failure=PodFailure.decode(annotations.get(labels.FAILURE, "")),
             original_resources=_original_resources(annotations.get(labels.RESOURCES, "")),

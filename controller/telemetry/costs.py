@@ -1,6 +1,7 @@
 """What each pool's pods reserve, by what they are for, and whether a fixed pool has the right size."""
 
 import enum
+import sys
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import islice
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from controller.core.pod.state import Phase, PodState
 from controller.core.pool import sizing
-from controller.core.pool.demand import HOUR, HOURS_REMEMBERED
+from controller.core.pool.forecast import HOUR, HOURS_REMEMBERED
 from controller.core.pool.state import Pool
 from controller.core.state import LeaderState
 from controller.records import Key
@@ -43,8 +44,8 @@ def reserved(state: LeaderState) -> dict[Key, dict[Use, Reserved]]:
         if not pod.observed.finished:
             total = totals[pod.observed.environment][Use.PROVISIONED if pod in provisioned else _use(pod)]
             total.pods += 1
-            total.millicores += pod.observed.requests.cpu_request
-            total.memory += pod.observed.requests.memory_request
+            total.millicores = min(total.millicores + pod.observed.requests.cpu_request, sys.maxsize)
+            total.memory = min(total.memory + pod.observed.requests.memory_request, sys.maxsize)
     return totals
 
 

@@ -10,7 +10,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from controller.core.pool import demand as sizing
+from controller.core.pool import forecast as sizing
 
 LARGEST = 100
 

@@ -10,7 +10,14 @@ from hack import ROOT, manifests
 from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually
 from shared import labels
-from tests.integration.controller.helpers import QUICK_REAPER, deleted, deployment, specialized, traffic
+from tests.integration.controller.helpers import (
+    QUICK_REAPER,
+    deleted,
+    deployment,
+    specialized,
+    stays,
+    traffic,
+)
 
 RELEASES = {"0.1.0": "1a9cfd3", "0.2.0": "688b99a"}
 FUNCTIONS = pytest.mark.parametrize("functions", [{}, manifests.SHARED], ids=["single", "shared"])
@@ -137,7 +144,7 @@ async def test_the_webhook_puts_the_patchs_entries_first_in_either_releases_temp
 
     async def rewritten():
         template = (await deployment(space))["spec"]["template"]
-        return "initContainers" in template["spec"] and template
+        return template != before and template
 
     async def admitted(template):
         metadata = template["metadata"] | {"generateName": "p-", "namespace": space.name}
@@ -184,16 +191,23 @@ async def test_an_environment_that_newer_rules_refuse_is_told_so_and_its_pod_ser
     assert (await new.call(function)).address == address and len(space.node.loads(function)) == 1
 
 
+@FUNCTIONS
 @pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
-async def test_a_pool_that_the_safety_rules_now_refuse_makes_no_more_pods(space, old_controller):
+async def test_a_pool_that_the_safety_rules_now_refuse_serves_on_and_makes_no_more_pods(
+    space, old_controller, functions
+):
     old = await old_controller()
-    await space.environment(runtime={"container": {"ports": [{"containerPort": 81, "hostPort": 81}]}})
-    assert (await deployment(space))["spec"]["replicas"] == 2
+    await space.environment(
+        runtime={"container": {"securityContext": {"seLinuxOptions": {"type": "spc_t"}}}}, **functions
+    )
+    address = await specialized(space, old, function := await space.function())
     await old.stop()
-    await space.controller()
+    new = await space.controller()
 
     async def stopped():
         return (await deployment(space))["spec"]["replicas"] == 0
 
     await eventually(stopped)
-    assert "hostPort" in (await eventually(lambda: space.events("InvalidEnvironment")))[0]["message"]
+    await stays(space, address)
+    assert (await new.call(function)).address == address
+    assert "seLinux" in (await eventually(lambda: space.events("InvalidEnvironment")))[0]["message"]

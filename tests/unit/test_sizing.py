@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from controller.core.pool.demand import SHRINK_EVERY, Demand, Size, resize
+from controller.core.pool.forecast import SHRINK_EVERY, Demand, Size, resize
 from hack.bench import demand, simulation
 from hack.bench.sizing import Trial
 

@@ -12,6 +12,7 @@ from controller.core.pod.state import Phase, PodState
 from controller.core.state import LeaderState
 from controller.records import Pod
 from controller.records.function import DEFAULT_FUNCTION_TIMEOUT
+from controller.settings import Settings
 from shared import labels
 from shared.sockets import host_port
 
@@ -22,7 +23,7 @@ def adopt(state: LeaderState, now: float, pod: PodState, functions: Mapping[str,
     if pod.phase is not Phase.INHERITED or not observed.loaded:
         return
     pod.adopt(max((item.spec.timeout for item in functions.values()), default=DEFAULT_FUNCTION_TIMEOUT), now)
-    if not _is_as_recorded(observed):
+    if not _is_as_recorded(observed, settings):
         pod.bury(RetireReason.RESTARTED, settings, now)
         return
     for record in observed.loaded if pod.shared else observed.loaded[:1]:
@@ -39,10 +40,10 @@ def adopt(state: LeaderState, now: float, pod: PodState, functions: Mapping[str,
         pod.drain(RetireReason.FUNCTION_REMOVED, settings, now)
 
 
-def _is_as_recorded(pod: Pod) -> bool:
-    """Its runtime has not restarted, and each address is the pod's own or that of its own Service."""
-    hosts = pod.ip, f"{pod.service.name}.{pod.service.namespace}"
-    addresses = [host_port(host, labels.RUNTIME_PORT) for host in hosts]
+def _is_as_recorded(pod: Pod, settings: Settings) -> bool:
+    """Its runtime has not restarted, and each address is the pod's own or, in a mesh, its own Service's."""
+    hosts = [pod.ip, *[f"{pod.service.name}.{pod.service.namespace}"] * settings.enable_istio]
+    addresses = [host_port(host, labels.RUNTIME_PORT) for host in hosts if pod.ip and pod.stamp]
     return all(record.address in addresses and record.restarts == pod.restarts for record in pod.loaded)
 
 

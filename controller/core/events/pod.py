@@ -25,7 +25,7 @@ def seen(state: LeaderState, now: float, observed: Pod) -> None:
         by_node = observed.finished or moved or observed.disrupted
         _runtime_ended(state, pod, by_node or bool(observed.last_exit and observed.last_exit.by_node), now)
     elif pod.active and pod.holding.term and observed.term != pod.holding.term:
-        fenced(state, now, pod, 0)
+        distrusted(state, now, pod, 0)
 
 
 def _add(state: LeaderState, observed: Pod, now: float) -> PodState:
@@ -37,6 +37,7 @@ def _add(state: LeaderState, observed: Pod, now: float) -> PodState:
 
 def _runtime_ended(state: LeaderState, pod: PodState, by_node: bool, now: float) -> None:
     ended, explained = pod.observed.last_exit, pod.failure and pod.failure.exit_code is not None
+    explained = explained or (pod.shared and not pod.active)
     owner = Owner.NODE if by_node else Owner.POD if pod.shared else Owner.FUNCTION
     for function, item in state.functions_in(pod):
         evidence.runtime_lost(function, item, owner, now)
@@ -93,7 +94,7 @@ def held(state: LeaderState, now: float, pod: PodState, host: str) -> None:
         pool.refill += (min(now - pod.first_seen, 4 * pool.refill + 1) - pool.refill) / 4
 
 
-def fenced(state: LeaderState, now: float, pod: PodState, timeout: int) -> None:
+def distrusted(state: LeaderState, now: float, pod: PodState, timeout: int) -> None:
     """It may be answering a call that we know nothing of. `timeout` is the longest in its Environment."""
     pod.work.longest_timeout = max(timeout, pod.work.longest_timeout, pod.observed.longest_timeout)
     pod.distrust(now + pod.work.longest_timeout)

@@ -34,6 +34,12 @@ def withdraw(state: LeaderState, now: float, pool: Pool) -> None:
     surplus.withdraw(pool)
 
 
+def shut_down(state: LeaderState, now: float, pool: Pool) -> None:
+    """It is to have no idle pod, and its shared pod must leave the ReplicaSet."""
+    pool.size, pool.surge, pool.template_hash = None, 0, ""
+    surplus.withdraw(pool)
+
+
 def remove_surplus(state: LeaderState, now: float, pool: Pool) -> None:
     surplus.remove(pool, now)
 

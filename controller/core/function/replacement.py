@@ -77,6 +77,8 @@ def follow_edit(function: FunctionState, item: Specialization, previous: Functio
     """
     before = item.generation, item.revision
     if _holds_target(function, item):
+        if item.revision is not function.target and item.state is State.SERVING:
+            function.target.loaded()
         item.generation, item.revision = function.spec.generation, function.target
     elif previous and item.generation == previous.generation and not _changes_code(function, previous, item):
         item.generation = function.spec.generation

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from controller.causes import Cause
 from controller.problem import Owner, Problem
 
-MIN_SETTLE, MAX_SETTLE = 2.0, 10.0
+MIN_WAIT, MAX_WAIT = 2.0, 10.0
 PATIENCE = 20.0  # of failed probes, before the mesh is blamed
 
 
@@ -17,7 +17,7 @@ PATIENCE = 20.0  # of failed probes, before the mesh is blamed
 class Reach:
     problem: Problem | None = None
     _began: float | None = None
-    _is_new: bool = False  # an earlier leader's Service has settled already
+    _is_new: bool = False  # an earlier leader's Service is known to all already
     _usable_at: float | None = None
 
     def service_made(self, now: float) -> None:
@@ -36,5 +36,5 @@ class Reach:
         if not self._is_new or self._began is None:
             return 0
         if self._usable_at is None:
-            self._usable_at = now + min(max(now - self._began, MIN_SETTLE), MAX_SETTLE)
+            self._usable_at = now + min(max(now - self._began, MIN_WAIT), MAX_WAIT)
         return max(0, self._usable_at - now)

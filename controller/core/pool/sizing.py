@@ -2,8 +2,8 @@
 
 from itertools import islice
 
-from controller.core.pool import ceilings, demand
-from controller.core.pool.demand import Size
+from controller.core.pool import ceilings, forecast
+from controller.core.pool.forecast import Size
 from controller.core.pool.state import Need, Pool
 from controller.records.fission import MAX_POOL_SIZE
 
@@ -37,7 +37,7 @@ def resize(pool: Pool, replicas: int | None, now: float) -> None:
         pool.size = Size(max(waiting, min(started, pool.stock)), now)
     elif limits:
         size = pool.size or Size(fixed if replicas is None else replicas, now)
-        pool.size = demand.resize(size, *limits, pool.demand, waiting, pool.refill, now)
+        pool.size = forecast.resize(size, *limits, pool.demand, waiting, pool.refill, now)
     else:
         pool.size = Size(fixed, now)
     _resize_surge(pool, now)

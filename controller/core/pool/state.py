@@ -9,7 +9,7 @@ from typing import NamedTuple
 from controller.causes import Cause
 from controller.core.agenda import Agenda
 from controller.core.pod.state import Phase, PodState
-from controller.core.pool.demand import Bursts, Demand, Size
+from controller.core.pool.forecast import Bursts, Demand, Size
 from controller.core.pool.update import Stage, Update
 from controller.problem import Owner, Problem
 from controller.records import Environment, Key

@@ -35,10 +35,10 @@ def withdraw(pool: Pool) -> None:
 
 def cleared(pool: Pool) -> bool:
     """Whether nothing is left to withdraw, and the API server shows that."""
-    return not any(_plan_withdrawal(pool)) and settled(pool)
+    return not any(_plan_withdrawal(pool)) and nothing_pending(pool)
 
 
-def settled(pool: Pool) -> bool:
+def nothing_pending(pool: Pool) -> bool:
     """Whether the ReplicaSet is left with no pod that matters, and will choose the withdrawn ones first."""
 
     def pending(pod: PodState) -> bool:

@@ -3,7 +3,7 @@
 A ReplicaSet deletes the pods that it has chosen even if they are claimed a moment later. So any write that
 makes it delete pods goes through these stages, and no new pod is held until the pool is steady again:
 
-    STEADY ──▶ WITHDRAWING ◀──▶ SETTLING ──▶ APPLYING ──▶ STEADY
+    STEADY ──▶ WITHDRAWING ◀──▶ CLEARED ──▶ APPLYING ──▶ STEADY
 
 The previous leader may have just made such a write, so a Deployment that we find begins as INHERITED.
 """
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from controller.records import Deployment, ReplicaSets
 
-SETTLE = 0.25  # seconds for the ReplicaSet controller's own cache to show what ours does
+CACHE_LAG = 0.25  # seconds for the ReplicaSet controller's own cache to show what ours does
 # A ReplicaSet that has missed an event deletes nothing for five minutes, so we wait only this long.
 # Then the pool serves again, and we delete the surplus pods ourselves.
 DELETION_PATIENCE = 15.0
@@ -22,7 +22,7 @@ DELETION_PATIENCE = 15.0
 class Stage(enum.Enum):
     STEADY = "steady"
     WITHDRAWING = "withdrawing"  # we mark the pods that may go, and take those that matter out of the set
-    SETTLING = "settling"  # the API server shows all of that
+    CLEARED = "cleared"  # the API server shows all of that
     APPLYING = "applying"  # the Deployment is written, and Kubernetes is acting on it
     INHERITED = "inherited"  # it is either steady or applying, and its ReplicaSets will tell which
 
@@ -40,7 +40,7 @@ class Action(enum.Enum):
 @dataclass(frozen=True, slots=True)
 class Update:
     stage: Stage = Stage.STEADY
-    settled_at: float = 0
+    write_at: float = 0
     deleting_since: float | None = None
 
 
@@ -82,13 +82,13 @@ def next_step(
     rolls = current.template_hash != wanted.template_hash
     if rolls or wanted.replicas < current.replicas:
         if not cleared:
-            return Step(Update(Stage.WITHDRAWING), Action.WITHDRAW, SETTLE)
-        if update.stage is not Stage.SETTLING:
-            update = Update(Stage.SETTLING, now + SETTLE)
-        if now < update.settled_at:
-            return Step(update, Action.WAIT, update.settled_at - now)
+            return Step(Update(Stage.WITHDRAWING), Action.WITHDRAW, CACHE_LAG)
+        if update.stage is not Stage.CLEARED:
+            update = Update(Stage.CLEARED, now + CACHE_LAG)
+        if now < update.write_at:
+            return Step(update, Action.WAIT, update.write_at - now)
 
-    if update.stage in (Stage.WITHDRAWING, Stage.SETTLING):
+    if update.stage in (Stage.WITHDRAWING, Stage.CLEARED):
         update = Update(Stage.APPLYING)
     if rolls or current.shape != wanted.shape:
         return Step(update, Action.REWRITE, 0)
@@ -105,7 +105,7 @@ def _await_deletions(
     if current.trimmed and (update.stage is Stage.STEADY or (replica_sets and replica_sets.caught_up)):
         return Step(Update(), Action.MAINTAIN)
     since = now if update.deleting_since is None else update.deleting_since
-    again_in = SETTLE if current.trimmed else 1
+    again_in = CACHE_LAG if current.trimmed else 1
     if now - since > DELETION_PATIENCE:
         return Step(Update(deleting_since=since), Action.MAINTAIN, again_in)
     return Step(Update(update.stage, deleting_since=since), Action.AWAIT_DELETIONS, again_in)

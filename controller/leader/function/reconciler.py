@@ -33,6 +33,8 @@ class FunctionReconciler:
         self._queue: WorkQueue[tuple[Key, str]] = WorkQueue(
             "functions", self._reconcile, subject=lambda item: item[0], workers=8
         )
+        self._unreported: dict[FunctionState, None] = {}
+        self._to_report = asyncio.Event()
         self._changed: set[Key] = set()
         self._sources_changed = asyncio.Event()
         # Function UID -> the generation for which its Package was last read from the API server.
@@ -51,6 +53,7 @@ class FunctionReconciler:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._queue.run())
                 tasks.create_task(self._conditions.run())
+                tasks.create_task(self._report_changes())
                 async for spec in yielding(caches.functions.items.values()):
                     self._name_ignored(spec)
                     if (
@@ -95,7 +98,8 @@ class FunctionReconciler:
             inputs = outcome.problem if isinstance(outcome, Blocked) else outcome
             return self._context.apply(spec_events.function_seen, spec, inputs)
         refusal = outcome if isinstance(outcome, Blocked) else Missing("Function", key)
-        if function := self._state.functions.get(spec.uid if spec else uid):
+        function = self._state.functions.get(spec.uid if spec else uid)
+        if function and function.spec.key == key:  # anyone can write another's UID on a pod
             self._context.apply(spec_events.function_gone, function, refusal.problem)
             self._services.function_changed(key)
         raise refusal
@@ -104,8 +108,20 @@ class FunctionReconciler:
         with contextlib.suppress(Blocked):
             await self.sync(*item)
 
-    def report(self, function: FunctionState) -> None:
-        """Tells its owner of what has changed."""
+    def report_soon(self, function: FunctionState) -> None:
+        """Not at once, since a caller may be waiting."""
+        self._unreported[function] = None
+        self._to_report.set()
+
+    async def _report_changes(self) -> None:
+        while await self._to_report.wait():
+            await asyncio.sleep(GATHER)
+            self._to_report.clear()
+            functions, self._unreported = self._unreported, {}
+            async for function in yielding(functions):
+                self._report(function)
+
+    def _report(self, function: FunctionState) -> None:
         recorder = self._context.recorder
         self._conditions.consider(function)
         if function.settings.function_resources and function.can_load:  # a resize may have failed

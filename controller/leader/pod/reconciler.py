@@ -81,7 +81,7 @@ class PodReconciler:
             case actions.Ask():
                 await self._ask(pod)
             case actions.Discard():
-                context.apply(pod_events.fenced, pod, self._adopter.longest_timeout(observed.environment))
+                context.apply(pod_events.distrusted, pod, self._adopter.longest_timeout(observed.environment))
             case actions.Retire(reason):
                 context.apply(pod_events.retire, pod, reason)
             case actions.Wait(until):

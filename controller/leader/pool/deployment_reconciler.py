@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from controller.causes import Cause, RetireReason
 from controller.core.events import pod as pod_events
@@ -60,6 +61,7 @@ class DeploymentReconciler:
         self._accepted = False
         self._refused: Problem | None = None
         self._retry_at = 0.0
+        self._forbidden: str | None = None  # the runtime hash of an edit that we ourselves refuse
         self._shape = ""  # of the Deployment, as we last wrote it
         self._stall_check: StallCheck | None = None
         self._gone_at: float | None = None
@@ -72,7 +74,7 @@ class DeploymentReconciler:
         return found if found and self._caches.owns(self.pool.key.namespace, found.controller) else None
 
     async def reconcile(self, environment: Environment) -> Problem | None:
-        """Gives what holds the pool back. A template that is refused leaves the Deployment as it is."""
+        """Gives what holds the pool back. An edit that is refused leaves the Deployment as it is."""
         self._gone_at = None
         try:
             self._build(environment, *await self._fetcher_access.ensure(environment.key.namespace))
@@ -84,17 +86,34 @@ class DeploymentReconciler:
                 Problem(Cause.INVALID_ENVIRONMENT, str(error), Owner.POOL),
                 math.inf,
             )
+            self._forbidden = environment.runtime_hash if self._breaks_rules(environment) else None
         except ApiError as error:
             self._refused, self._retry_at = _problem(error), self._clock() + RETRY_REFUSED
         current = self._current
         if self._retry_at < math.inf:
             self._again(self._retry_at - self._clock())
-        elif current and current.replicas and current.runtime_hash == environment.runtime_hash:
-            await deployments.scale(self._caches, current, 0)  # it was made under laxer rules
-        self._apply(pool_events.template_built, self.pool, current.template_hash if current else "")
+        if current and current.runtime_hash == self._forbidden:  # it was made under laxer rules
+            await self._shut_down(current)
+        else:
+            self._apply(pool_events.template_built, self.pool, current.template_hash if current else "")
         self._apply(pool_events.update_advanced, self.pool, Update())
         self._apply(pool_events.remove_surplus, self.pool)
         return self._refused
+
+    def _breaks_rules(self, environment: Environment) -> bool:
+        """Its labels and annotations aside, which the webhook judges in each new pod."""
+        try:
+            template.pod_template(replace(environment, labels={}, annotations={}), self._state.settings)
+        except Malformed:
+            return True
+        return False
+
+    async def _shut_down(self, current: Deployment) -> None:
+        self._apply(pool_events.shut_down, self.pool)
+        if current.replicas and surplus.nothing_pending(self.pool):
+            await deployments.scale(self._caches, current, 0)
+        elif current.replicas:
+            self._again(update.CACHE_LAG)
 
     def _build(self, environment: Environment, account: str, key_id: str) -> None:
         inputs = environment, account, key_id
@@ -198,7 +217,7 @@ class DeploymentReconciler:
                 self._apply(pod_events.retire, pod, RetireReason.ENVIRONMENT_REMOVED)
         if pool.members:
             self._again(1)
-        if self._current and surplus.settled(pool):
+        if self._current and surplus.nothing_pending(pool):
             await deployments.delete(self._caches, self._current)
         await self._delete_without_grace(pool.idle, RetireReason.ENVIRONMENT_REMOVED)
 

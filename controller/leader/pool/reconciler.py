@@ -44,7 +44,7 @@ class Pools:
             self._context.keyring.listening(self._resync),
             self._caches.deployments.listening(self._on_deployment),
             self._caches.secrets.listening(self._on_secret),
-            self._caches.network_policies.listening(self._on_policy),
+            self._caches.network_policies.listening(self._on_equipment),
         ):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.queue.run())
@@ -70,9 +70,10 @@ class Pools:
 
     def _on_secret(self, old: ContentDigest | None, new: ContentDigest | None) -> None:
         if old and old.key.name == KEYS_SECRET:
-            self._resync()
+            self._on_equipment(old, new)
 
-    def _on_policy(self, old: NetworkPolicy | None, new: NetworkPolicy | None) -> None:
+    def _on_equipment(self, old: ContentDigest | NetworkPolicy | None, new: object) -> None:
+        """Somebody has changed what we gave the pools of one namespace."""
         for key, reconciler in self._reconcilers.items():
             if old and reconciler.place.namespace == old.key.namespace:
                 self.queue.add(key)

@@ -5,8 +5,6 @@
 each Function, which users' mesh rules name.
 """
 
-import contextlib
-
 from controller.core.pod.state import PodState
 from controller.core.resolve import NotOurs
 from controller.kube.client import Conflict
@@ -51,6 +49,8 @@ class Services:
             for function in caches.functions.items.values():
                 if self._settings.enable_istio or function.uid in self._state.functions:
                     self.function_changed(function.key)
+            for pod in caches.pods.items.values() if self._settings.enable_istio else ():
+                self._queue.add(("pod", pod.key))
             for namespace in () if self._settings.makes_services else self._settings.pool_namespaces:
                 self._queue.add(("leftovers", Key(namespace, "")))
             await self._queue.run()
@@ -116,7 +116,7 @@ class Services:
         """A pod's Service goes with the pod, which owns it. It must not go sooner."""
         pod = self._caches.pods.items.get(key)
         if (
-            not (pod and pod.uid in self._state.pods and pod.term)
+            not (pod and pod.uid in self._state.pods and (pod.term or pod.loaded))
             or pod.terminating
             or not self._settings.enable_istio
         ):
@@ -210,9 +210,18 @@ class Services:
         return service
 
     async def _create(self, manifest: Json) -> None:
-        with contextlib.suppress(Conflict):  # ours, not yet seen; or an `istio-*` one of Fission's, as good
-            path = SERVICES.path(manifest["metadata"]["namespace"])
-            self._caches.services.put(await self._caches.api.create(path, manifest))
+        api, metadata = self._caches.api, manifest["metadata"]
+        try:
+            self._caches.services.put(await api.create(SERVICES.path(metadata["namespace"]), manifest))
+        except Conflict:  # ours, not yet seen; or an `istio-*` one of Fission's, as good
+            if metadata["labels"][labels.SERVICE] == "pod":
+                found = Service.parse(await api.get(SERVICES.path(metadata["namespace"], metadata["name"])))
+                if (found.kind, found.selector) != (
+                    "pod",
+                    manifest["spec"]["selector"],
+                ):  # it may lead anywhere
+                    await api.delete(SERVICES.path(*found.key), uid=found.uid)
+                    raise
 
 
 def _service(

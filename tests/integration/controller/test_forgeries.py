@@ -46,7 +46,7 @@ async def addresses(controller, function):
     return [pod["address"] for pod in (await status(controller, function))["pods"]]
 
 
-@pytest.mark.parametrize("forged", ["a pod", "its own pool's pod", "its Environment"])
+@pytest.mark.parametrize("forged", ["a pod", "its own pool's pod", "its Environment", "the UID alone"])
 async def test_no_pod_of_another_team_gets_a_functions_calls(space, other, forged):
     flags = (NEVER, f"--namespaces={other.name}")
     controller = await space.controller(*flags)
@@ -59,6 +59,8 @@ async def test_no_pod_of_another_team_gets_a_functions_calls(space, other, forge
 
     pod = await copy_of(real, other) if forged == "a pod" else own
     annotations = {labels.LOADED: record_of(real, address=other.node.pod(pod).address)}
+    if forged == "the UID alone":
+        annotations[labels.LOADED] = record_of(real, function=f"{other.name}/absent")
     if forged == "its Environment":
         annotations[labels.ENVIRONMENT] = f"{space.name}/python"
     await annotate(other, pod, annotations)
@@ -85,7 +87,9 @@ async def test_an_idle_pod_cannot_be_moved_into_another_teams_pool(space, other)
     assert space.node.pod(reply.address).namespace == space.name
 
 
-@pytest.mark.parametrize("form", ["{victim}", "{victim}/{uid}", "{own_ip}:8000"])
+@pytest.mark.parametrize(
+    "form", ["{victim}", "{victim}/{uid}", "{own_ip}:8000", "warmpool-{uid}.{namespace}:8888"]
+)
 async def test_a_record_cannot_point_a_teams_calls_at_another_address(space, other, form):
     flags = (*QUICK, f"--namespaces={other.name}")
     controller = await space.controller(*flags)
@@ -95,7 +99,9 @@ async def test_a_record_cannot_point_a_teams_calls_at_another_address(space, oth
     own = await recorded(other, address := await specialized(other, controller, function))
     await controller.stop()
 
-    forged = form.format(victim=victim, uid=own["metadata"]["uid"], own_ip=own["status"]["podIP"])
+    forged = form.format(
+        victim=victim, namespace=other.name, uid=own["metadata"]["uid"], own_ip=own["status"]["podIP"]
+    )
     await annotate(other, own, {labels.LOADED: record_of(own, address=forged)})
     controller = await space.controller(*flags)
     assert await controller.get(function) != forged
@@ -137,3 +143,14 @@ async def test_a_service_or_a_deployment_causes_no_request_about_another_namespa
     metadata = {"labels": {labels.SERVICE: "pod"}, "annotations": {SERVICE_SUBJECT: f"{space.name}/bait"}}
     await other.create("Service", "bait", metadata=metadata, spec={"clusterIP": "None"})
     await consistently(lambda: not [r for r in controller.proxy.requests if "bait" in r.path], 1)
+
+
+async def test_pods_that_ask_for_more_memory_than_can_be_counted_spoil_no_status(space, other):
+    controller = await space.controller(NEVER, f"--namespaces={other.name}")
+    await other.environment(poolsize=17, resources={"requests": {"memory": "1Ei"}})
+
+    async def counted():
+        pools = (await controller.read("/v2/status")).json()["pools"]
+        return pools and pools[0]["reserved"]["idle"]["pods"] == 17
+
+    await eventually(counted)

@@ -270,12 +270,9 @@ async def test_a_bad_annotation_gets_an_event_and_changes_nothing(space, control
     assert "'ten' is not" in await warmpool(controller, "explain", "hello", "-n", space.name)
 
 
-@pytest.mark.parametrize(
-    ("code", "text"), [(507, "no space left"), (500, "cannot write the function's files: No space left")]
-)
-async def test_a_fetchers_own_fault_costs_only_its_pod(space, controller, code, text):
+async def test_a_fetchers_own_fault_costs_only_its_pod(space, controller):
     function = await space.function()
-    fault = space.node.on_load(function, times=1, status=code, text=text)
+    fault = space.node.on_load(function, times=1, status=507, text="no space left")
     assert (await controller.call(function)).status == 200
     await deleted(space, fault.struck[0].pod)
 

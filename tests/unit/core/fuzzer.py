@@ -50,6 +50,8 @@ def run(seed):
             method(fuzzer, **arguments)
             fuzzer.check_step()
         fuzzer.converge()
+        fuzzer.rotate_under_load()
+        fuzzer.redeploy()
         fuzzer.tear_down()
     except Exception as error:
         error.add_note("\n".join(map(str, [f"seed {seed}", *fuzzer.trail])))
@@ -78,6 +80,7 @@ class Fuzzer:
         self.trail.append((function.uid, fields))
         self.judge.edited(function, replace(function, **fields))
         self.world.store(function, **fields)
+        self.judge.note_outdated()
 
     def check_step(self):
         world = self.world
@@ -217,6 +220,7 @@ class Fuzzer:
     @rule(2, secret=["one", "one", "two", "two", "three", None])
     def secret_changes(self, secret):
         self.world.secret = secret
+        self.judge.note_outdated()
         self.world.sync_all()
 
     @rule(code=["code", "other code"])
@@ -295,6 +299,29 @@ class Fuzzer:
                 world.time_out(waiter)  # at its function's limit, it waits for a pod to go
         world.settle()
         self.judge.check_converged()
+
+    def rotate_under_load(self):
+        """Random steps seldom leave a function with several busy pods and nothing else amiss."""
+        world = self.world
+        for secret in (world.secret, "rotated"):
+            self.secret_changes(secret)
+            for which in (0, 1) * 3:
+                self.call(which, fresh=False, count=3)
+                world.fill_pool()
+                self.time_passes(0.2)
+                while world.loads:
+                    self.load_ends(0, 200)
+                self.everything_lands()
+
+    def redeploy(self):
+        """A function that has just been called is edited, and nobody calls it."""
+        world = self.world
+        warm = [record for pod in world.pods.values() for record in pod.loaded]
+        for uid in dict.fromkeys(record.uid for record in warm):
+            if not world.functions[uid].once_only:
+                self.store(world.functions[uid], {"entrypoint": ["last"], "retain_pods": [1]})
+                self.judge.owed.add(uid)
+        self.converge()
 
     def tear_down(self):
         world = self.world

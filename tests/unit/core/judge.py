@@ -3,6 +3,7 @@
 It reads nothing of the leader's state.
 """
 
+import math
 from dataclasses import dataclass, field
 
 from controller.records import Function
@@ -28,6 +29,9 @@ class Residence:
     number: int  # in the order of loads
     since: float
     last_call: float | None = None
+    idle: bool = False  # at some moment since the leader last wrote all that it knew
+    outdated_at: float = math.inf  # in that order too
+    has_replaced: bool = False
     excuses: set[str] = field(default_factory=set)  # for ending it with no replacement
 
 
@@ -40,6 +44,7 @@ class Judge:
         self.residences = {}  # by the UIDs of a pod and a function
         self.dead = set()  # pods whose runtime has ended, or that the leader cannot tell from such
         self.faulty = set()  # the UIDs of functions whose code has failed or crashed
+        self.owed = set()  # the UIDs of functions that must be loaded again with no call
         self.granted = 0
 
     # The record
@@ -51,6 +56,7 @@ class Judge:
             residence.excuses.add("it was edited while it loaded")
         if not (self.world.pods[pod].ready and self.world.shown[pod].ready):
             residence.excuses.add("it was unready")
+        self.note_outdated()
 
     def excuse(self, why, *, pod=None, uid=None):
         for (where, who), residence in self.residences.items():
@@ -67,6 +73,17 @@ class Judge:
         if after.concurrency < before.concurrency or after.once_only or before.once_only:
             self.excuse("its limits", uid=after.uid)
 
+    def note_outdated(self):
+        """Call it after any change, and after any load."""
+        world = self.world
+        for (uid, who), residence in self.residences.items():
+            pod, function = world.pods.get(uid), world.functions.get(who)
+            if pod and function and residence.outdated_at == math.inf:
+                current = world.contents[uid, who] == (function.entrypoint, world.code, world.secret)
+                fit = pod.runtime_hash == world.environment.runtime_hash and pod.node not in world.cordoned
+                if not (current and fit) or world.environment.shared:
+                    residence.outdated_at = next(world.serial)
+
     def used(self, call):
         if residence := self.residences.get((call.pod, call.function.uid)):
             residence.last_call = self.world.now
@@ -80,11 +97,13 @@ class Judge:
                     world.settings.idle_timeout if function.idle_timeout is None else function.idle_timeout
                 )
                 if residence.last_call is None or then >= residence.last_call + timeout:
-                    residence.excuses.add("it was idle")
+                    residence.idle = True
 
     def everything_landed(self):
         for call in self.calls:
             call.recorded = True
+        for residence in self.residences.values():
+            residence.idle = residence.last_call is None and residence.idle
 
     def leader_changed(self):
         """A successor knows what was written, and the functions as they are."""
@@ -144,10 +163,15 @@ class Judge:
 
     def check_retirement(self, pod, uid):
         residence = self.residences[pod, uid]
-        replaced = any(
-            who == uid and other.number > residence.number for (_, who), other in self.residences.items()
-        )
-        assert replaced or residence.excuses, f"{uid} was retired from {pod} before another pod had loaded it"
+        if residence.excuses or residence.idle:
+            return
+        successors = [
+            other
+            for (_, who), other in self.residences.items()
+            if who == uid and other.number > residence.outdated_at and not other.has_replaced
+        ]
+        assert successors, f"{uid} was retired from {pod} before another pod had loaded it"
+        successors[0].has_replaced = True  # each new pod stands for one old one
 
     def check_deletion(self, pod):
         now = self.world.now
@@ -159,6 +183,7 @@ class Judge:
 
     def check_step(self):
         world = self.world
+        self.note_outdated()
         assert world.environment.shared or max(world.asked.values(), default=0) <= 1, "a pod was loaded twice"
 
     def check_converged(self):
@@ -167,6 +192,7 @@ class Judge:
         assert not world.waiters, "a caller still waits"
         for uid, function in world.functions.items():
             pods = [pod for pod in world.pods.values() if uid in [record.uid for record in pod.loaded]]
+            assert pods or uid not in self.owed, "it was warm when it was edited, and is now cold"
             assert len(pods) <= function.concurrency, "it has more pods than its concurrency"
             for pod in pods:
                 current = Contents(function.entrypoint, world.code, world.secret)

@@ -111,10 +111,10 @@ def test_a_deployment_is_scaled_down_only_once_the_pool_has_stayed_cleared():
     progress = update.Update()
     for now, cleared, changes, stage, action in (
         (0.0, False, {}, "withdrawing", "withdraw"),
-        (0.1, True, {}, "settling", "wait"),
+        (0.1, True, {}, "cleared", "wait"),
         (0.2, False, {}, "withdrawing", "withdraw"),  # a cold start has claimed a pod
-        (0.3, True, {}, "settling", "wait"),
-        (0.5, True, {}, "settling", "wait"),
+        (0.3, True, {}, "cleared", "wait"),
+        (0.5, True, {}, "cleared", "wait"),
         (0.6, True, {}, "applying", "scale"),
         (0.7, True, {"replicas": 2, "trimmed": False}, "applying", "await deletions"),
         (0.8, True, {"replicas": 2}, "steady", "maintain"),

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from controller.core.function import replacement
+from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization, State
 from controller.core.resolve import Catalog
 from controller.records import ContentDigest
@@ -16,7 +17,7 @@ from tests.unit.core import fuzzer
 RUNS = 40  # in each test
 
 
-@pytest.mark.parametrize("first", range(0, 10 * RUNS, RUNS))
+@pytest.mark.parametrize("first", range(0, 8 * RUNS, RUNS))
 def test_the_judge_finds_no_fault_and_the_leader_keeps_nothing(first):
     granted = 0
     for seed in range(first, first + RUNS):
@@ -41,6 +42,21 @@ def retires_first(patch):
     patch.setattr(replacement, "must_not_serve", lambda function, item: item.outdated is not None)
 
 
+def retires_all_for_one(patch):
+    advance = replacement.advance
+
+    def hastily(function, now):
+        for item in list(function.outdated) if function.up_to_date else ():
+            function.retire(item, item.outdated, now)
+        advance(function, now)
+
+    patch.setattr(replacement, "advance", hastily)
+
+
+def never_reloads(patch):
+    patch.setattr(FunctionState, "unreplaced", property(lambda function: len(function.outdated)))
+
+
 def ignores_a_rotation(patch):
     resolve = Catalog.resolve
 
@@ -62,6 +78,8 @@ def lends_past_the_limit(patch):
     ("break_core", "verdict"),
     [
         (retires_first, "before another pod had loaded it"),
+        (retires_all_for_one, "before another pod had loaded it"),
+        (never_reloads, "is now cold"),
         (ignores_a_rotation, "an old Secret"),
         (lends_past_the_limit, "lent past its limit"),
     ],

@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from controller.causes import Cause
 from controller.core.function import problems, status
 from controller.records import Mount
+from controller.records.failure import PodFailure
+from controller.records.pod import Departure
 from tests.unit.core.world import ENVIRONMENT, QUOTA, SECRET, World
 
 
@@ -123,3 +126,27 @@ def test_a_failover_does_not_restart_a_drains_clock():
         world.pass_time(seconds), world.settle()
         world.lead(), world.settle()
         assert world.pods[pod].protected == protected
+
+
+def test_a_shared_pods_crash_is_reported_once():
+    world = World(replace(ENVIRONMENT, shared=True))
+    world.store()
+    pod, _ = loaded_pod(world)
+    world.crash(pod), world.change(pod, ready=False), world.change(pod, ready=True), world.settle()
+    assert len(world.crashes) == 1
+
+
+def test_to_stop_following_the_package_calls_for_no_trial():
+    world = World()
+    function = world.store(rollout="safe")
+    loaded_pod(world), world.settle(), world.pass_time(61)
+    world.store(follows_package=False), world.diagnose(QUOTA)
+    assert status.ready(function, world.now).reason == "Available"
+
+
+@pytest.mark.parametrize("number", ["1e30", "9" * 400, '"' + "9" * 400 + '"', "null"])
+def test_no_number_that_is_written_on_a_pod_can_stop_the_leader_or_the_status(number):
+    assert Departure.decode(f'{{"since": {number}, "deadline": 0}}') is None
+    failure = PodFailure(SECRET, "uid", "revision", 7, 422, Cause.CRASHED, "", False, 1).encode()
+    for field in ('"at":7', '"status":422'):
+        assert PodFailure.decode(failure.replace(field, f"{field.partition(':')[0]}:{number}")) is None
