@@ -54,10 +54,7 @@ class Caches:
             labels=labels.SERVICE,
         )
         self.network_policies = self._watch(
-            resources.NETWORK_POLICIES,
-            pools,
-            records.NetworkPolicy.parse,
-            fields=f"metadata.name={labels.POOL_POLICY}",
+            resources.NETWORK_POLICIES, pools, records.NetworkPolicy.parse, name=labels.POOL_POLICY
         )
         self.socket_events = self._watch(
             resources.EVENTS,
@@ -66,10 +63,7 @@ class Caches:
             fields="source=fetcher,involvedObject.kind=Pod",
         )
         self.lease = self._watch(
-            resources.LEASES,
-            [settings.namespace],
-            records.LeaderLease.parse,
-            fields=f"metadata.name={settings.lease_name}",
+            resources.LEASES, [settings.namespace], records.LeaderLease.parse, name=settings.lease_name
         )
         self.tenants = self._watch(resources.TENANTS, [""] if settings.follows_tenants else [], _tenant)
         self._required = list(self.all)
@@ -106,25 +100,11 @@ class Caches:
         }
 
     def _watch(
-        self,
-        resource: resources.Resource,
-        namespaces: Iterable[str],
-        parse: Callable[[Json], T],
-        *,
-        labels: str = "",
-        fields: str = "",
-        optional: bool = False,
+        self, kind: resources.Resource, namespaces: Iterable[str], parse: Callable[[Json], T], **options: Any
     ) -> Informer[T]:
-        informer = Informer(
-            self.api,
-            resource,
-            namespaces,
-            parse,
-            labels=labels,
-            fields=fields,
-            watch_seconds=self.settings.watch_timeout,
-            optional=optional,
-        )
+        """The `options` are an Informer's."""
+        seconds = self.settings.watch_timeout
+        informer = Informer(self.api, kind, namespaces, parse, watch_seconds=seconds, **options)
         self.all.append(informer)
         return informer
 
@@ -174,11 +154,9 @@ class Caches:
     @property
     def served_namespaces(self) -> list[str]:
         """Empty for all of them."""
-        return (
-            sorted(self._served)
-            if self.settings.follows_tenants
-            else list(filter(None, self.settings.watched))
-        )
+        if self.settings.follows_tenants:
+            return sorted(self._served)
+        return list(filter(None, self.settings.watched))
 
     def _on_tenant(self, old: str | None, new: str | None) -> None:
         self._served = frozenset((*self.settings.listed_namespaces, *self.tenants.items.values()))

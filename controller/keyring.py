@@ -6,6 +6,8 @@ import contextlib
 import secrets
 from dataclasses import dataclass, field
 
+from cachetools import FIFOCache
+
 from controller.kube.client import Client, Conflict
 from controller.kube.informer import Informer
 from controller.kube.listeners import Listeners
@@ -45,18 +47,15 @@ class Keyring:
         self._api = api
         self._settings = settings
         self._masters = _Masters(b"", b"")
-        self._by_id: dict[str, bytes] = {}
+        self._by_id = FIFOCache[str, bytes](REMEMBERED)
         if settings.auth_secret or not settings.auth_secret_name:
             self._take(_Masters(settings.auth_secret.encode(), settings.auth_secret_old.encode()))
 
     def state_token(self, namespace: str, keyspace: str) -> str:
         """For Fission's state service, which takes the placeholder when signing is off."""
-        master = self._masters.current
-        return (
-            signing.derive(master, "stateapi", f"{namespace}:{keyspace}").hex()
-            if master
-            else "dev-unauthenticated"
-        )
+        if not (master := self._masters.current):
+            return "dev-unauthenticated"
+        return signing.derive(master, "stateapi", f"{namespace}:{keyspace}").hex()
 
     def opens(self, key_id: str) -> bool:
         return not key_id or key_id in self._by_id
@@ -79,14 +78,8 @@ class Keyring:
     async def run(self) -> None:
         if self.ready.is_set():
             return
-        watch = Informer(
-            self._api,
-            SECRETS,
-            [self.secret.namespace],
-            _Masters.parse,
-            fields=f"metadata.name={self.secret.name}",
-            watch_seconds=self._settings.watch_timeout,
-        )
+        (namespace, name), seconds = self.secret, self._settings.watch_timeout
+        watch = Informer(self._api, SECRETS, [namespace], _Masters.parse, name=name, watch_seconds=seconds)
 
         async def reconcile(key: Key) -> None:
             masters = watch.items.get(key)
@@ -122,6 +115,5 @@ class Keyring:
                 self.key_id = signing.derive(master, "warmpool-key-id").hex()[:12]
                 self._by_id.pop(self.key_id, None)
                 self._by_id[self.key_id] = master
-            self._by_id = dict(list(self._by_id.items())[-REMEMBERED:])
             self._listeners.tell()
         self.ready.set()

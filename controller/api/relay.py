@@ -5,6 +5,7 @@ import contextlib
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 
 import aiohttp
 from aiohttp import web
@@ -70,22 +71,17 @@ def is_local_report(request: web.Request) -> bool:
     )
 
 
+@dataclass
 class Relay:
-    def __init__(
-        self,
-        settings: Settings,
-        leadership: Leadership,
-        keyring: Keyring,
-        session: aiohttp.ClientSession,
-        stop: asyncio.Event,
-    ) -> None:
-        self.forwards = bool(settings.forward_url)
-        self._settings = settings
-        self._leadership = leadership
-        self._keyring = keyring
-        self._session = session
-        self._stop = stop
-        self._places = Places(lambda: connections.waiting_places(settings.max_waiting))
+    _settings: Settings
+    _leadership: Leadership
+    _keyring: Keyring
+    _session: aiohttp.ClientSession
+    _stop: asyncio.Event
+
+    def __post_init__(self) -> None:
+        self.forwards = bool(self._settings.forward_url)
+        self._places = Places(lambda: connections.waiting_places(self._settings.max_waiting))
         self._turn_to_try = asyncio.Lock()
         self._answered_at = 0.0  # when the leader last did
 

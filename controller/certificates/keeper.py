@@ -53,33 +53,24 @@ def _encode(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-async def keep(api: Client, settings: Settings) -> None:
-    """Runs until it is cancelled."""
-    await _Keeper(api, settings).run()
-
-
-class _Keeper:
+class Keeper:
     def __init__(self, api: Client, settings: Settings) -> None:
         self._api = api
         self._settings = settings
         self._host = issuing.host_name(settings.webhook_service, settings.namespace)
         self._secret_key = settings.namespace, settings.webhook_secret
         self._configuration_key = "", settings.webhook_configuration
+        seconds, name = settings.watch_timeout, settings.webhook_configuration
         self._secrets = Informer(
-            api,
-            SECRETS,
-            [settings.namespace],
-            _secret,
-            fields=f"metadata.name={settings.webhook_secret}",
-            watch_seconds=settings.watch_timeout,
+            api, SECRETS, [settings.namespace], _secret, name=settings.webhook_secret, watch_seconds=seconds
         )
         self._configurations = Informer(
             api,
             WEBHOOK_CONFIGURATIONS,
-            [""] if settings.webhook_configuration else [],
+            [""] if name else [],
             _configuration,
-            fields=f"metadata.name={settings.webhook_configuration}",
-            watch_seconds=settings.watch_timeout,
+            name=name,
+            watch_seconds=seconds,
         )
         self._queue: WorkQueue[str] = WorkQueue("certificate", self._reconcile)
         self._pending: Material | None = None  # kept over retries, so that they add no CAs to the bundle
@@ -93,8 +84,7 @@ class _Keeper:
                 tasks.create_task(self._secrets.run())
                 tasks.create_task(self._configurations.run())
                 await self._secrets.synced()
-                if self._settings.webhook_configuration:
-                    await self._configurations.synced()
+                await self._configurations.synced()
                 changed(None, None)
                 await self._queue.run()
 

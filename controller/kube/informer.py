@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Generic, TypeVar
 
 from controller.kube.client import ApiError, Client
@@ -56,31 +56,27 @@ def _version(raw: Json) -> int:
     return int(raw["metadata"]["resourceVersion"])
 
 
+@dataclass(eq=False)
 class Informer(Generic[T]):
     """The namespace "" stands for all namespaces, or for a kind that has none."""
 
-    def __init__(
-        self,
-        api: Client,
-        resource: Resource,
-        namespaces: Iterable[str],
-        parse: Callable[[Json], T],
-        *,
-        labels: str = "",
-        fields: str = "",
-        watch_seconds: float = 60,
-        optional: bool = False,
-    ) -> None:
-        """An `optional` kind may have no CRD. It then has no items, and is looked for now and then."""
-        self._optional = optional
-        self.resource = resource
+    api: Client
+    resource: Resource
+    namespaces: Iterable[str]
+    parse: Callable[[Json], T]
+    _: KW_ONLY
+    labels: str = ""
+    fields: str = ""
+    name: str = ""  # of the only object to watch, in place of `fields`
+    watch_seconds: float = 60
+    optional: bool = False  # the kind may have no CRD. It then has no items, and is looked for now and then.
+
+    def __post_init__(self) -> None:
         self.items: dict[Key, T] = {}
         self.restarts = 0
-        self._api = api
-        self._parse = parse
-        self._query = {"labelSelector": labels, "fieldSelector": fields}
-        self._watch_seconds = watch_seconds
-        places = {""} if "" in (wanted := set(namespaces)) else wanted
+        fields = f"metadata.name={self.name}" if self.name else self.fields
+        self._query = {"labelSelector": self.labels, "fieldSelector": fields}
+        places = {""} if "" in (wanted := set(self.namespaces)) else wanted
         self._streams = {namespace: _Stream(namespace) for namespace in sorted(places)}
         self._listeners: Listeners[[T | None, T | None]] = Listeners()
         # Each change comes as (old, new). An object that is made again under its name is one change.
@@ -125,20 +121,17 @@ class Informer(Generic[T]):
 
     async def catch_up(self) -> None:
         """Waits until the items show every change that we know of. A watch that lags gives way to a list."""
-
-        def behind() -> list[_Stream]:
-            return [
-                each for each in self._streams.values() if each.version < each.latest and not each.refused
-            ]
-
         patience = time.monotonic() + WATCH_LAG
-        while behind() and time.monotonic() < patience:
+        while self._behind() and time.monotonic() < patience:
             await asyncio.sleep(POLL)
-        for stream in behind():
+        for stream in self._behind():
             if not stream.listing:
                 stream.start_over.set()
-        while behind():
+        while self._behind():
             await asyncio.sleep(POLL)
+
+    def _behind(self) -> list[_Stream]:
+        return [each for each in self._streams.values() if each.version < each.latest and not each.refused]
 
     async def read(self, key: Key) -> T | None:
         """Asks the API server itself, and lets the cache profit."""
@@ -167,7 +160,7 @@ class Informer(Generic[T]):
 
     def put(self, raw: Json) -> T:
         """Takes in the answer to a read or write, unless the watch has already passed that point."""
-        key, record = _key(raw), self._parse(raw)
+        key, record = _key(raw), self.parse(raw)
         self.note_change(raw)
         stream = self._stream(key[0])
         if stream and _version(raw) > max(stream.version, stream.versions.get(key, 0)):
@@ -196,7 +189,7 @@ class Informer(Generic[T]):
     async def _find(self, key: Key) -> Json | None:
         stream = self._stream(key[0])
         before = stream and stream.version
-        raw = await self._api.find(self.resource.path(*key))
+        raw = await self.api.find(self.resource.path(*key))
         if raw is not None and stream and stream.version == before and key not in self.items:
             if stream.listing:
                 stream.ahead.add(key)
@@ -215,10 +208,10 @@ class Informer(Generic[T]):
                         events = await stack.enter_async_context(self._watch(stream))
                     await self._apply(stream, events)
             except ApiError as error:
-                if self._optional and error.status == 404:
+                if self.optional and error.status == 404:
                     stream.healthy, stream.listed = True, False
                     stream.settled.set()
-                    await asyncio.sleep(self._watch_seconds)
+                    await asyncio.sleep(self.watch_seconds)
                     continue
                 stream.healthy, stream.refused = False, error.status == 403
                 self.restarts += 1
@@ -241,7 +234,7 @@ class Informer(Generic[T]):
         seen: set[Key] = set()
         stream.listing, latest = True, stream.latest
         try:
-            async for page in self._api.pages(self.resource.path(stream.namespace), self._query):
+            async for page in self.api.pages(self.resource.path(stream.namespace), self._query):
                 version = _version(page)
                 async for raw in yielding(page["items"] or ()):
                     seen.add(key := _key(raw))
@@ -264,8 +257,8 @@ class Informer(Generic[T]):
 
     def _watch(self, stream: _Stream) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
         query = {**self._query, "resourceVersion": str(stream.version)}
-        seconds = max(1, round(self._watch_seconds * random.uniform(0.75, 1)))
-        return self._api.watch(self.resource.path(stream.namespace), query, seconds)
+        seconds = max(1, round(self.watch_seconds * random.uniform(0.75, 1)))
+        return self.api.watch(self.resource.path(stream.namespace), query, seconds)
 
     async def _apply(self, stream: _Stream, events: AsyncIterator[Json]) -> None:
         stream.healthy, stream.refused = True, False
@@ -287,7 +280,7 @@ class Informer(Generic[T]):
 
     def _take(self, stream: _Stream, raw: Json) -> None:
         try:
-            record = self._parse(raw)
+            record = self.parse(raw)
         except Exception:  # whatever one object holds, it must not end the watch
             log.exception("unreadable object", resource=self.resource.plural, name="/".join(_key(raw)))
             return

@@ -8,6 +8,7 @@ import random
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from controller.kube.client import ApiError, Conflict
@@ -40,6 +41,7 @@ def persistent_failures() -> list[Failure]:
     return sorted(item for item in failures if item.since <= before)
 
 
+@dataclass(eq=False)
 class WorkQueue(Generic[K]):
     """A reconciler gets a key, never an event, and works from current state. Each run awaits `gate` first.
 
@@ -47,23 +49,16 @@ class WorkQueue(Generic[K]):
     runs at once. All of them together have twice that, and each can always have one.
     """
 
-    def __init__(
-        self,
-        name: str,
-        reconcile: Callable[[K], Awaitable[None]],
-        *,
-        subject: Callable[[K], tuple[str, str]] = lambda key: ("", str(key)),
-        workers: int = 1,
-        gate: Gate | None = None,
-        max_backoff: float = MAX_BACKOFF,
-    ) -> None:
+    name: str
+    reconcile: Callable[[K], Awaitable[None]]
+    _: KW_ONLY
+    subject: Callable[[K], tuple[str, str]] = lambda key: ("", str(key))
+    workers: int = 1
+    gate: Gate | None = None
+    max_backoff: float = MAX_BACKOFF
+
+    def __post_init__(self) -> None:
         self.failures: dict[K, Failure] = {}
-        self._gate = gate
-        self._name = name
-        self._reconcile = reconcile
-        self._subject = subject
-        self._workers = workers
-        self._max_backoff = max_backoff
         self._lines: dict[str, deque[K]] = {}  # by namespace, in the order of their turns
         self._wanted: set[K] = set()
         self._running: set[K] = set()
@@ -108,12 +103,12 @@ class WorkQueue(Generic[K]):
                 timer.cancel()
 
     def _line_up(self, key: K) -> None:
-        self._lines.setdefault(self._subject(key)[0], deque()).append(key)
+        self._lines.setdefault(self.subject(key)[0], deque()).append(key)
         self._changed.set()
 
     def _has_room(self, namespace: str) -> bool:
         own = self._runs[namespace]
-        return not own or own + len(self._running) < 2 * self._workers
+        return not own or own + len(self._running) < 2 * self.workers
 
     def _take(self, namespace: str) -> K:
         line = self._lines.pop(namespace)
@@ -124,20 +119,20 @@ class WorkQueue(Generic[K]):
         return key
 
     async def _work(self, key: K, namespace: str) -> None:
-        if self._gate:
-            await self._gate()
+        if self.gate:
+            await self.gate()
         self._wanted.discard(key)
         try:
-            await self._reconcile(key)
+            await self.reconcile(key)
             self._backoffs.pop(key, None)
             self.failures.pop(key, None)
         except Conflict as error:
             self._retry(key, str(error))  # a stale cache, which the watch is about to mend
         except ApiError as error:
-            log.warning("reconcile failed", queue=self._name, key=key, error=error)
+            log.warning("reconcile failed", queue=self.name, key=key, error=error)
             self._retry(key, str(error))
         except Exception as error:
-            log.exception("reconcile failed", queue=self._name, key=key)
+            log.exception("reconcile failed", queue=self.name, key=key)
             self._retry(key, f"{type(error).__name__}; the controller's log has the traceback")
         self._running.discard(key)
         self._runs[namespace] -= 1
@@ -149,6 +144,6 @@ class WorkQueue(Generic[K]):
 
     def _retry(self, key: K, error: str) -> None:
         since = self.failures[key].since if key in self.failures else time.monotonic()
-        self.failures[key] = Failure(self._name, *self._subject(key), since, error)
-        backoff = self._backoffs[key] = min(2 * self._backoffs.get(key, MIN_BACKOFF / 2), self._max_backoff)
+        self.failures[key] = Failure(self.name, *self.subject(key), since, error)
+        backoff = self._backoffs[key] = min(2 * self._backoffs.get(key, MIN_BACKOFF / 2), self.max_backoff)
         self.add_after(key, backoff * random.uniform(0.75, 1))

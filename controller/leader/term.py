@@ -105,7 +105,7 @@ class Term:
             work += [DrainSupport(context).run(), Stager(context, self._loader.under_way).run()]
             work += [self._offboarding.run(), *periodic.all_of(context, self._functions)]
             if caches.settings.webhook_secret:
-                work.append(keeper.keep(caches.api, caches.settings))
+                work.append(keeper.Keeper(caches.api, caches.settings).run())
             self._upkeep = [tasks.create_task(job) for job in work]
             last = [tasks.create_task(self._pod_reconciler.run()), tasks.create_task(self._loader.run())]
             yield

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from controller.causes import Cause, RetireReason
 from controller.core.events import pod as pod_events
@@ -29,30 +29,22 @@ ORPHAN_AGE = 10.0  # by when the garbage collector would have removed a deleted 
 ReconcilePod = Callable[[str], Awaitable[None]]  # by its UID
 
 
+@dataclass
 class DeploymentReconciler:
-    """`again` asks for another turn after so many seconds. With no `stamp`, the newest pod's counts."""
+    _context: Context
+    _fetcher_access: FetcherAccess
+    _key: Key
+    _patch: Json
+    _stamp: str | None  # without one, the newest pod's counts
+    _again: Callable[[float], None]  # asks for another turn after so many seconds
+    _reconcile_pod: ReconcilePod
 
-    def __init__(
-        self,
-        context: Context,
-        fetcher_access: FetcherAccess,
-        key: Key,
-        patch: Json,
-        stamp: str | None,
-        again: Callable[[float], None],
-        reconcile_pod: ReconcilePod,
-    ) -> None:
-        self._state = state = context.state
-        self._caches = context.caches
-        self._apply = context.apply
-        self._clock = context.clock
-        self._fetcher_access = fetcher_access
-        self._patch = patch
-        self._stamp = stamp
-        self._again = again
-        self._reconcile_pod = reconcile_pod
-        self.pool = state.pool(key)
-        self.place = Key(state.settings.pool_namespace(key.namespace), template.pool_name(key))
+    def __post_init__(self) -> None:
+        context, key = self._context, self._key
+        self._state, self._caches = context.state, context.caches
+        self._apply, self._clock = context.apply, context.clock
+        self.pool = self._state.pool(key)
+        self.place = Key(self._state.settings.pool_namespace(key.namespace), template.pool_name(key))
 
         # The inputs from which `_template`, `_accepted` and `_refused` were computed.
         self._inputs: tuple[Environment, str, str] | None = None
@@ -82,10 +74,8 @@ class DeploymentReconciler:
                 await self._converge_or_fall_back(environment)
                 return self._current.problem if self._current else None
         except Malformed as error:  # which only an edit can cure
-            self._refused, self._retry_at = (
-                Problem(Cause.INVALID_ENVIRONMENT, str(error), Owner.POOL),
-                math.inf,
-            )
+            self._refused = Problem(Cause.INVALID_ENVIRONMENT, str(error), Owner.POOL)
+            self._retry_at = math.inf
             self._forbidden = environment.runtime_hash if self._breaks_rules(environment) else None
         except ApiError as error:
             self._refused, self._retry_at = _problem(error), self._clock() + RETRY_REFUSED
@@ -197,9 +187,8 @@ class DeploymentReconciler:
 
     async def _check_for_stall(self, now: float) -> None:
         pool, caches = self.pool, self._caches
-        if diagnosis.suspiciously_empty(pool, self._state.pods.values(), now) and caches.pods.healthy_in(
-            self.place.namespace
-        ):
+        suspicious = diagnosis.suspiciously_empty(pool, self._state.pods.values(), now)
+        if suspicious and caches.pods.healthy_in(self.place.namespace):
             if self._stall_check is None or self._stall_check.empty_since != pool.empty_since:
                 self._stall_check = StallCheck(caches.api, pool, self.place, self._state.nudges)
             await self._stall_check.step(now)
