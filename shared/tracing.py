@@ -13,7 +13,6 @@ from shared.errors import UserError
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
-    from opentelemetry.sdk.trace.export import SpanExporter
     from opentelemetry.trace import Tracer
 
 log = logs.Log(__name__)
@@ -27,9 +26,8 @@ _BAGGAGE_NAME, _BAGGAGE_VALUE = re.compile(r"[\w.-]+", re.ASCII), re.compile(r"[
 
 
 def _variable(name: str) -> str:
-    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(
-        f"OTEL_EXPORTER_OTLP_{name}", ""
-    )
+    general = os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")
+    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or general
 
 
 def inheritable() -> dict[str, str]:
@@ -51,22 +49,14 @@ def configure(service: str) -> None:
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+    if (protocol := _variable("PROTOCOL") or "grpc") not in ("grpc", "http/protobuf"):
+        raise UserError(f"OTEL_EXPORTER_OTLP_PROTOCOL: {protocol!r} is not grpc or http/protobuf")
+    transport = protocol.removesuffix("/protobuf")
+    exporters = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{transport}.trace_exporter")
     name = os.environ.get("OTEL_SERVICE_NAME") or service
     provider = TracerProvider(resource=Resource.create({"service.name": name}))  # flushes at exit
-    provider.add_span_processor(BatchSpanProcessor(_exporter(_variable("PROTOCOL") or "grpc")))
+    provider.add_span_processor(BatchSpanProcessor(exporters.OTLPSpanExporter()))
     _tracer = provider.get_tracer("warmpool")
-
-
-def _exporter(protocol: str) -> "SpanExporter":
-    if protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
-
-        return grpc.OTLPSpanExporter()
-    if protocol == "http/protobuf":
-        from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
-
-        return http.OTLPSpanExporter()
-    raise UserError(f"OTEL_EXPORTER_OTLP_PROTOCOL: {protocol!r} is not grpc or http/protobuf")
 
 
 def span(name: str, parent: Mapping[str, str] | None = None) -> AbstractContextManager[None]:

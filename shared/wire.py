@@ -71,6 +71,11 @@ def decode(body: bytes) -> object:
         raise Malformed(f"the body is not valid JSON: {error}") from None
 
 
+def pointer(*path: str | int) -> str:
+    """By RFC 6901, for a JSON patch."""
+    return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
+
+
 def _wrong(path: str, kind: type, value: object) -> Malformed:
     return Malformed(f"{path or 'the body'} must be {_KINDS[kind]}, not {_KINDS.get(type(value), 'null')}")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from shared.wire import Json
+from shared.wire import Json, pointer
 
 
 class Change(NamedTuple):
@@ -35,10 +35,6 @@ def changes(old: Any, new: Any, path: tuple[str | int, ...] = ()) -> Iterator[Ch
 
 def json_patch(old: Json, new: Json) -> list[Json]:
     return [
-        {"op": op, "path": _pointer(path)} | ({} if op == "remove" else {"value": value})
+        {"op": op, "path": pointer(*path)} | ({} if op == "remove" else {"value": value})
         for op, path, _, value in changes(old, new)
     ]
-
-
-def _pointer(path: tuple[str | int, ...]) -> str:
-    return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)

@@ -1,7 +1,9 @@
 """The answers to each route, for a request that has passed the server's checks."""
 
+import functools
 import tempfile
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import orjson
@@ -20,6 +22,8 @@ from shared.yielding import yielding
 log = logs.Log(__name__)
 
 _TEXT = {"Content-Type": "text/plain; charset=utf-8"}
+
+Action = Callable[[web.Request, bytes], Awaitable[web.Response]]
 
 
 class Executor:
@@ -93,37 +97,30 @@ class Executor:
     async def ignore(self, request: web.Request, body: bytes) -> web.Response:
         return web.Response()
 
-    async def status(self, request: web.Request, body: bytes) -> web.Response:
-        async def answer(term: Term) -> web.Response:
-            namespace, name = request.query.get("namespace", ""), request.query.get("function", "")
-            report = await self._status.report(term.state, namespace, name)
-            return web.Response(body=orjson.dumps(report), content_type="application/json")
+    def at_leader(self, report: Callable[[web.Request, Term], Awaitable[web.Response]]) -> Action:
+        """For the routes below, which have nothing to do anywhere else."""
+        return lambda request, body: self._relay.at_leader(request, body, functools.partial(report, request))
 
-        return await self._relay.at_leader(request, body, answer)
+    async def status(self, request: web.Request, term: Term) -> web.Response:
+        namespace, name = request.query.get("namespace", ""), request.query.get("function", "")
+        report = await self._status.report(term.state, namespace, name)
+        return web.Response(body=orjson.dumps(report), content_type="application/json")
 
-    async def probe(self, request: web.Request, body: bytes) -> web.Response:
+    async def probe(self, request: web.Request, term: Term) -> web.Response:
         """Goes the way of a cold start, to the leader and on to the pools, and loads nothing."""
+        return web.Response(body=orjson.dumps(await term.probe()), content_type="application/json")
 
-        async def answer(term: Term) -> web.Response:
-            return web.Response(body=orjson.dumps(await term.probe()), content_type="application/json")
-
-        return await self._relay.at_leader(request, body, answer)
-
-    async def debug_info(self, request: web.Request, body: bytes) -> web.Response:
+    async def debug_info(self, request: web.Request, term: Term) -> web.Response:
         """As in Fission, the dump goes to a file of the leader's. Only the latest is kept."""
-
-        async def answer(term: Term) -> web.Response:
-            dump = orjson.dumps(await self._status.report(term.state), option=orjson.OPT_INDENT_2)
-            prefix = f"fission-dump-{time.time():.0f}-"
-            try:
-                with tempfile.NamedTemporaryFile(prefix=prefix, suffix=".txt", delete=False) as file:
-                    file.write(dump)
-            except OSError as error:
-                raise Refusal(500, f"cannot write the dump: {error.strerror}") from None
-            if self._dump:
-                self._dump.unlink(missing_ok=True)
-            self._dump = Path(file.name)
-            log.info("dumped the cache", file=file.name)
-            return web.Response()
-
-        return await self._relay.at_leader(request, body, answer)
+        dump = orjson.dumps(await self._status.report(term.state), option=orjson.OPT_INDENT_2)
+        prefix = f"fission-dump-{time.time():.0f}-"
+        try:
+            with tempfile.NamedTemporaryFile(prefix=prefix, suffix=".txt", delete=False) as file:
+                file.write(dump)
+        except OSError as error:
+            raise Refusal(500, f"cannot write the dump: {error.strerror}") from None
+        if self._dump:
+            self._dump.unlink(missing_ok=True)
+        self._dump = Path(file.name)
+        log.info("dumped the cache", file=file.name)
+        return web.Response()

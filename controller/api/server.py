@@ -1,12 +1,11 @@
 """The routes, and what every request passes through: readiness, size, signature, trace and metrics."""
 
 import time
-from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from controller.api.executor import Executor
+from controller.api.executor import Action, Executor
 from controller.api.relay import NOT_LEADER, RELAYED, is_local_report
 from controller.keyring import Keyring
 from controller.telemetry.metrics import Metrics
@@ -16,8 +15,6 @@ from shared.wire import Malformed
 
 MAX_BODY = 4 * 1024 * 1024  # the API server takes 3 MiB an object; this is also about 15,000 taps
 CALLER_LEFT = 499
-
-Action = Callable[[web.Request, bytes], Awaitable[web.Response]]
 
 
 class Server:
@@ -36,9 +33,9 @@ class Server:
             ("POST", "/v2/unTapService", executor.untap),
             ("POST", "/v2/tapServices", executor.tap),
             ("POST", "/v2/tapService", executor.ignore),
-            ("GET", "/v2/debugInfo", executor.debug_info),
-            ("GET", "/v2/status", executor.status),
-            ("POST", "/v2/probe", executor.probe),
+            ("GET", "/v2/debugInfo", executor.at_leader(executor.debug_info)),
+            ("GET", "/v2/status", executor.at_leader(executor.status)),
+            ("POST", "/v2/probe", executor.at_leader(executor.probe)),
         ):
             app.router.add_route(method, path, self._guarded(action, path, method))
         app.router.add_get("/readyz", self._ready)

@@ -25,9 +25,10 @@ def main(argv: Sequence[str]) -> int:
         raise UserError(f"no Environment in {', '.join(map(documents.name, options.filename))}")
 
     if options.server:
-        from warmpool.commands.preview import server  # it brings the network libraries
+        from warmpool.commands import access
+        from warmpool.commands.preview import server  # these bring the network libraries
 
-        previews = server.run(manifests, options, flags, config, patch, _say)
+        previews = access.complete(server.previews(manifests, options, flags, config, patch, _say))
     else:
         previewer = Previewer(config, patch, options.namespace or "default")
         previews = [previewer.offline(manifest) for manifest in manifests]

@@ -24,7 +24,7 @@ UNSTAMPED = "preview"  # with no stamp, the webhook would take what admission ad
 _WRITTEN = ("name", "namespace", "labels", "annotations")  # the rest of the metadata is the API server's
 
 
-def run(
+async def previews(
     manifests: list[Manifest],
     options: argparse.Namespace,
     flags: list[str],
@@ -32,25 +32,17 @@ def run(
     patch: Json,
     say: Callable[[str], None],
 ) -> list[Preview]:
-    async def main() -> list[Preview]:
-        async with client.connect(settings.kubeconfig, options.context) as api:
-            config, their_patch = settings, patch
-            if controller := await _installed(api):
-                config = site.settings_of(controller, flags)
-                if not settings.pod_spec_patch:
-                    annotations = controller["spec"]["template"]["metadata"].get("annotations", {})
-                    their_patch = patch_file.parse(
-                        annotations.get(PATCH_ANNOTATION, ""), "the installed patch"
-                    )
-            else:
-                say(
-                    "warning: found no controller of the chart's, so its flags and patch are those given here"
-                )
-            previewer = Previewer(config, their_patch, options.namespace or api.namespace)
-            trial = _Trial(api, previewer, {*config.watched} if controller else {""})
-            return await access.each(trial.preview, manifests)
-
-    return access.complete(main())
+    async with client.connect(settings.kubeconfig, options.context) as api:
+        if controller := await _installed(api):
+            if not settings.pod_spec_patch:
+                annotations = controller["spec"]["template"]["metadata"].get("annotations", {})
+                patch = patch_file.parse(annotations.get(PATCH_ANNOTATION, ""), "the installed patch")
+            settings = site.settings_of(controller, flags)
+        else:
+            say("warning: found no controller of the chart's, so its flags and patch are those given here")
+        previewer = Previewer(settings, patch, options.namespace or api.namespace)
+        trial = _Trial(api, previewer, {*settings.watched} if controller else {""})
+        return await access.each(trial.preview, manifests)
 
 
 async def _installed(api: Client) -> Json | None:
