@@ -92,9 +92,7 @@ class Tree:
                 if child.is_dir(follow_symlinks=False):
                     with folders.opened(folder, [child.name]) as inner:
                         self.check_links(inner, (*path, child.name))
-                elif child.is_symlink() and _escapes(
-                    os.readlink(child.name, dir_fd=folder), folder, len(path)
-                ):
+                elif child.is_symlink() and _escapes(child.name, folder, len(path)):
                     name = "/".join((*path, child.name))[:200]
                     raise Refusal(
                         422, f"the link {name!r} escapes its folder, or has `..` after what is no folder"
@@ -126,12 +124,12 @@ def _split(path: str) -> Parts:
     return tuple([part for part in path.split("/") if part not in ("", ".")])
 
 
-def _escapes(target: str, folder: int, depth: int) -> bool:
+def _escapes(link: str, folder: int, depth: int) -> bool:
     """A link stays within if it climbs only out of real folders, and never above the top.
 
     After its last `..` it goes down, or through links that pass this test too. So none need be followed.
     """
-    parts = _split(target)
+    parts = _split(target := os.readlink(link, dir_fd=folder))
     climb = parts[: len(parts) - parts[::-1].index("..")] if ".." in parts else ()
     depths = itertools.accumulate((-1 if part == ".." else 1 for part in climb), initial=depth)
     with contextlib.suppress(*folders.NO_FOLDER):

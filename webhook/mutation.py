@@ -61,9 +61,8 @@ class Mutation:
         fetcher = annotations.get(labels.FETCHER, "")
         spec = derived.prepare(spec, merge.merge_checked(patch, podspec), overlay.resources, fetcher)
         operator_wins = {"nodeSelector": patch["nodeSelector"]} if "nodeSelector" in patch else {}
-        return derived.confined_fetcher(
-            merge.merge_checked(spec, patch, podspec, operator_wins), patch, podspec
-        )
+        merged = merge.merge_checked(spec, patch, podspec, operator_wins)
+        return derived.confined_fetcher(merged, patch, podspec)
 
 
 def _overlay(annotation: str | None) -> Overlay:

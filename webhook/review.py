@@ -50,11 +50,8 @@ class Reviewer:
         pod = request.child("object")
         metadata = pod.child("metadata").raw
         pod_labels = metadata.get("labels")
-        if (
-            not isinstance(pod_labels, dict)
-            or labels.POOL not in pod_labels
-            or request.raw.get("subResource")
-        ):
+        in_a_pool = isinstance(pod_labels, dict) and labels.POOL in pod_labels
+        if not in_a_pool or request.raw.get("subResource"):
             return _IGNORED
         read = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
         try:

@@ -147,16 +147,14 @@ class Election:
                 "leaseTransitions": lease.transitions + (bool(holder) and not same) if lease else 0,
             },
         }
-        method, path = (
-            ("PUT", LEASES.path(*self._key)) if lease else ("POST", LEASES.path(self._key.namespace))
-        )
+        path = LEASES.path(*self._key) if lease else LEASES.path(self._key.namespace)
         expired = began - TRUSTED * self._duration
         self._unconfirmed = {write: sent for write, sent in self._unconfirmed.items() if sent > expired}
         if holder:
             self._unconfirmed[holder, stamp] = began
         timeout = self._timeout
         try:
-            raw = await self._api.request(method, path, body, timeout=timeout)
+            raw = await self._api.request("PUT" if lease else "POST", path, body, timeout=timeout)
         finally:
             self._timed_out = time.monotonic() - began >= 0.95 * timeout
         self._on_lease(None, self._leases.put(raw))

@@ -49,9 +49,7 @@ class Deployment:
     def parse(cls, raw: Json) -> Self:
         metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
         annotations = spec["template"]["metadata"].get("annotations", {})
-        owner = metadata.get("annotations", {}).get(labels.ENVIRONMENT) or annotations.get(
-            labels.ENVIRONMENT, ""
-        )
+        owner = metadata.get("annotations", {}).get(labels.ENVIRONMENT)
         failures = [
             f"pods are refused: {condition.get('message', '')}"
             for condition in status.get("conditions", ())
@@ -62,7 +60,7 @@ class Deployment:
             key=Key(metadata["namespace"], metadata["name"]),
             uid=metadata["uid"],
             generation=metadata["generation"],
-            environment=Key.parse(owner),
+            environment=Key.parse(owner or annotations.get(labels.ENVIRONMENT, "")),
             replicas=spec["replicas"],
             template_hash=annotations.get(labels.TEMPLATE, ""),
             shape=labels.digest({**spec, "replicas": None}),

@@ -75,9 +75,8 @@ class Cron:
 
     def _change_of_clocks(self, start: float, end: float, offset: float) -> int | None:
         """A change near either end can repeat a time, even if another undoes it in between."""
-        for probe in sorted(
-            min(max(at, start), end) for at in (start + _LONGEST_SHIFT, end - _LONGEST_SHIFT, end)
-        ):
+        probes = start + _LONGEST_SHIFT, end - _LONGEST_SHIFT, end
+        for probe in sorted(min(max(at, start), end) for at in probes):
             if self._offset(probe) != offset:
                 seconds = range(math.floor(start), math.ceil(probe) + 1)
                 return seconds[bisect.bisect_left(seconds, True, key=lambda at: self._offset(at) != offset)]

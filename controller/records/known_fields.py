@@ -85,6 +85,5 @@ def _walk(value: object, table: Table, path: str) -> Iterator[tuple[str, Table |
 
 def _warning(path: str, table: Table) -> str:
     close = difflib.get_close_matches(path.rpartition(".")[2], table, n=1, cutoff=0.7)
-    return f"{path} is ignored: warmpool knows no such field" + "".join(
-        f"; the closest is {n}" for n in close
-    )
+    hint = f"; the closest is {close[0]}" if close else ""
+    return f"{path} is ignored: warmpool knows no such field{hint}"

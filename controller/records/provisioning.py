@@ -88,9 +88,8 @@ class ProvisionedStatus:
                 numbers = (status.get(f"provisioned{name}", 0) for name in ("Ready", "Target", "SpecTarget"))
                 ready, target, spec_target = numbers
                 verdict, reason = condition.get("status", ""), condition.get("reason", "")
-                return cls(
-                    verdict, reason, condition.get("observedGeneration", 0), ready, target, spec_target
-                )
+                generation = condition.get("observedGeneration", 0)
+                return cls(verdict, reason, generation, ready, target, spec_target)
         return None
 
 

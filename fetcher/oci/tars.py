@@ -47,10 +47,8 @@ def entries(scope: Scope, layer: BinaryIO, read: Quota) -> Iterator[tuple[tarfil
                 read.add(entry.size, entries=1 + entry.size // BLOCKSIZE)
                 extended |= _extension(entry.type, b"".join(_content(scope, stream, entry.size)))
                 continue
-            entry.name, entry.linkname = (
-                extended.pop("path", entry.name),
-                extended.pop("linkpath", entry.linkname),
-            )
+            entry.name = extended.pop("path", entry.name)
+            entry.linkname = extended.pop("linkpath", entry.linkname)
             if (size := int(extended.pop("size", entry.size))) < 0:
                 raise Damaged("an entry's size is negative")
             if entry.type == tarfile.GNUTYPE_SPARSE or "sparse" in extended:
@@ -70,9 +68,8 @@ def _extension(kind: bytes, data: bytes) -> Iterator[tuple[str, str]]:
         yield _LONG_NAMES[kind], data.partition(b"\0")[0].decode(errors="surrogateescape")
     at = 0
     while kind in (tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE) and at < len(data) and data[at]:
-        if not (record := _RECORD.match(data, at)) or not record.end() < (at := at + int(record[1])) <= len(
-            data
-        ):
+        record = _RECORD.match(data, at)
+        if not record or not record.end() < (at := at + int(record[1])) <= len(data):
             raise Damaged("an entry's extended header is damaged")
         if record[2] in (b"path", b"linkpath", b"size"):
             yield record[2].decode(), data[record.end() : at - 1].decode(errors="surrogateescape")

@@ -80,11 +80,10 @@ async def _follow(
 async def _stream(reach: Access, options: argparse.Namespace, pod: Pod) -> None:
     """Until the pod is gone. A stream that ends is opened again, at the end of the log."""
     tail = options.tail
+    broke_off = f"The log of pod {pod.key.name} broke off, so lines may be missing"
     with contextlib.suppress(NotFound):
         while True:
-            with _passing_errors_reported(
-                f"The log of pod {pod.key.name} broke off, so lines may be missing"
-            ):
+            with _passing_errors_reported(broke_off):
                 await _print(reach, options, pod, tail)
             if pod.failure:
                 return

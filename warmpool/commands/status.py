@@ -93,9 +93,8 @@ def warnings(report: Json) -> Page:
         lines.append("The leader cannot renew its Lease, so its pools cannot refill.")
     if controller["failingWatches"]:
         lines.append(f"The leader cannot watch {', '.join(controller['failingWatches'])}.")
-    return [Styled(f"{line} Run `warmpool doctor`.", BAD) for line in lines] + [
-        Styled(line, BAD) for line in failing_reconciles(report)
-    ]
+    lines = [f"{line} Run `warmpool doctor`." for line in lines]
+    return [Styled(line, BAD) for line in (*lines, *failing_reconciles(report))]
 
 
 def failing_reconciles(report: Json) -> list[str]:

@@ -42,11 +42,9 @@ class DrainSupport:
             await self._queue.run()
 
     def _on_deployment(self, old: Deployment | None, new: Deployment | None) -> None:
-        if (
-            new
-            and (old is None or old.uid != new.uid)
-            and self._caches.may_speak_for(new.key, new.environment)
-        ):
+        if old and new and old.uid == new.uid:
+            return
+        if new and self._caches.may_speak_for(new.key, new.environment):
             self._queue.add(new.key)
 
     async def _reconcile(self, key: Key) -> None:

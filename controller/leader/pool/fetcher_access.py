@@ -69,22 +69,16 @@ class FetcherAccess:
         """
 
         async def marked(path: str) -> bool:
-            found = await self._api.find(path) or {"metadata": {}}
-            return self._is_marked(found)
+            return self._is_marked(await self._api.find(path) or {"metadata": {}})
 
-        role, keys = (
-            resources.ROLES.path(namespace, FETCHER_ACCOUNT),
-            resources.SECRETS.path(namespace, KEYS_SECRET),
-        )
+        role = resources.ROLES.path(namespace, FETCHER_ACCOUNT)
+        keys = resources.SECRETS.path(namespace, KEYS_SECRET)
         paths = []
         if self.policies.is_ours(namespace):
             paths.append(resources.NETWORK_POLICIES.path(namespace, labels.POOL_POLICY))
         if not self._caches.settings.fetcher_service_account and await marked(role):
-            paths += [
-                kind.path(namespace, FETCHER_ACCOUNT)
-                for kind in (resources.ROLE_BINDINGS, resources.SERVICE_ACCOUNTS)
-            ]
-            paths.append(role)
+            kinds = resources.ROLE_BINDINGS, resources.SERVICE_ACCOUNTS, resources.ROLES
+            paths += [kind.path(namespace, FETCHER_ACCOUNT) for kind in kinds]
         if Key(namespace, KEYS_SECRET) in self._caches.secrets.items and await marked(keys):
             paths.append(keys)
         return paths
@@ -124,9 +118,8 @@ class FetcherAccess:
         key, cache, masters = Key(namespace, KEYS_SECRET), self._caches.secrets, self._keyring.executor_keys
         if self._keys.get(namespace) == (masters, cache.items.get(key)):
             return
-        data = {
-            k: base64.b64encode(v.encode()).decode() for k, v in self._keyring.pod_keys(namespace).items()
-        }
+        keys = self._keyring.pod_keys(namespace)
+        data = {name: base64.b64encode(value.encode()).decode() for name, value in keys.items()}
         body = {"metadata": self._metadata(KEYS_SECRET), "data": data}
         try:
             raw = await self._api.create(resources.SECRETS.path(namespace), body)

@@ -61,10 +61,8 @@ class Pools:
     def _on_deployment(self, old: Deployment | None, new: Deployment | None) -> None:
         caches = self._caches
         for deployment in filter(None, (old, new)):
-            key = deployment.environment
-            placed = deployment.key.name == template.pool_name(key) and caches.may_speak_for(
-                deployment.key, key
-            )
+            at, key = deployment.key, deployment.environment
+            placed = at.name == template.pool_name(key) and caches.may_speak_for(at, key)
             if placed and caches.owns(key.namespace, deployment.controller):
                 self.queue.add(key)
 

@@ -118,16 +118,14 @@ def pod_template(
     ]
     injector.check_spec(environment.podspec, containers[0], rules)
     injector.check_metadata(environment.labels, environment.annotations, rules)
-    pull_secrets = dict.fromkeys(
-        filter(None, (environment.pull_secret, *settings.fetcher_image_pull_secrets))
-    )
+    pull_secrets = dict.fromkeys((environment.pull_secret, *settings.fetcher_image_pull_secrets))
     spec: Json = {
         "containers": containers,
         "volumes": _volumes(),
         "serviceAccountName": account,
         "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": environment.grace,
-        "imagePullSecrets": [{"name": name} for name in pull_secrets],
+        "imagePullSecrets": [{"name": name} for name in pull_secrets if name],
     }
     schema.read(environment.resources, "ResourceRequirements", "spec.resources")
     _check_volumes(podspec, spec)
@@ -243,9 +241,8 @@ def _fetcher(
         values["WARMPOOL_STORAGE_NAMESPACE"] = settings.pool_namespace(environment.key.namespace)
     env: list[Json] = [{"name": name, "value": value} for name, value in sorted(values.items())]
     for field in ("name", "namespace", "uid"):
-        env.append(
-            {"name": f"POD_{field.upper()}", "valueFrom": {"fieldRef": {"fieldPath": f"metadata.{field}"}}}
-        )
+        source = {"fieldRef": {"fieldPath": f"metadata.{field}"}}
+        env.append({"name": f"POD_{field.upper()}", "valueFrom": source})
     for name, key in KEY_VARIABLES.items() if key_id else ():
         env.append({"name": name, "valueFrom": {"secretKeyRef": {"name": labels.KEYS_SECRET, "key": key}}})
 
