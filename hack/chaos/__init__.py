@@ -2,5 +2,5 @@
 
 `world` is what is under test, and `traffic` calls it. `failovers`, `rivals` and `troubles` hold the faults.
 `judge` and `limits` look at what the pods and the callers saw, and `run` puts it all together.
-docs/reliability.md has the results.
+docs/testing.md has the results.
 """

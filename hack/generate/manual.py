@@ -11,11 +11,11 @@ from shared.settings import Setting, describe
 
 HEADER = "| Flag | Default | Chart value | Other variables | Meaning |\n|---|---|---|---|---|\n"
 FURTHER_READING = {
-    "--staging-budget": "[Staging](functions.md#staging)",
+    "--staging-budget": "[Staging](capacity.md#staging)",
     "--rollout": "[Updating](updating.md#immediate-and-safe)",
-    "--max-provisioned": "[Provisioned pods](warm.md#provisioned-pods)",
-    "--load-before-timers": "[Timers](warm.md#timers)",
-    "--function-resources": "[Resources for one function](warm.md#resources-for-one-function)",
+    "--max-provisioned": "[Provisioned pods](capacity.md#provisioned-pods)",
+    "--load-before-timers": "[Timers](capacity.md#timers)",
+    "--function-resources": "[Resources for one function](capacity.md#resources-for-one-function)",
     "--refresh-rate": "[Background loads](updating.md#background-loads)",
 }
 

@@ -1,4 +1,4 @@
-"""One real node for all tests, with Fission's own chart and programs on it. See docs/compatibility.md."""
+"""One real node for all tests, with Fission's own chart and programs on it. See docs/testing.md."""
 
 import contextlib
 import ctypes

@@ -23,7 +23,7 @@ async def test_every_command_of_the_guide_does_what_the_guide_says(site, tmp_pat
         *(f"PYTHONPATH={ROOT}", "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={images.CACHE / 'wheels'}"),
         *(f"FISSION_NAMESPACE={NAMESPACE}", f"FISSION_INTERNAL_AUTH_SECRET={SECRET}"),
     ]
-    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/authors.md").read_text(), re.M | re.S)
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/functions.md").read_text(), re.M | re.S)
     expected = [
         ["Hello! Easter is on 2030-04-21."],
         ["Welcome! Easter"],

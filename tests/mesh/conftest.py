@@ -1,4 +1,4 @@
-"""One real node for all tests, with Istio, Fission and warmpool on it. See docs/istio.md."""
+"""One real node for all tests, with Istio, Fission and warmpool on it. See docs/admission.md."""
 
 import contextlib
 

@@ -497,7 +497,7 @@ def test_it_renders_with_only_the_values_of_an_earlier_release(release, tmp_path
     assert old.all("NetworkPolicy", "Service") == new.all("NetworkPolicy", "Service")
 
 
-@pytest.mark.parametrize("page", ["installing", "istio", "platforms"])
+@pytest.mark.parametrize("page", ["installing", "admission", "capacity", "operations"])
 def test_the_values_that_the_guide_names_exist(page):
     text = (ROOT / f"docs/{page}.md").read_text()
     paths = re.findall(r"--set(?:-file|-json)? '?([\w.]+)=", text)
