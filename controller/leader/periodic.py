@@ -9,6 +9,7 @@ from controller.core.events import time as time_events
 from controller.kube.client import ApiError
 from controller.kube.resources import POD_METRICS
 from controller.leader.context import Context
+from controller.leader.function import presence
 from controller.leader.function.reconciler import FunctionReconciler
 from controller.records.meta import amount
 from shared import labels, logs
@@ -30,6 +31,8 @@ async def _sweep(context: Context, functions: FunctionReconciler) -> None:
             context.apply(time_events.sweep_function, function)
             functions.forget_if_gone(function)
         async for pod in yielding(context.state.pods.values()):
+            if presence.is_watched(context, pod.observed.key.namespace):
+                pod.holding.seen_at = context.clock()
             context.apply(time_events.sweep_pod, pod)
 
 

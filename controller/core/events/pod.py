@@ -113,6 +113,11 @@ def socket_event(state: LeaderState, now: float, pod: PodState, event: SocketEve
         pod.touch(write_after=now + SOCKET_DELAY)
 
 
+def missed(state: LeaderState, now: float, pod: PodState) -> None:
+    pod.holding.missing = True
+    pod.touch(functions_too=True)
+
+
 def cpu_seen(state: LeaderState, now: float, pod: PodState, cores: float) -> None:
     """The runtime's use against its own limit. Without a limit a pod is never too busy."""
     saturated = 0 < pod.observed.resources.cpu_limit / 1000 * CPU_THRESHOLD < cores

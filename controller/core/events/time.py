@@ -36,6 +36,9 @@ def sweep_pod(state: LeaderState, now: float, pod: PodState) -> None:
         serving = (function for function, item in state.functions_in(pod) if item.state is State.SERVING)
         if any(problems.for_rollout(function, now) for function in serving):
             pod.departure = departure._replace(deadline=int(now))
+    if pod.holding.missing:
+        pod.holding.missing = False
+        pod.touch(functions_too=True)
     if pod.failure or departure:
         pod.touch()  # it may no longer be kept, or protected
     pool = state.pools.get(pod.observed.environment)

@@ -28,6 +28,8 @@ class Holding:
     fence: FenceReply | None = None
     silences: int = 0  # times that its fetcher gave no such reply
     ask_at: float = 0
+    seen_at: float = 0  # when we last knew it to be there
+    missing: bool = False  # it could not be confirmed, and gets no call until the next sweep
     _silence: Problem | None = None
 
     @property

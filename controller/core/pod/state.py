@@ -112,7 +112,7 @@ class PodState:
 
     @property
     def takes_calls(self) -> bool:
-        return self.observed.ready and not self.work.cpu_saturated
+        return self.observed.ready and not (self.work.cpu_saturated or self.holding.missing)
 
     @property
     def taken_by_another(self) -> bool:

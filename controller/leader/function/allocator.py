@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from controller.causes import Cause
 from controller.core.events import call as call_events
+from controller.core.events import pod as pod_events
 from controller.core.function.places import Places
 from controller.core.function.state import FunctionState, Waiter
 from controller.core.resolve import Missing, NotOurs
 from controller.kube.client import ApiError
 from controller.leader.context import Context
+from controller.leader.function import presence
 from controller.leader.function.reconciler import FunctionReconciler
 from controller.problem import Blocked, Owner, Problem
 from controller.records import Key
@@ -52,6 +54,26 @@ class Allocator:
         self._places = Places(lambda: connections.waiting_places(context.state.settings.max_waiting))
 
     async def acquire(self, call: Call) -> str:
+        namespace = self._state.settings.pool_namespace(call.key.namespace)
+        while True:
+            address = await self._lend(call)
+            if presence.is_watched(self._context, namespace) or await self._is_still_there(call, address):
+                return address
+
+    async def _is_still_there(self, call: Call, address: str) -> bool:
+        """If not, its lease is ended."""
+        spec, there = self._caches.function(*call.target), False
+        if not (spec and (item := self._state.function_or_blank(spec).by_address.get(address))):
+            return False
+        try:
+            if not (there := await presence.confirm(self._context, item.pod)):
+                self._context.apply(pod_events.missed, item.pod)
+        finally:
+            if not there:
+                self._context.apply(call_events.release, spec.uid, address, call.caller)
+        return there
+
+    async def _lend(self, call: Call) -> str:
         key, uid = call.target
         function = self._caches.function(key, uid)
         if function and function.generation >= call.generation and call.uid in ("", function.origin[1]):

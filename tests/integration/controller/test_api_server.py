@@ -7,12 +7,13 @@ import yaml
 from controller.kube.informer import MAX_READS
 from controller.kube.literals import MAX_IN_USE_BYTES, MAX_RECENT_BYTES
 from controller.kube.misses import TRIES
+from controller.leader.function import presence
 from controller.leader.pool.services import MAX_LISTS
 from hack import manifests
 from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually
 from shared import labels
-from tests.integration.controller.helpers import QUICK, deleted, recorded, refusal, until, writes
+from tests.integration.controller.helpers import QUICK, deleted, recorded, refusal, specialized, until, writes
 
 
 async def test_nothing_is_served_before_the_caches_are_synced(space):
@@ -200,3 +201,16 @@ async def test_a_literal_for_which_there_is_no_room_is_read_when_it_is_loaded(sp
     for number, expected in ((0, 0), (MAX_IN_USE_BYTES // 1_333_333, 1)):
         assert "Hello" in (await controller.call(functions[number])).text
         assert len(reads(controller, "packages")) == expected
+
+
+async def test_a_leader_that_is_cut_off_serves_on_but_lends_no_address_of_a_pod_that_has_gone(space):
+    controller = await space.controller("--lease-duration=1s", "--reaper-interval=1h", proxy=True)
+    await space.environment(poolsize=0, terminationGracePeriod=0)
+    kept, lost = await space.function("kept"), await space.function("lost")
+    addresses = [await specialized(space, controller, function) for function in (kept, lost)]
+    await controller.proxy.refuse()
+    await space.delete("Pod", space.node.pod(addresses[1]).name, grace=0)
+    await eventually(lambda: space.node.pod(addresses[1]).finished)
+    await asyncio.sleep(presence.TRUSTED)
+    assert (await controller.call(kept)).address == addresses[0]
+    assert (await refusal(controller.get(lost))).status == 503

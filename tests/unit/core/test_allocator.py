@@ -23,7 +23,8 @@ async def waiting_call(pods=1, **settings):
     async def sync(*_):
         return world.store()
 
-    caches = SimpleNamespace(function=lambda *_: None, functions=SimpleNamespace(covers=bool))
+    pods = SimpleNamespace(healthy_in=bool)
+    caches = SimpleNamespace(function=lambda *_: None, pods=pods, functions=SimpleNamespace(covers=bool))
     recorder = SimpleNamespace(refused=lambda *_: None, queued=lambda *_: None)
     allocator = Allocator(
         replace(world.context, caches=caches, recorder=recorder), SimpleNamespace(sync=sync)
