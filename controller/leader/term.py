@@ -66,9 +66,8 @@ class Term:
             cookie_jar=aiohttp.DummyCookieJar(),
         )
         fetchers = Fetchers(keyring, self._session, election.epoch)
-        context = self._context = Context(
-            self.state, caches, keyring, fetchers, recorder, election.until_valid
-        )
+        gate = election.until_valid
+        context = self._context = Context(self.state, caches, keyring, fetchers, recorder, gate)
         self._services = Services(context)
         self._functions = FunctionReconciler(context, self._services)
         self._adopter = Adopter(context, self._functions)
@@ -151,11 +150,8 @@ class Term:
             self._context.apply(pod_events.seen, new)
 
     def _on_socket_event(self, old: SocketEvent | None, new: SocketEvent | None) -> None:
-        if (
-            new
-            and (observed := self._caches.pods.items.get(new.pod))
-            and (pod := self.state.pods.get(observed.uid))
-        ):
+        observed = self._caches.pods.items.get(new.pod) if new else None
+        if new and observed and (pod := self.state.pods.get(observed.uid)):
             self._context.apply(pod_events.socket_event, pod, new)
 
     def _on_cordon(self, old: str | None, new: str | None) -> None:

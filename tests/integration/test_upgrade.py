@@ -73,7 +73,7 @@ async def test_its_pods_its_deployment_and_its_lease_are_taken_over_with_no_relo
         await eventually(lambda: len(replies) > 5)  # by way of the old leader
         await old.stop()
         await leads(new)
-        await eventually(lambda: labels.LONGEST_TIMEOUT in annotations(space, address))
+        await eventually(lambda: labels.PROTECTED in space.node.pod(address).manifest["metadata"]["labels"])
         await consistently(lambda: len(space.node.loads(function)) == 1)
     assert {reply.address for reply in replies} == {address}
     after = [await deployment(space), *await space.list("Lease")]

@@ -83,10 +83,7 @@ def follow_edit(function: FunctionState, item: Specialization, previous: Functio
     elif previous and item.generation == previous.generation and not _changes_code(function, previous, item):
         item.generation = function.spec.generation
     item.follow(function.spec)
-    if (
-        before != (item.generation, item.revision)
-        or item.pod.work.longest_timeout > item.pod.observed.longest_timeout
-    ):
+    if before != (item.generation, item.revision) or function.spec.timeout < item.pod.work.longest_timeout:
         item.pod.touch()
 
 

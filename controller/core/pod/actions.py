@@ -1,11 +1,10 @@
 """The next thing to do about a pod, from the difference between its state and what the cluster shows."""
 
-from dataclasses import dataclass, field
+import enum
 from typing import NamedTuple
 
 import orjson
 
-from controller.causes import RetireReason
 from controller.core.pod import resizing
 from controller.core.pod.specialization import State
 from controller.core.pod.state import Phase, PodState
@@ -29,73 +28,39 @@ class Situation(NamedTuple):
     namespace_uid: str
 
 
-@dataclass(frozen=True)
-class Hold:
+class Hold(NamedTuple):
     """Writes our term on the pod, only if it is exactly as last seen. No other term can Patch it after."""
 
     labels: Changes
 
 
-@dataclass(frozen=True)
-class Release:
-    """Takes our term off the pod, only if it is exactly as last seen."""
-
-
-@dataclass(frozen=True)
-class Patch:
+class Patch(NamedTuple):
     """Records what we did, only if the pod's UID and term are as last seen."""
 
-    labels: Changes = field(default_factory=dict)
-    annotations: Changes = field(default_factory=dict)
-    owner: str = ""  # the UID of its Namespace, which then takes the place of its ReplicaSet
+    labels: Changes
+    annotations: Changes
+    owner: str  # the UID of its Namespace, which then takes the place of its ReplicaSet
 
 
-@dataclass(frozen=True)
-class Resize:
-    resources: Resources  # of the runtime
-
-
-@dataclass(frozen=True)
-class Adopt:
-    """Lend the functions that an earlier leader recorded in it."""
-
-
-@dataclass(frozen=True)
-class Recall:
-    """Take over the failure for which an earlier leader kept it."""
-
-
-@dataclass(frozen=True)
-class Offer:
-    """It is held: find out how to reach it, and let it be loaded."""
-
-
-@dataclass(frozen=True)
-class Ask:
-    """Have its fetcher refuse earlier leaders, and say whether one of them has used it."""
-
-
-@dataclass(frozen=True)
-class Discard:
-    """Nobody knows what it holds, so drain it."""
-
-
-@dataclass(frozen=True)
-class Retire:
-    reason: RetireReason
-
-
-@dataclass(frozen=True)
-class Wait:
+class Wait(NamedTuple):
     until: float
 
 
-@dataclass(frozen=True)
-class Delete:
+class Delete(NamedTuple):
     grace: int | None  # None for the pod's own
 
 
-Action = Hold | Release | Patch | Resize | Adopt | Recall | Offer | Ask | Discard | Retire | Wait | Delete
+class Step(enum.Enum):
+    RELEASE = "take our term off the pod, only if it is exactly as last seen"
+    ADOPT = "lend the functions that an earlier leader recorded in it"
+    RECALL = "take over the failure for which an earlier leader kept it"
+    OFFER = "find out how to reach the held pod, and let it be loaded"
+    ASK = "have its fetcher refuse earlier leaders, and say whether one of them has used it"
+    DISCARD = "drain it, since nobody knows what it holds"
+    RETIRE = "drain it, since its last websocket has closed"
+
+
+Action = Hold | Patch | Wait | Delete | Step | Resources  # the last is for its runtime to be resized to
 
 _LEAVE_REPLICA_SET: Changes = {labels.STATE: labels.CLAIMED}
 
@@ -106,15 +71,15 @@ def next_action(pod: PodState, situation: Situation, now: float) -> Action | Non
         case Phase.NEW | Phase.REJOINING:
             return _hold(pod, situation, now)
         case Phase.INHERITED if observed.failure:
-            return Recall()
+            return Step.RECALL
         case Phase.INHERITED if observed.loaded:
-            return Adopt()
+            return Step.ADOPT
         case Phase.INHERITED if _may_be_unused(pod):
-            return Ask()
+            return Step.ASK
         case Phase.INHERITED:
-            return Discard() if observed.term in ("", situation.term) else Hold(_LEAVE_REPLICA_SET)
+            return Step.DISCARD if observed.term in ("", situation.term) else Hold(_LEAVE_REPLICA_SET)
         case Phase.USED if pod.work.sockets_ended and not pod.shared:
-            return Retire(RetireReason.INACTIVE)
+            return Step.RETIRE
         case Phase.DRAINING if now < pod.busy_until():
             return _patch(pod, situation, now) or Wait(pod.busy_until())
         case Phase.DRAINING:
@@ -125,7 +90,7 @@ def next_action(pod: PodState, situation: Situation, now: float) -> Action | Non
             return _patch(pod, situation, now) or _resize(pod, situation.settings, now)
 
 
-def parting_action(pod: PodState, situation: Situation, now: float) -> Release | Patch | Delete | None:
+def parting_action(pod: PodState, situation: Situation, now: float) -> Action | None:
     """For a leader that stops: write what is not yet recorded, and give back what was never used."""
     if pod.phase in (Phase.GONE, Phase.INHERITED):
         return None
@@ -134,7 +99,7 @@ def parting_action(pod: PodState, situation: Situation, now: float) -> Release |
         return action if isinstance(action, Patch | Delete) else None
     if not pod.active:
         return Delete(1)
-    return Release() if pod.observed.term == situation.term else None
+    return Step.RELEASE if pod.observed.term == situation.term else None
 
 
 def _may_be_unused(pod: PodState) -> bool:
@@ -145,23 +110,23 @@ def _may_be_unused(pod: PodState) -> bool:
     return observed.builtin_fetcher and observed.ready and not spent and not asked
 
 
-def _resize(pod: PodState, settings: Settings, now: float) -> Resize | Wait | None:
+def _resize(pod: PodState, settings: Settings, now: float) -> Resources | Wait | None:
     if (resources := resizing.wanted(settings, pod)) is None:
         return None
     refused = pod.refused_resize
-    return Wait(refused.retry_at) if refused and now < refused.retry_at else Resize(resources)
+    return Wait(refused.retry_at) if refused and now < refused.retry_at else resources
 
 
 def _hold(pod: PodState, situation: Situation, now: float) -> Action | None:
     observed = pod.observed
     if pod.taken_by_another or (observed.claimed and not pod.spare):
-        return Discard()
+        return Step.DISCARD
     if pod.spare and not observed.claimed and not pod.used:
         return _patch(pod, situation, now)
     if observed.term == situation.term:
         if now < pod.holding.ask_at:
             return _patch(pod, situation, now) or Wait(pod.holding.ask_at)
-        return Offer()
+        return Step.OFFER
     if pod.used or situation.may_hold:
         return Hold({labels.POD: observed.uid} if situation.settings.enable_istio else {})
     return _patch(pod, situation, now)
@@ -170,7 +135,7 @@ def _hold(pod: PodState, situation: Situation, now: float) -> Action | None:
 def _patch(pod: PodState, situation: Situation, now: float) -> Patch | None:
     observed = pod.observed
     needs_owner = pod.must_leave_replica_set and not observed.owned_by_namespace
-    patch = Patch(owner=situation.namespace_uid if needs_owner else "")
+    patch = Patch({}, {}, situation.namespace_uid if needs_owner else "")
     if pod.must_leave_replica_set and not observed.claimed:
         patch.labels.update(_LEAVE_REPLICA_SET)
     if pod.used:
@@ -223,7 +188,8 @@ def _record_work(pod: PodState, patch: Patch) -> None:
     opened = work.socket_opened if work.websocket else 0
     if opened != observed.websocket:
         patch.annotations[labels.WEBSOCKET] = str(opened) if opened else None
-    if work.longest_timeout > observed.longest_timeout:
+    is_obvious = any(item.function.timeout == work.longest_timeout for item in pod.specializations)
+    if work.longest_timeout > observed.longest_timeout and (patch.annotations or not is_obvious):
         patch.annotations[labels.LONGEST_TIMEOUT] = str(work.longest_timeout)
     if pod.failure and pod.failure != observed.failure and not pod.shared:
         patch.annotations[labels.FAILURE] = pod.failure.encode()

@@ -56,11 +56,8 @@ class FunctionReconciler:
                 tasks.create_task(self._report_changes())
                 async for spec in yielding(caches.functions.items.values()):
                     self._name_ignored(spec)
-                    if (
-                        spec.uid in self._state.functions
-                        or spec.has_status
-                        or time.time() < spec.created + RECENT
-                    ):
+                    recent = time.time() < spec.created + RECENT
+                    if spec.uid in self._state.functions or spec.has_status or recent:
                         self.follow(spec)
                 await self._follow_sources()
 
@@ -149,14 +146,10 @@ class FunctionReconciler:
             return
         try:
             self._caches.catalog.check_ours(spec)
+            found = ignored.of(spec, self._state.function_or_blank(spec), self._caches.catalog)
         except Blocked:  # whoever serves it reads its spec
-            self._context.recorder.ignored(
-                spec, [text for text in spec.ignored if text.startswith("annotation")]
-            )
-        else:
-            self._context.recorder.ignored(
-                spec, ignored.of(spec, self._state.function_or_blank(spec), self._caches.catalog)
-            )
+            found = [text for text in spec.ignored if text.startswith("annotation")]
+        self._context.recorder.ignored(spec, found)
 
     def _on_function(self, old: Function | None, new: Function | None) -> None:
         if old and old.uid in self._state.functions:

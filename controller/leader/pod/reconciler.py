@@ -6,6 +6,7 @@ import contextlib
 from controller.causes import RetireReason
 from controller.core.events import pod as pod_events
 from controller.core.pod import actions
+from controller.core.pod.actions import Step
 from controller.core.pod.holding import FenceReply
 from controller.core.pod.state import PodState
 from controller.kube import patches
@@ -59,31 +60,30 @@ class PodReconciler:
         match self._next_action(pod):
             case actions.Hold(pod_labels):
                 await self._set_term(pod, context.state.term, pod_labels)
-            case actions.Release():
+            case Step.RELEASE:
                 pod.holding.term = ""  # or our own write would look like another leader's
                 await self._set_term(pod, None, {})
             case actions.Patch(pod_labels, annotations, owner):
                 changes = patches.entries("labels", pod_labels) + patches.entries("annotations", annotations)
                 if owner:
                     namespace = {"apiVersion": "v1", "kind": "Namespace", "name": observed.key.namespace}
-                    changes.append(
-                        patches.put([{**namespace, "uid": owner, "controller": True}], "ownerReferences")
-                    )
+                    owners = [{**namespace, "uid": owner, "controller": True}]
+                    changes.append(patches.put(owners, "ownerReferences"))
                 await self._patch(pod, _unchanged(observed) + changes)
-            case actions.Resize(resources):
+            case Resources() as resources:
                 await self._resize(pod, resources)
-            case actions.Adopt():
+            case Step.ADOPT:
                 await self._adopter.adopt(pod)
-            case actions.Recall():
+            case Step.RECALL:
                 await self._adopter.recall_failure(pod)
-            case actions.Offer():
+            case Step.OFFER:
                 await self._offer(pod)
-            case actions.Ask():
+            case Step.ASK:
                 await self._ask(pod)
-            case actions.Discard():
+            case Step.DISCARD:
                 context.apply(pod_events.distrusted, pod, self._adopter.longest_timeout(observed.environment))
-            case actions.Retire(reason):
-                context.apply(pod_events.retire, pod, reason)
+            case Step.RETIRE:
+                context.apply(pod_events.retire, pod, RetireReason.INACTIVE)
             case actions.Wait(until):
                 self.queue.add_after(uid, until - context.clock())
             case actions.Delete(grace):
@@ -129,10 +129,8 @@ class PodReconciler:
         self._context.apply(pod_events.resized, pod, refusal)
 
     async def _set_term(self, pod: PodState, term: str | None, pod_labels: actions.Changes) -> None:
-        unchanged = {"resourceVersion": pod.observed.version}
-        await self._patch(
-            pod, {"metadata": {**unchanged, "labels": pod_labels, "annotations": {labels.TERM: term}}}
-        )
+        metadata = {"labels": pod_labels, "annotations": {labels.TERM: term}}
+        await self._patch(pod, {"metadata": {"resourceVersion": pod.observed.version, **metadata}})
 
     async def _patch(self, pod: PodState, patch: Json | list[Json]) -> None:
         observed, cache = pod.observed, self._caches.pods
