@@ -33,6 +33,9 @@ class Cause(enum.StrEnum):
     # The function does not load, crashes, or is at a limit
     LOAD_FAILED = "load-failed"
     LOAD_TIMEOUT = "load-timeout"
+    CHECK_FAILED = "check-failed"
+    CALL_TIMEOUT = "call-timeout"
+    SERVER_ERRORS = "server-errors"
     CRASHED = "crashed"
     OUT_OF_MEMORY = "out-of-memory"
     CONCURRENCY = "concurrency"
@@ -55,10 +58,13 @@ class RetireReason(enum.StrEnum):
     IDLE = "idle"
     INACTIVE = "inactive"
     ONCE_ONLY = "once-only"
+    GAVE_WAY = "gave-way"
 
     # It is outdated
     FUNCTION_CHANGED = "function-changed"
     REFRESHED = "refreshed"
+    ROLLED_BACK = "rolled-back"
+    SECRET_DELETED = "secret-deleted"
     ENVIRONMENT_CHANGED = "environment-changed"
     CORDONED = "cordoned"
     FUNCTION_REMOVED = "function-removed"
@@ -66,6 +72,7 @@ class RetireReason(enum.StrEnum):
 
     # It is broken, or cannot be trusted
     LOAD_FAILED = "load-failed"
+    TIMED_OUT = "timed-out"
     RESTARTED = "restarted"
     FINISHED = "finished"
     DELETED = "deleted"

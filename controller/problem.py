@@ -38,7 +38,7 @@ class Problem:
         """What a caller gets for it. No decision depends on this."""
         if self.owner is Owner.POOL and not self.lasting:
             return 504
-        if self.cause is Cause.LOAD_FAILED and self.owner is not Owner.FUNCTION:
+        if self.cause in (Cause.LOAD_FAILED, Cause.CHECK_FAILED) and self.owner is not Owner.FUNCTION:
             return 502
         return 404 if self.is_missing else _STATUS.get(self.cause, 422)
 

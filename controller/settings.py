@@ -148,7 +148,14 @@ class Settings(AdmissionSettings):
     rollout: str = setting(one_of(*ROLLOUTS), "immediate")
     """How an edit of a Function takes effect, unless its warmpool/rollout annotation says otherwise.
     `immediate`: the next call gets the new code. `safe`: the old pods serve until the new code has loaded,
-    and go on serving if it fails to load."""
+    and serve again if it fails to load, or fails on probation."""
+    probation: float = setting(duration, "1m")
+    """How long new code of a `safe` function must serve before it is proven, and the old pods go."""
+    router_metrics_port: int = setting(integer(0, 65535), "8080")
+    """Port of the routers' metrics, from which the controller learns that code on probation answers with
+    errors. 0 for none."""
+    deleted_secret_grace: float = setting(duration, "5m")
+    """How long a Secret may be missing before the pods that hold it are retired."""
     max_provisioned: int = setting(integer(0, MAX_POOL_SIZE), "100")
     """Most provisioned pods that one function can have. A function that asks for more gets this many."""
     load_before_timers: bool = setting(boolean, "true")

@@ -27,7 +27,7 @@ from fetcher.settings import Settings
 from fetcher.staging import Staging
 from shared import tracing
 from shared.errors import Refusal
-from shared.protocol import Addressee, Fence, Fenced, Load, Order, Prune, Pruned, Reply, Stage
+from shared.protocol import Addressee, Fence, Fenced, Inspect, Load, Order, Prune, Pruned, Reply, Stage
 
 LOADS_AT_ONCE, MAX_LOADS = 16, 2048  # in an `infinite` pod; the rest of them wait their turn
 RECENT = 10  # seconds for which /prune spares a finished load, which its `keep` list may predate
@@ -66,6 +66,8 @@ class Loader:
                 return self.prune(order, time.monotonic())
             case Fence():
                 return self._fence(order)
+            case Inspect():
+                raise Refusal(404, "there is no such route")
             case _:
                 assert_never(order)
         return None

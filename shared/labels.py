@@ -49,6 +49,7 @@ MIN_SIZE, MAX_SIZE = "warmpool/min-size", "warmpool/max-size"  # Environment
 MULTI_FUNCTION = "warmpool/multi-function"  # Environment
 QUEUE, SERVE, ROLLOUT = "warmpool/queue", "warmpool/serve", "warmpool/rollout"  # Function
 PROVISIONED, HEADROOM = "warmpool/provisioned", "warmpool/headroom"  # Function
+CHECK = "warmpool/check"  # Function
 NO_AUTO_FOLLOW = "fission.io/disable-package-auto-follow"  # Function
 
 # Fission's labels

@@ -164,6 +164,19 @@ class Load:
         )
 
 
+class Fetched(NamedTuple):
+    """The reply to a `Load` of our own."""
+
+    content: str = ""  # the digest of what was downloaded, if the archive does not itself name one
+
+    def write(self) -> bytes:
+        return orjson.dumps({"content": self.content})
+
+    @classmethod
+    def read(cls, body: bytes) -> Self:
+        return cls(Fields(decode(body or b"{}")).get("content", "")[:100])
+
+
 @dataclass(frozen=True)
 class Stage:
     """Unpack an archive out of the runtime's sight, ahead of any call. The pod stays unused."""
@@ -247,8 +260,35 @@ class Fenced(NamedTuple):
         return cls(fields.get("used", True), fields.get("version", 1))  # unused only if it says so
 
 
-Order = Load | Stage | Prune | Fence
-Reply = Pruned | Fenced
+@dataclass(frozen=True)
+class Inspect:
+    """Say whether the runtime is stuck. Any leader may ask. The reply is `Inspected`."""
+
+    ROUTE: ClassVar = "/inspect"
+
+    to: Addressee
+
+    def write(self) -> bytes:
+        return orjson.dumps(self.to.write())
+
+    @classmethod
+    def read(cls, body: bytes) -> Self:
+        return cls(Addressee.read(Fields(decode(body))))
+
+
+class Inspected(NamedTuple):
+    abandoned: int  # milliseconds since the oldest unanswered request came whose caller has left; 0 for none
+
+    def write(self) -> bytes:
+        return orjson.dumps({"abandonedMilliseconds": self.abandoned})
+
+    @classmethod
+    def read(cls, body: bytes) -> Self:
+        return cls(_amount(Fields(decode(body)), "abandonedMilliseconds"))
+
+
+Order = Load | Stage | Prune | Fence | Inspect
+Reply = Fetched | Pruned | Fenced | Inspected
 ORDERS: dict[str, type[Order]] = {kind.ROUTE: kind for kind in get_args(Order)}
 
 

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from itertools import islice
 
 from controller.causes import RetireReason
-from controller.core.function import demand
+from controller.core.function import demand, keep
 from controller.core.function.state import FunctionState
-from controller.core.pod.specialization import Specialization
+from controller.core.pod.specialization import Specialization, State
 from controller.core.pod.state import PodState
 from controller.core.pool import staging
 from controller.core.pool.state import Need, Pool
@@ -16,9 +16,9 @@ from shared import labels
 from shared.sockets import host_port
 
 
-def loadable(state: LeaderState, pool: Pool) -> Collection[PodState]:
+def loadable(state: LeaderState, pool: Pool, need: Need = Need.CALLERS) -> Collection[PodState]:
     """Without the Lease, only pods whose fetcher would tell a later leader of the load."""
-    if state.stopping or pool.namespace_full:
+    if state.stopping or pool.no_room(need):
         return ()
     return pool.ready if state.may_claim else [pod for pod in pool.ready if pod.holding.fence]
 
@@ -27,6 +27,21 @@ def can_load_now(state: LeaderState, pool: Pool, need: Need) -> bool:
     # Until it is called, an edited function may not take the half of the stock that other callers need.
     reserved = math.ceil(pool.stock / 2) if need is Need.REDEPLOY and not pool.shared else 0
     return not need.background and len(loadable(state, pool)) > reserved
+
+
+def make_room(state: LeaderState, pool: Pool, now: float) -> None:
+    """For a caller in a full namespace. Pods that nobody is using give way, if that helps."""
+    if not pool.no_room():
+        return
+    namespace = pool.namespace
+    pods = sorted((pod for pod in namespace.used if pod.sole), key=lambda pod: pod.observed.uid)
+    held = [pair for pod in pods for pair in state.functions_in(pod) if pair[1].state is not State.RETIRED]
+    expendable = [(function, item) for function, item in held if keep.is_expendable(function, item)]
+    if namespace.taken - len(expendable) < state.settings.namespace_pod_limit:
+        for function, item in expendable:
+            function.retire(item, RetireReason.GAVE_WAY, now)
+            namespace.gave_way.add(item.pod)
+        pool.touch_neighbours()
 
 
 def urgent_loads(state: LeaderState, pool: Pool, now: float) -> None:
@@ -44,9 +59,9 @@ def background_load(state: LeaderState, now: float) -> None:
     candidates = [
         ((turns[key.namespace], urgency, pool.background_at), pool, need)
         for key, pool in state.pools.items()
-        if pool.has_pod_for_background and not pool.namespace_full
+        if pool.has_pod_for_background
         for urgency, need in enumerate(Need)
-        if need.background and pool.queues[need]
+        if need.background and pool.queues[need] and not pool.no_room(need)
     ]
     if candidates and state.may_claim:  # without the API server, callers need every pod that is left
         _, pool, need = min(candidates, key=lambda candidate: candidate[0])
@@ -67,16 +82,23 @@ def _take_turn(state: LeaderState, pool: Pool, need: Need, now: float) -> bool:
 
 
 def _load(state: LeaderState, function: FunctionState, need: Need, now: float) -> bool:
-    spec, pool, revision, inputs = function.spec, function.pool, function.target, function.target.inputs
+    spec, pool, revision = (
+        function.spec,
+        function.pool,
+        function.target if need is Need.TRIAL else function.wanted,
+    )
+    inputs = revision.inputs
     assert inputs
-    pod = staging.best_pod((pod for pod in loadable(state, pool) if pod.accepts(inputs)), inputs.package)
+    pod = staging.best_pod(
+        (pod for pod in loadable(state, pool, need) if pod.accepts(inputs)), inputs.package
+    )
     if pod is None or (pod.shared and any(item.pod is pod for item in function.loading)):
         return False
     assert pod.environment
     waiter = next(islice(function.waiters, len(function.loading) * spec.requests_per_pod, None), None)
     pod.take(now)
     item = Specialization(
-        pod, spec, revision, spec.generation, host_port(pod.holding.host, labels.RUNTIME_PORT), now
+        pod, spec, revision, inputs.function.generation, host_port(pod.holding.host, labels.RUNTIME_PORT), now
     )
     install(function, item, now)
     pool.index(pod)

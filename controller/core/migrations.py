@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from controller.core.resolve import ResolvedFunction
-from controller.records import Readiness
+from controller.records import Function, Readiness
 from shared import labels
 
 
@@ -21,3 +21,9 @@ def condition(stored: Readiness | None, generation: int, digest: str) -> Readine
     if stored and not stored.revision and stored.generation == generation:
         return replace(stored, revision=digest)
     return stored
+
+
+def verdict(function: Function, digest: str) -> Readiness | None:
+    """The condition that judges this revision. Before 0.3.0 there was no Serving, and to load was enough."""
+    stored = function.serving, condition(function.ready, function.generation, digest)
+    return next((item for item in stored if item and item.revision == digest), None)

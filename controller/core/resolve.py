@@ -72,7 +72,8 @@ class Catalog:
         if function.deleting:
             raise Missing("Function", key)
 
-    def resolve(self, function: Function) -> ResolvedFunction:
+    def resolve(self, function: Function, package: Package | None = None) -> ResolvedFunction:
+        """`package` is an earlier state of its Package, in place of the stored one."""
         self.check_ours(function)
         if function.error:
             raise Blocked(
@@ -80,7 +81,7 @@ class Catalog:
             )
         self._check_references(function)
         self._check_environment(function)
-        package = self._package(function)
+        package = package or self._package(function)
         secrets = [_digest("Secret", self.secrets, mount.key) for mount in function.secrets]
         config_maps = [_digest("ConfigMap", self.config_maps, mount.key) for mount in function.config_maps]
         files: list[object] = [sorted(set(secrets)), sorted(set(config_maps)), *_placement(function)]

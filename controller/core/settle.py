@@ -2,7 +2,7 @@
 
 from controller.causes import RetireReason
 from controller.core import dispatch
-from controller.core.function import demand, problems, replacement
+from controller.core.function import demand, probation, problems, replacement
 from controller.core.function.state import FunctionState
 from controller.core.pod import departure
 from controller.core.pod.specialization import Specialization
@@ -26,8 +26,9 @@ def settle(state: LeaderState, now: float) -> None:
                 owner.touch()
         lacking: dict[Pool, None] = {}
         for function in agenda.take(FunctionState):
+            _judge(state, function, now)
             replacement.advance(function, now)
-            _answer_waiters(function, now)
+            _answer_waiters(state, function, now)
             if _ask_for_pods(state, function, now):
                 lacking[function.pool] = None
             changed[function] = None
@@ -57,14 +58,33 @@ def _index_pod(state: LeaderState, pod: PodState) -> None:
         del state.own_pods[item.address]
 
 
-def _answer_waiters(function: FunctionState, now: float) -> None:
-    while function.can_lend and (waiter := next((w for w in function.waiters if not w.fresh), None)):
-        item = function.lend(waiter.caller, now)
-        assert item
-        del function.waiters[waiter]
-        waiter.answer(item.address)
-    if function.waiters and not function.loading and (problem := problems.dead_end(function, now)):
-        function.refuse_waiters(problem, only_fresh=function.can_lend_later)
+def _judge(state: LeaderState, function: FunctionState, now: float) -> None:
+    last_good, was_rolled_back = function.last_good, function.rolled_back
+    if probation.advance(function, now):
+        replacement.review_all(function, now)
+        function.unsettled_at = now
+        function.touch()  # a revision that has loaded already may be due for its verdict
+    if function.unreplaced:
+        function.unsettled_at = now
+    if function.last_good is not last_good:  # which their records must say
+        for item in function.serving:
+            item.pod.touch()
+    if function.rolled_back and not was_rolled_back and not function.unresolved and function.target.problem:
+        state.effects.rolled_back(function, function.target.problem)
+
+
+def _answer_waiters(state: LeaderState, function: FunctionState, now: float) -> None:
+    for waiter in list(function.waiters) if function.can_lend else ():
+        if item := function.lend(waiter.caller, now, fresh=waiter.fresh):
+            del function.waiters[waiter]
+            waiter.answer(item.address)
+        elif not function.can_lend:
+            break
+    if function.waiters and not function.loading:
+        dispatch.make_room(state, function.pool, now)
+        if problem := problems.dead_end(function, now):
+            function.refuse_waiters(problem, only_fresh=function.can_lend_later)
+            function.unsettled_at = now
 
 
 def _ask_for_pods(state: LeaderState, function: FunctionState, now: float) -> bool:

@@ -15,6 +15,7 @@ from controller.core.pod.state import PodState
 from controller.core.pool.nudges import Nudges
 from controller.core.pool.state import Namespace, Need, Pool
 from controller.core.resolve import ResolvedFunction
+from controller.problem import Problem
 from controller.records import Environment, Function, Key
 from controller.records.failure import PodFailure
 from controller.records.pod import SAFE_TO_EVICT
@@ -46,7 +47,13 @@ class Effects(Protocol):
 
     def function_changed(self, function: FunctionState) -> None: ...
 
-    def crashed(self, function: FunctionState, failure: PodFailure) -> None: ...
+    def overdue(self, item: Specialization) -> None:
+        """A lease has ended at the timeout. Unless its node is to blame, `events.health` is told so."""
+
+    def failed(self, function: FunctionState, failure: PodFailure) -> None:
+        """It has crashed or hung."""
+
+    def rolled_back(self, function: FunctionState, problem: Problem) -> None: ...
 
     def retired(self, pod: PodState, reason: RetireReason) -> None: ...
 

@@ -13,7 +13,7 @@ from shared.sockets import host_port
 from shared.wire import Malformed
 
 CONNECT_TIMEOUT = 3.0
-FENCE_TIMEOUT = 5.0
+QUICK_TIMEOUT = 5.0
 MAX_REPLY_BYTES = 1000
 
 
@@ -38,14 +38,22 @@ class Fetchers:
     async def fence(self, pod: PodState, host: str) -> FenceReply:
         """Has the fetcher refuse every earlier leader from now on. Raises NoAnswer if it does not."""
         try:
-            status, text = await self.send(pod, protocol.Fence(self.addressee(pod)), FENCE_TIMEOUT, host)
+            status, text = await self.send(pod, protocol.Fence(self.addressee(pod)), QUICK_TIMEOUT, host)
             if status == 200:
                 return FenceReply.USED if protocol.Fenced.read(text.encode()).used else FenceReply.UNUSED
         except (TimeoutError, Malformed) as error:
-            raise NoAnswer(str(error) or f"no answer within {FENCE_TIMEOUT:g} s") from None
+            raise NoAnswer(str(error) or f"no answer within {QUICK_TIMEOUT:g} s") from None
         if status != 409:
             raise NoAnswer(f"status {status} {text}")
         return FenceReply.REFUSED
+
+    async def inspect(self, pod: PodState) -> float:
+        """`Inspected.abandoned` in seconds, or 0 from a fetcher that cannot tell. Raises NoAnswer."""
+        try:
+            status, text = await self.send(pod, protocol.Inspect(self.addressee(pod)), QUICK_TIMEOUT)
+            return protocol.Inspected.read(text.encode()).abandoned / 1000 if status == 200 else 0
+        except (TimeoutError, Malformed) as error:
+            raise NoAnswer(str(error)) from None
 
     async def send(self, pod: PodState, order: protocol.Order, seconds: float, host: str = "") -> Reply:
         """Raises NoAnswer if the connection fails, and TimeoutError if the fetcher takes too long."""

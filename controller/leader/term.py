@@ -13,6 +13,7 @@ from controller.core.events import node as node_events
 from controller.core.events import pod as pod_events
 from controller.core.events import spec as spec_events
 from controller.core.function.state import FunctionState
+from controller.core.pod.specialization import Specialization
 from controller.core.pod.state import PodState
 from controller.core.pool.state import Pool
 from controller.core.state import LeaderState, Load
@@ -21,21 +22,25 @@ from controller.leader import periodic
 from controller.leader.context import Context
 from controller.leader.election import Election
 from controller.leader.fetchers import Fetchers
+from controller.leader.function import secrets
 from controller.leader.function.aliases import Aliases
 from controller.leader.function.allocator import Allocator
 from controller.leader.function.reconciler import FunctionReconciler
+from controller.leader.function.routers import Routers
 from controller.leader.function.scheduler import Scheduler
 from controller.leader.pod.adopter import Adopter
 from controller.leader.pod.loader import Loader
 from controller.leader.pod.pruner import Pruner
 from controller.leader.pod.reconciler import PodReconciler
 from controller.leader.pod.stager import Stager
+from controller.leader.pod.watchdog import Watchdog
 from controller.leader.pool import probes
 from controller.leader.pool.drains import DrainSupport
 from controller.leader.pool.fetcher_access import FetcherAccess
 from controller.leader.pool.offboarding import Offboarding
 from controller.leader.pool.reconciler import Pools
 from controller.leader.pool.services import Services
+from controller.problem import Problem
 from controller.records import Environment, Pod, SocketEvent
 from controller.records.failure import PodFailure
 from controller.telemetry.recorder import Recorder
@@ -77,7 +82,9 @@ class Term:
         self._pools = Pools(context, fetcher_access, self._pod_reconciler.reconcile)
         self._loader = Loader(context, self._services.function_changed)
         self._pruner = Pruner(context)
-        self.allocator = Allocator(context, self._functions)
+        self._watchdog = Watchdog(context)
+        self._routers = Routers(context)
+        self.allocator = Allocator(context, self._functions, self._routers.note)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -103,6 +110,7 @@ class Term:
             work += [Scheduler(context, self._functions).run(), Aliases(context, self._functions).run()]
             work += [DrainSupport(context).run(), Stager(context, self._loader.under_way).run()]
             work += [self._offboarding.run(), *periodic.all_of(context, self._functions)]
+            work += [self._watchdog.run(), self._routers.run(), secrets.withdraw_deleted(context)]
             if caches.settings.webhook_secret:
                 work.append(keeper.Keeper(caches.api, caches.settings).run())
             self._upkeep = [tasks.create_task(job) for job in work]
@@ -185,8 +193,14 @@ class Term:
     def function_changed(self, function: FunctionState) -> None:
         self._functions.report_soon(function)
 
-    def crashed(self, function: FunctionState, failure: PodFailure) -> None:
+    def overdue(self, item: Specialization) -> None:
+        self._watchdog.overdue(item)
+
+    def failed(self, function: FunctionState, failure: PodFailure) -> None:
         self._context.recorder.crashed(function.spec, failure)
+
+    def rolled_back(self, function: FunctionState, problem: Problem) -> None:
+        self._context.recorder.rolled_back(function, problem)
 
     def retired(self, pod: PodState, reason: RetireReason) -> None:
         self._context.recorder.retired(pod, reason)

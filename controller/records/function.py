@@ -7,6 +7,7 @@ import orjson
 
 from controller.records import known_fields
 from controller.records.annotations import Annotations
+from controller.records.check import Check
 from controller.records.fission import MAX_POOL_SIZE, count, identity, reference
 from controller.records.meta import Key, few, unix_time, whole_number
 from controller.records.mounts import Mount
@@ -70,13 +71,16 @@ class Function:
     provisioning: Provisioning | None = None
     headroom: int = 0  # free leases to keep loaded while it is in use
     resources: Resources = field(default_factory=Resources)
+    check: Check | None = None
+    awaited: bool = False  # a tool that waits for its status has deployed it
     ready: Readiness | None = None
+    serving: Readiness | None = None
     provisioned: ProvisionedStatus | None = None
 
     @property
     def has_status(self) -> bool:
         """Whether it has a condition that is ours to keep true."""
-        return bool(self.ready or self.provisioned)
+        return bool(self.ready or self.serving or self.provisioned)
 
     @property
     def is_history(self) -> bool:
@@ -119,6 +123,7 @@ class Function:
             rollout=ours.read(labels.ROLLOUT, {name: name for name in ROLLOUTS}.get, " or ".join(ROLLOUTS)),
             headroom=ours.number(labels.HEADROOM, MAX_POOL_SIZE) or 0,
             provisioning=_annotated_provisioning(ours, problems),
+            check=_check(ours),
             follows_package=annotations.get(labels.NO_AUTO_FOLLOW) != "true",
             ignored=(*ours.problems(), *problems),
         )
@@ -149,7 +154,12 @@ class Function:
 
     def _with_status(self, root: Fields) -> Self:
         status = Fields(bounded(root.child("status").raw, "status"), "status")
-        return replace(self, ready=Readiness.find(status), provisioned=ProvisionedStatus.find(status))
+        return replace(
+            self,
+            ready=Readiness.find(status, "Ready"),
+            serving=Readiness.find(status, "Serving"),
+            provisioned=ProvisionedStatus.find(status),
+        )
 
     def _with_references(self, root: Fields) -> Self:
         spec, namespace = root.child("spec"), self.key.namespace
@@ -214,6 +224,14 @@ def _annotated_provisioning(ours: Annotations, problems: list[str]) -> Provision
     except Malformed as error:
         ours.ignore(labels.PROVISIONED, str(error))
     return None
+
+
+def _check(ours: Annotations) -> Check | None:
+    try:
+        return Check.parse(text) if (text := ours.text(labels.CHECK)) else None
+    except Malformed as error:
+        ours.ignore(labels.CHECK, str(error))
+        return None
 
 
 def _queue(text: str) -> int | None:

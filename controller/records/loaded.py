@@ -1,7 +1,7 @@
 """The annotations that list the functions in a pod, so that the next leader can adopt it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import orjson
@@ -21,6 +21,8 @@ class Loaded:
     address: str
     restarts: int
     shared: bool
+    unproven: bool = False
+    content: str = ""  # the digest of what a tag or URL gave, if that can change
 
     @staticmethod
     def encode(entries: Iterable["Loaded"]) -> str:
@@ -39,6 +41,8 @@ class Loaded:
                     str(entry["address"]),
                     int(stored_number(entry["restarts"])),
                     bool(entry["shared"]),
+                    bool(entry.get("unproven")),
+                    str(entry.get("content", "")),
                 )
                 for entry in orjson.loads(text or "[]")
             ]
@@ -46,12 +50,14 @@ class Loaded:
             return (
                 *full,
                 *(
-                    replace(
-                        full[0],
-                        function=UNNAMED,
-                        uid=uid,
-                        generation=int(stored_number(int(generation))),
-                        revision=revision,
+                    cls(
+                        UNNAMED,
+                        uid,
+                        int(stored_number(int(generation))),
+                        revision,
+                        full[0].address,
+                        full[0].restarts,
+                        full[0].shared,
                     )
                     for uid, generation, revision in short
                 ),

@@ -1,4 +1,4 @@
-"""A Function's Ready condition, which Fission's CRD has had since v1.24."""
+"""A Function's condition Ready or Serving. Fission's CRD has had conditions since v1.24."""
 
 import re
 from dataclasses import dataclass, field
@@ -17,11 +17,11 @@ class Readiness:
     since: str = field(default="", compare=False)  # its lastTransitionTime
 
     @classmethod
-    def find(cls, status: Fields) -> Self | None:
+    def find(cls, status: Fields, kind: str) -> Self | None:
         """Not one that Fission's builder wrote, which is about the Package and says nothing of loading."""
         for condition in status.children("conditions"):
             reason, message = condition.get("reason", ""), condition.get("message", "")
-            if condition.get("type", "") == "Ready" and not reason.startswith("Package"):
+            if condition.get("type", "") == kind and not reason.startswith("Package"):
                 named = re.match(r"Revision (\w+) ", message)
                 generation = condition.get("observedGeneration", 0)
                 return cls(

@@ -49,6 +49,7 @@ class Gauges(Collector):
             f for f in list(state.functions.values()) if self._caches.function(f.spec.key, f.spec.uid)
         ]
         blocked = [problems.for_rollout(function, clock.now()) is not None for function in functions]
+        rolled_back = [function.rolled_back and not function.unresolved for function in functions]
         for name, text, values in (
             ("pods", "Pods that serve the function", [len(function.serving) for function in functions]),
             ("leases", "Leases on its pods", [function.leases for function in functions]),
@@ -57,6 +58,7 @@ class Gauges(Collector):
                 "Pods that serve until they are replaced",
                 [len(f.outdated) for f in functions],
             ),
+            ("rolled_back", "Whether its last good revision stands in for one that has failed", rolled_back),
             ("rollout_blocked", "Whether it cannot get the pods that a change calls for", blocked),
         ):
             yield _gauge(f"warmpool_function_{name}", text, functions, values)

@@ -18,7 +18,7 @@ PASSING = {
     Cause.API_SERVER,
 }
 PASSING_SHOWN = 600.0
-OF_LOADS = {Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT}
+OF_LOADS = {Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT, Cause.CHECK_FAILED}
 
 
 def failed_load(function: FunctionState) -> Failure | None:

@@ -43,6 +43,11 @@ class Metrics:
         self.window_transitions = counter(
             "fission_provisioned_window_transitions_total", "Changes of the provisioned target", FUNCTION
         )
+        self.rollbacks = counter(
+            "warmpool_function_rollbacks_total",
+            "Revisions that failed, so that the last good one serves",
+            (*FUNCTION, "cause"),
+        )
         self.phases = histogram(
             "warmpool_cold_start_seconds", "Time to get a pod (wait) and to load it (load)", ["phase"]
         )
@@ -62,7 +67,7 @@ class Metrics:
             "warmpool_pool_retired_pods_total", "Pods taken out of service", (*POOL, "reason")
         )
         self.pool_crashes = counter(
-            "warmpool_pool_crashes_total", "Runtimes that ended under a function", (*POOL, "cause")
+            "warmpool_pool_crashes_total", "Runtimes that ended or hung under a function", (*POOL, "cause")
         )
 
     def forget_pool(self, environment: Key) -> None:
@@ -72,8 +77,8 @@ class Metrics:
     def forget(self, function: Key) -> None:
         for family in (self.cold_starts, self.errors, self.running, self.window_transitions):
             family.remove(function.name, function.namespace)
-        for outcome in ("success", "error"):
-            self.provisioning_loads.remove(function.name, function.namespace, outcome)
+        for labelled in (self.provisioning_loads, self.rollbacks):
+            labelled.remove_by_labels(dict(zip(FUNCTION, (function.name, function.namespace), strict=True)))
 
     async def scrape(self, request: web.Request) -> web.Response:
         async with self._scraping:  # in a thread, since thousands of functions take a while to print

@@ -126,14 +126,32 @@ class Recorder:
         self._metrics.pool_phases.labels(*self._pool(function.environment), "queue").observe(seconds)
 
     def crashed(self, function: Function, failure: PodFailure) -> None:
-        log.warning("runtime crashed", function=str(function.key), error=failure.message)
+        log.warning(
+            "call timed out" if failure.exit_code is None else "runtime crashed",
+            function=str(function.key),
+            error=failure.message,
+        )
         self._metrics.pool_crashes.labels(*self._pool(function.environment), failure.cause).inc()
         self._events.warn(function, failure.cause, failure.message)
+
+    def rolled_back(self, function: FunctionState, problem: Problem) -> None:
+        key, good = function.spec.key, function.wanted.digest
+        message = (
+            f"Revision {function.target.digest} of Function {key} has failed, and {good} serves: {problem}"
+        )
+        if self._caches.function(key, function.spec.uid):
+            self._metrics.rollbacks.labels(key.name, key.namespace, problem.cause).inc()
+        if self._events.warn(function.spec, problem.cause, message, reason="RolledBack"):
+            log.warning("rolled back", function=str(key), error=problem.message)
 
     def refused(self, key: Key, refusal: Problem) -> None:
         if function := self._caches.function(key, ""):
             self._metrics.pool_refusals.labels(*self._pool(function.environment), refusal.cause).inc()
-        counted = refusal.cause in (Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT)  # when the load failed
+        counted = refusal.cause in (
+            Cause.LOAD_FAILED,
+            Cause.LOAD_TIMEOUT,
+            Cause.CHECK_FAILED,
+        )  # when the load failed
         if self._failed(key, refusal, counts=not counted and refusal.status != 429):
             log.warning("refused a call", function=str(key), status=refusal.status, error=refusal.message)
 
@@ -149,7 +167,11 @@ class Recorder:
         )
 
     def rollout_blocked(self, function: FunctionState, blocker: Problem) -> None:
-        meanwhile = "its outdated pods serve on" if function.outdated else "its new revision has no pod"
+        meanwhile = (
+            "its outdated pods serve on"
+            if function.outdated or function.rolled_back
+            else "its new revision has no pod"
+        )
         message = f"Function {function.spec.key} cannot be updated, and {meanwhile}: {blocker}"
         if blocker.cause not in NOT_THE_OWNERS and self._events.warn(
             function.spec, blocker.cause, message, reason="RolloutBlocked"

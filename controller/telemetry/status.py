@@ -141,7 +141,7 @@ class Status:
                 "cause": failure.cause,
                 "message": failure.message,
             },
-            "failing": last_error.failed_load(function) is not None,
+            "failing": last_error.failed_load(function) is not None and not function.rolled_back,
             "lastCrash": _crash(function),
             "failedPod": _failed_pod(state, function),
             "blocker": _problem(blocker),
@@ -192,8 +192,13 @@ def _failed_pod(state: LeaderState, function: FunctionState) -> Json | None:
 def _rollout(state: LeaderState, spec: Function, function: FunctionState) -> Json:
     return {
         "strategy": SAFE if state.settings.is_safe(spec) else IMMEDIATE,
-        "revision": function.target.digest if function.can_load else "",
-        "inProgress": bool(function.replacements or function.needs_trial),
+        "revision": function.target.digest if function.can_load_target else "",
+        "verdict": function.target.verdict,
+        "lastGood": function.last_good
+        and {"revision": function.last_good.digest, "loadable": bool(function.fallback)},
+        "rolledBack": function.rolled_back,
+        "movable": bool(function.target.content),
+        "inProgress": bool(function.replacements or function.needs_trial(clock.now())),
         "blocker": _problem(problems.for_rollout(function, clock.now())),
     }
 
@@ -238,6 +243,7 @@ def _pod(function: FunctionState, item: Specialization, retained: bool) -> Json:
         "state": item.state.value,
         "revision": item.revision.digest,
         "outdated": item.outdated if item in function.outdated else None,
+        "reserve": item.reserve,
         "ready": item.pod.observed.ready,
         "leases": len(item.leases),
         "websocket": item.pod.work.websocket,

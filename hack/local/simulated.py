@@ -126,6 +126,8 @@ class Simulated(Sandbox):
             case protocol.Prune():
                 history.pruned.append(orjson.loads(body))
                 return web.json_response(body=protocol.Pruned(0).write())
+            case protocol.Inspect():
+                return web.json_response(body=protocol.Inspected(0).write())
         return await self._specialize(request, order, body)
 
     async def _specialize(self, request: web.BaseRequest, order: protocol.Load, body: bytes) -> web.Response:

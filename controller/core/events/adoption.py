@@ -9,8 +9,9 @@ from controller.core.function import evidence, replacement
 from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization
 from controller.core.pod.state import Phase, PodState
+from controller.core.revision import Revision, Verdict
 from controller.core.state import LeaderState
-from controller.records import Pod
+from controller.records import Loaded, Pod
 from controller.records.function import DEFAULT_FUNCTION_TIMEOUT
 from controller.settings import Settings
 from shared import labels
@@ -28,16 +29,27 @@ def adopt(state: LeaderState, now: float, pod: PodState, functions: Mapping[str,
         return
     for record in observed.loaded if pod.shared else observed.loaded[:1]:
         if function := functions.get(record.uid):
-            spec, revision = function.spec, function.revision(record.revision)
+            spec, revision = function.spec, function.revision(record.revision, record.content)
             item = Specialization(pod, spec, revision, record.generation, record.address, now, last_used=now)
             item.unpublished = bool(function.published and spec.headroom and not observed.served)
             dispatch.install(function, item, now)
             replacement.follow_edit(function, item, None)
+            _believe(function, item.revision, record, now)
             load.start_serving(function, item, now)
+            replacement.find_again(function)
             if spec.once_only:  # it may have had its call
                 function.retire(item, RetireReason.FUNCTION_CHANGED, now)
     if not pod.specializations:
         pod.drain(RetireReason.FUNCTION_REMOVED, settings, now)
+
+
+def _believe(function: FunctionState, revision: Revision, record: Loaded, now: float) -> None:
+    """A probation starts again. A failure that the Function's status tells of stands."""
+    if not record.unproven:
+        revision.verdict, revision.problem = Verdict.PROVEN, None
+        function.last_good = function.last_good or revision
+    elif revision.may_be_retried:
+        revision.loaded(now)
 
 
 def _is_as_recorded(pod: Pod, settings: Settings) -> bool:

@@ -2,6 +2,7 @@
 
 from controller.causes import Cause, RetireReason
 from controller.core import dispatch
+from controller.core.events import health
 from controller.core.function import problems
 from controller.core.function.state import FunctionState, Waiter
 from controller.core.pod.specialization import Specialization, State
@@ -28,7 +29,10 @@ def wait(state: LeaderState, now: float, function: FunctionState, waiter: Waiter
         if not function.free and not function.room:  # a pod that cannot serve must not block one that can
             for item in [item for item in function.serving if not item.pod.observed.ready]:
                 function.retire(item, RetireReason.UNREADY, now)
+        if function.room and function.can_load:
+            dispatch.make_room(state, function.pool, now)
         if problem := refusal(state, now, function, fresh=waiter.fresh):
+            function.unsettled_at = now
             raise Blocked(problem)
     function.waiters[waiter] = None
     function.touch()
@@ -47,7 +51,7 @@ def refusal(
         at_limit = room + function.pod_count >= function.most_pods or places == function.leases_left
         why = f"its concurrency limit of {spec.concurrency}" if at_limit else f"its limit of {room} loads"
         return Problem(Cause.CONCURRENCY, f"Function {spec.key} is at {why}")
-    if waiting >= len(function.loading) * spec.requests_per_pod + queue and (full := pool.namespace_full):
+    if waiting >= len(function.loading) * spec.requests_per_pod + queue and (full := pool.no_room()):
         return full
     if places and not state.may_claim:  # with no places, it waits for a lease to end and needs no pod
         pods = len(function.loading) + len(dispatch.loadable(state, pool))
@@ -66,6 +70,7 @@ def timed_out(state: LeaderState, now: float, function: FunctionState, waiter: W
     unexplained = f"no pod of Environment {function.pool.key} became ready for it"
     problem = problems.for_callers(function, now) or Problem(Cause.EMPTY_POOL, unexplained, Owner.POOL, False)
     cancel(state, now, function, waiter)
+    function.unsettled_at = now
     late = f"Function {function.spec.key} got no pod within {state.settings.pod_ready_timeout:g} s"
     return problem if problem.lasting else problem.after(late)
 
@@ -74,7 +79,11 @@ def release(state: LeaderState, now: float, uid: str, address: str, caller: str 
     """Ends a lease. False if the address is not this function's, here and in `tap`."""
     if not ((function := state.functions.get(uid)) and (item := function.by_address.get(address))):
         return False
-    item.leases.end(caller)
+    lease = item.leases.end(caller)
+    if lease and now < lease.timeout_at:
+        _answered(item, now)
+    elif lease and health.overran(state, function, item, now):
+        state.effects.overdue(item)
     released(function, item, now)
     return True
 
@@ -94,5 +103,11 @@ def tap(state: LeaderState, now: float, uid: str, address: str, caller: str = ""
     if not ((function := state.functions.get(uid)) and (item := function.by_address.get(address))):
         return False
     item.tap(caller, now, data_plane=state.settings.data_plane)
+    if not item.leases:  # routers tap a pod when a call that they admitted has ended
+        _answered(item, now)
     function.index(item)
     return True
+
+
+def _answered(item: Specialization, now: float) -> None:
+    item.revision.conduct.first_answer = min(item.revision.conduct.first_answer, now)

@@ -1,14 +1,30 @@
 """The outcomes of loads."""
 
-from controller.causes import RetireReason
-from controller.core.function import evidence, replacement
+from controller.causes import Cause, RetireReason
+from controller.core.function import evidence, probation, replacement
 from controller.core.function.state import FunctionState
 from controller.core.pod.leases import Leases
 from controller.core.pod.occupancy import Shared
 from controller.core.pod.specialization import Specialization, State
 from controller.core.pool.state import Need
+from controller.core.revision import Revision, Verdict
 from controller.core.state import LeaderState, Load
 from controller.problem import Problem
+
+MOVES_APART = 300.0  # seconds, at least, since some URLs never give the same bytes twice
+
+
+def fetched(state: LeaderState, now: float, load: Load, content: str) -> None:
+    """A tag or a URL that gives other code than before makes a new revision, with the same digest."""
+    item, revision = load.specialization, load.specialization.revision
+    function = state.functions.get(item.function.uid)
+    moved = revision.content not in ("", content)
+    if not moved:
+        revision.content = content
+    elif function and revision is function.target and now >= function.moved_at + MOVES_APART:
+        function.target = item.revision = Revision(revision.digest, revision.inputs, content)
+        function.fallback, function.moved_at = None, now
+        function.touch()
 
 
 def succeeded(state: LeaderState, now: float, load: Load) -> None:
@@ -19,6 +35,14 @@ def succeeded(state: LeaderState, now: float, load: Load) -> None:
     function.load_seconds = max(took, (took + (function.load_seconds or 0)) / 2)  # a slow one counts in full
     if load.need is Need.CALLERS:
         new.last_used = now
+    if (
+        new.revision.verdict is not Verdict.FAILED
+        or new.revision.may_be_retried
+        or new.revision is function.wanted
+    ):
+        if new.revision.evidence:
+            evidence.review_kept(function.pool)
+        new.revision.loaded(now)
     in_place = start_serving(function, new, now)
     if function.removed:
         function.retire(new, RetireReason.FUNCTION_REMOVED, now)
@@ -46,10 +70,9 @@ def start_serving(function: FunctionState, new: Specialization, now: float) -> b
         function.forget(previous)
     function.by_address[new.address] = new
     new.state, new.serving_since = State.SERVING, now
-    if new.revision.evidence:
-        evidence.review_kept(function.pool)
-    new.revision.loaded()
     replacement.review(function, new)
+    if probation.advance(function, now):  # a failed target has loaded after all
+        replacement.review_all(function, now)
     function.touch()
     new.pod.touch()
     return in_place
@@ -57,7 +80,22 @@ def start_serving(function: FunctionState, new: Specialization, now: float) -> b
 
 def failed(state: LeaderState, now: float, load: Load, problem: Problem) -> None:
     lost = load.specialization
-    if lost.state is State.LOADING:
-        function = state.functions[lost.function.uid]
-        evidence.load_failed(function, lost, problem, now)
-        function.retire(lost, RetireReason.LOAD_FAILED, now)
+    if lost.state is not State.LOADING:
+        return
+    function = state.functions[lost.function.uid]
+    evidence.load_failed(function, lost, problem, now)
+    function.retire(lost, RetireReason.LOAD_FAILED, now)
+    if isinstance(shared := lost.pod.occupancy, Shared):
+        shared.failed_load, shared.failed_at = lost, now
+        overwritten = function.by_address.get(lost.address)
+        if problem.cause is Cause.CHECK_FAILED and overwritten in function.serving and overwritten:
+            function.retire(overwritten, RetireReason.ROLLED_BACK, now)
+            function.replacements.append(replacement.Replacement(None, overwritten.last_used))
+
+
+def checked_once_only(state: LeaderState, now: float, load: Load) -> None:
+    """It has passed, and that was its pod's one call."""
+    if (item := load.specialization).state is State.LOADING:
+        item.revision.loaded(now)
+        item.revision.conduct.first_answer = now
+        state.functions[item.function.uid].retire(item, RetireReason.ONCE_ONLY, now)

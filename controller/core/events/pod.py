@@ -4,13 +4,17 @@ from controller.causes import RetireReason
 from controller.core.function import evidence
 from controller.core.pod.holding import FenceReply
 from controller.core.pod.leases import Leases
+from controller.core.pod.occupancy import Shared
+from controller.core.pod.specialization import Specialization, State
 from controller.core.pod.state import Phase, PodState, RefusedResize
 from controller.core.state import LeaderState
 from controller.problem import Owner
 from controller.records import Pod, SocketEvent
+from controller.records.failure import Exit
 
 CPU_THRESHOLD = 0.85
 SOCKET_DELAY = 0.25  # lets a batch of Events that is out of order arrive whole
+CRASH_LAG = 10.0  # within which a kubelet reports a crash
 RETRY_RESIZE = 60.0  # a quota may have room by then
 
 
@@ -36,22 +40,40 @@ def _add(state: LeaderState, observed: Pod, now: float) -> PodState:
 
 
 def _runtime_ended(state: LeaderState, pod: PodState, by_node: bool, now: float) -> None:
-    ended, explained = pod.observed.last_exit, pod.failure and pod.failure.exit_code is not None
-    explained = explained or (pod.shared and not pod.active)
-    owner = Owner.NODE if by_node else Owner.POD if pod.shared else Owner.FUNCTION
+    if pod.failure and pod.failure.exit_code is not None:
+        return  # the kubelet goes on restarting it
+    culprit = None if by_node else _culprit(pod, now)
     for function, item in state.functions_in(pod):
-        evidence.runtime_lost(function, item, owner, now)
-        item.leases = Leases()  # their calls have died with it
-        if ended and not (by_node or explained or function.removed):
-            state.effects.crashed(function, evidence.crashed(function, item, ended, now))
+        if item is not culprit:
+            evidence.lost_innocently(function, item, Owner.NODE if by_node else Owner.POD, now)
+        item.leases, function.lost_pod_at = Leases(), now  # their calls have died with it
+    if culprit and (blamed := state.functions.get(culprit.function.uid)) and not blamed.removed:
+        ended = pod.observed.last_exit or Exit(now, 0, "")
+        state.effects.failed(blamed, evidence.crashed(blamed, culprit, ended, now))
     pod.bury(RetireReason.FINISHED if pod.observed.finished else RetireReason.RESTARTED, state.settings, now)
+
+
+def _culprit(pod: PodState, now: float) -> Specialization | None:
+    """In a shared pod, the function that was loading or else being called, if there is only one."""
+    if not isinstance(shared := pod.occupancy, Shared):
+        return pod.sole
+    loading = [item for item in pod.specializations if item.state is State.LOADING]
+    if shared.failed_load and now < shared.failed_at + CRASH_LAG:
+        loading.append(shared.failed_load)
+    suspects = loading or [
+        item for item in pod.specializations if item.leases or now < item.last_used + CRASH_LAG
+    ]
+    return suspects[0] if len({item.function.uid for item in suspects}) == 1 and pod.active else None
 
 
 def lost(state: LeaderState, now: float, pod: PodState) -> None:
     """The pod is being deleted, by us or by anyone else."""
     if pod.phase is not Phase.GONE:
+        unexpected = pod.active
         pod.bury(RetireReason.DELETED, state.settings, now)
         for function, item in state.functions_in(pod):
+            if unexpected:
+                function.unsettled_at = function.lost_pod_at = now
             function.forget(item)
         pod.lose()
 
@@ -91,6 +113,7 @@ def held(state: LeaderState, now: float, pod: PodState, host: str) -> None:
         pool.working = pod.environment
         pool.touch_members()
     if pod.seen_starting:  # capped, since an outage says nothing about the next refill
+        pool.stuck_pods = 0
         pool.refill += (min(now - pod.first_seen, 4 * pool.refill + 1) - pool.refill) / 4
 
 

@@ -3,51 +3,84 @@
 from dataclasses import replace
 
 from controller.causes import RetireReason
-from controller.core.function import evidence, replacement, status
+from controller.core.function import evidence, probation, replacement, status
 from controller.core.function.replacement import Replacement
 from controller.core.function.schedule import Plan
 from controller.core.function.state import FunctionState
-from controller.core.resolve import Missing, ResolvedFunction
+from controller.core.resolve import Catalog, Missing, ResolvedFunction
+from controller.core.revision import Revision, Verdict
 from controller.core.state import LeaderState
-from controller.problem import Problem
+from controller.problem import Blocked, Problem
 from controller.records import Environment, Function, Key
+
+TRIAL_ASKED = 30.0  # seconds
 
 
 def function_seen(
-    state: LeaderState, now: float, spec: Function, outcome: ResolvedFunction | Problem
+    state: LeaderState, now: float, spec: Function, outcome: ResolvedFunction | Problem, catalog: Catalog
 ) -> FunctionState:
     """Takes in a Function, with its inputs or the reason why it has none."""
     function = state.function(spec)
     previous, target = function.spec, function.target
-    same = isinstance(outcome, ResolvedFunction) and outcome.revision == target.digest
-    if isinstance(outcome, ResolvedFunction) and same and previous is spec and not function.unresolved:
+    unchanged = previous is spec and function.can_load_target and not function.rolled_back
+    if unchanged and isinstance(outcome, ResolvedFunction) and outcome.revision == target.digest:
         target.inputs = outcome
         return function
 
     if spec.error:  # the limits of its last valid spec still apply
-        spec = replace(previous, generation=spec.generation, error=spec.error, ready=spec.ready)
+        spec = replace(
+            previous, generation=spec.generation, error=spec.error, ready=spec.ready, serving=spec.serving
+        )
     function.spec = spec
     _join_pool(state, function)
     if isinstance(outcome, Problem):
         function.unresolved = outcome
     else:
-        function.unresolved, function.target = None, function.revision(outcome.revision)
-        function.target.inputs = outcome
-        if target.inputs is None:
-            status.recall_verdict(function)
-        if spec.resources != previous.resources:
-            function.target.pardon()  # it may have failed for lack of memory
+        _set_target(function, previous, outcome)
+    function.fallback = _fallback(function, catalog)
     if target.evidence:
         evidence.review_kept(function.pool)
 
     for item in [*function.loading, *function.serving]:
         replacement.follow_edit(function, item, previous)
-        replacement.review(function, item)
-    replacement.give_up_needless_loads(function, now)
+    probation.advance(function, now)
+    replacement.review_all(function, now)
     for item in list(function.serving) if spec.once_only and not previous.once_only else ():
         function.retire(item, RetireReason.FUNCTION_CHANGED, now)  # it may have had a call
     function.touch()
     return function
+
+
+def _set_target(function: FunctionState, previous: Function, inputs: ResolvedFunction) -> None:
+    spec, earlier, target = function.spec, function.target, function.revision(inputs.revision)
+    is_first = earlier.inputs is None
+    function.unresolved, function.target, target.inputs = None, target, inputs
+    if is_first and target.verdict is Verdict.UNTRIED:
+        status.recall_verdict(function)
+    elif target is not earlier or (spec.generation, spec.check) != (previous.generation, previous.check):
+        target.pardon()  # it may have lacked memory or time, and this is how its owner asks for another try
+
+
+def _fallback(function: FunctionState, catalog: Catalog) -> Revision | None:
+    """The last good spec and archive, with the Secrets and ConfigMaps of today."""
+    good = function.last_good.inputs if function.last_good and function.safe else None
+    if good is None or good.function.environment != function.spec.environment:
+        return None
+    try:
+        inputs = catalog.resolve(good.function, good.package)
+    except Blocked:
+        return None
+    if inputs.revision == function.target.digest and not function.unresolved:
+        return None
+    fallback = function.revision(inputs.revision)
+    fallback.inputs = inputs
+    return fallback
+
+
+def trial_asked(state: LeaderState, now: float, function: FunctionState) -> None:
+    """Somebody waits to hear whether it works, so it is tried although nobody calls it."""
+    function.trial_until = now + TRIAL_ASKED
+    function.touch()
 
 
 def _join_pool(state: LeaderState, function: FunctionState) -> None:
@@ -61,7 +94,7 @@ def function_gone(state: LeaderState, now: float, function: FunctionState, probl
     function.unresolved = problem
     function.replacements.clear()
     function.refuse_waiters(problem)
-    replacement.give_up_needless_loads(function, now)
+    replacement.review_all(function, now)
     for item in list(function.serving):
         function.retire(item, RetireReason.FUNCTION_REMOVED, now)
     if function.target.evidence:
@@ -91,7 +124,8 @@ def environment_seen(state: LeaderState, now: float, environment: Environment) -
     if previous is None or previous.runtime_hash != environment.runtime_hash:
         for function in _functions_of(state, environment.key):
             _join_pool(state, function)
-            function.target.pardon()  # what failed to load may do so in the new runtime
+            for revision in filter(None, (function.target, function.fallback)):
+                revision.pardon()  # what failed to load may do so in the new runtime
             function.touch()
         for pod in state.pods.values():
             if pod.observed.environment == environment.key:
@@ -104,8 +138,11 @@ def environment_gone(state: LeaderState, now: float, key: Key) -> None:
         pool.set_environment(None)
         pool.touch_neighbours()
     for function in _functions_of(state, key):
-        if not function.unresolved:
-            function_seen(state, now, function.spec, Missing("Environment", key).problem)
+        function.unresolved, function.fallback = (
+            function.unresolved or Missing("Environment", key).problem,
+            None,
+        )
+        function.touch()
     for pod in state.pods.values():
         if pod.observed.environment == key and pod.active and (pod.used or pod.spare):
             pod.drain(RetireReason.ENVIRONMENT_REMOVED, state.settings, now)

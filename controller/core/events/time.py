@@ -2,12 +2,13 @@
 
 from controller.causes import RetireReason
 from controller.core import dispatch
-from controller.core.events import call
-from controller.core.function import keep, problems, replacement
+from controller.core.events import call, health
+from controller.core.function import evidence, keep, problems, replacement
 from controller.core.function.state import FunctionState
 from controller.core.pod.holding import SILENCES_TO_GIVE_UP
 from controller.core.pod.specialization import State
 from controller.core.pod.state import PodState
+from controller.core.pool import surplus
 from controller.core.state import LeaderState
 
 UNREADY_GRACE = 30.0
@@ -21,9 +22,11 @@ def background_turn(state: LeaderState, now: float) -> None:
 def sweep_function(state: LeaderState, now: float, function: FunctionState) -> None:
     for item in list(function.specializations):
         if item.leases and item.leases.expire(now):
+            health.overran(state, function, item, now)  # or its router has died, so nobody is blamed
             call.released(function, item, now)
         if item.state is State.RETIRED and item.pod.shared and not item.leases:
             function.forget(item)
+    evidence.end_loops(function, now)
     replacement.drop_idle(function, now)
     for item in keep.idle(function, now) if state.may_claim else ():  # else no pod could take their place
         function.retire(item, RetireReason.IDLE, now)
@@ -53,6 +56,7 @@ def sweep_pod(state: LeaderState, now: float, pod: PodState) -> None:
     elif deaf and pod.shared and not pod.spare:
         pod.spare = True  # it serves on, and its ReplicaSet makes one that takes loads
         pod.touch()
+    surplus.replace_if_stuck(pool, pod, now)
     emptied = pod.shared and pod.spare and all(item.state is State.RETIRED for item in pod.specializations)
     if emptied and any(other is not pod and not other.outdated for other in pool.ready):
         pod.drain(pod.outdated or RetireReason.SURPLUS, state.settings, now)

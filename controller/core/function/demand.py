@@ -1,9 +1,12 @@
-"""How many pods of its target revision a function should have, and why. Every load starts from here."""
+"""How many pods of the wanted revision a function should have, and why. Every load starts from here."""
 
 import math
 
 from controller.core.function.state import FunctionState
 from controller.core.pool.state import Need, Shortfall
+from controller.core.revision import MAX_TRIES
+
+STALE_LOAD = 10.0  # seconds, at least, for which a load of an earlier revision holds the next one back
 
 
 def headroom_pods(function: FunctionState, now: float) -> int:
@@ -31,22 +34,32 @@ def desired_pods(function: FunctionState, now: float) -> dict[Need, int]:
         Need.TIMER: min(plan.timer and 1 + spent, most),
         Need.PROVISIONED: min(plan.ahead and plan.ahead + spent, most),
         Need.HEADROOM: headroom_pods(function, now),
-        Need.TRIAL: 1 + spent if function.needs_trial else 0,
+        Need.TRIAL: 1 + spent if function.needs_trial(now) and not function.rolled_back else 0,
     }
 
 
 def shortfall(function: FunctionState, now: float) -> Shortfall | None:
     """The loads to start now, for the most urgent need that has any."""
-    target, loading = function.target, len(function.loading)
-    if not function.can_load:
-        return None
-    for need, desired in desired_pods(function, now).items():
-        wanted = desired - function.up_to_date
-        if wanted <= loading or target.paused(now, for_callers=need is Need.CALLERS):
+    revision, loading = function.wanted, _awaited_loads(function, now)
+    for need, desired in desired_pods(function, now).items() if function.can_load else ():
+        lacking = desired - function.up_to_date
+        if lacking <= loading or revision.paused(now, for_callers=need is Need.CALLERS):
             continue
         # A revision that may be broken is tried on one pod before it costs more.
-        cautious = need.background or target.failures
-        cautious = cautious and not any(map(function.vouches_for_target, function.serving))
-        if (missing := min(wanted, 1 if cautious else function.most_loads) - loading) > 0:
+        cautious = need.background or revision.failures or revision.mishaps >= MAX_TRIES
+        cautious = cautious and not any(item.vouches_for(revision) for item in function.serving)
+        if (missing := min(lacking, 1 if cautious else function.most_loads) - loading) > 0:
             return Shortfall(need, missing)
-    return None
+    retry = function.rolled_back and function.needs_trial(now) and not function.loading
+    return Shortfall(Need.TRIAL, 1) if retry and not function.target.paused(now, for_callers=False) else None
+
+
+def _awaited_loads(function: FunctionState, now: float) -> int:
+    """Not the next try of a failed target, and not for long an overtaken load, which may hang."""
+    patience = max(STALE_LOAD, 2 * (function.load_seconds or 0))
+    return sum(
+        item.revision is function.wanted
+        or item.pod.shared
+        or (item.revision is not function.target and now < item.began + patience)
+        for item in function.loading
+    )

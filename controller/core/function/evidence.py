@@ -1,4 +1,4 @@
-"""Whose fault a failed load or a crash is, and what is kept of it.
+"""Whose fault a failed load, a crash or a timeout is, and what is kept of it.
 
 The cause is noted on the revision and on the pod. The log stays where it is: the pod is kept for a while, so
 that Kubernetes' own RBAC decides who reads it, and no line of it ever passes through the controller.
@@ -7,58 +7,103 @@ that Kubernetes' own RBAC decides who reads it, and no line of it ever passes th
 from dataclasses import replace
 
 from controller.causes import Cause
+from controller.core.function import probation
 from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization, State
 from controller.core.pod.state import Phase, PodState
 from controller.core.pool.state import Pool
-from controller.core.revision import Evidence, Revision, Verdict
+from controller.core.revision import MAX_TRIES, Evidence, Revision
 from controller.problem import Owner, Problem
 from controller.records.failure import MAX_MESSAGE, Exit, PodFailure
 
-EARLY = 60.0  # seconds after its load within which a crash counts as a failure of that load
+EARLY = 60.0  # seconds after its load within which a crash or a hung call is part of a loop
 NODES_LAG = 30.0  # within which a node says that it has ended a pod
 MOST_KEPT = 10  # pods in one namespace
 CRASH_SHOWN = 86400.0  # seconds, unless the function or its Environment changes
 
 
 def load_failed(function: FunctionState, item: Specialization, problem: Problem, now: float) -> None:
-    what = problem.status, problem.cause, problem.message[:MAX_MESSAGE]
-    failure = PodFailure(item.function.key, item.function.uid, item.revision.digest, now, *what, loading=True)
-    note(function, item.revision, item.pod, failure, now)
-    _count(function, item, problem, now)
+    note(function, item.revision, item.pod, _failure(item, problem, now), now)
+    count_failed_load(function, item, problem, now)
 
 
-def runtime_lost(function: FunctionState, item: Specialization, owner: Owner, now: float) -> None:
-    """Unless a call may be to blame, that counts as a failed load."""
-    uncalled = item.state is State.SERVING and item.last_used < item.serving_since
-    if item.state is State.LOADING or (uncalled and now < item.serving_since + EARLY):
+def count_failed_load(function: FunctionState, lost: Specialization, problem: Problem, now: float) -> None:
+    others = (item for item in (*function.serving, *function.loading) if item is not lost)
+    elsewhere = any(item.vouches_for(lost.revision) for item in others)
+    lost.revision.load_failed(problem, now, loads_elsewhere=elsewhere)
+    function.touch()
+
+
+def lost_innocently(function: FunctionState, item: Specialization, owner: Owner, now: float) -> None:
+    """Its runtime was ended by its node, or by another function in its pod."""
+    if item.state is State.LOADING:
         why = "its node has ended it" if owner is Owner.NODE else "its runtime crashed"
         message = f"Function {item.function.key} did not load in pod {item.pod.observed.key.name}: {why}"
-        _count(function, item, Problem(Cause.LOAD_FAILED, message, owner), now)
+        count_failed_load(function, item, Problem(Cause.LOAD_FAILED, message, owner), now)
     found = item.revision.evidence
     if owner is Owner.NODE and found and found.failure is item.pod.failure and now < found.since + NODES_LAG:
         item.revision.pardon()  # the load failed because the pod was being ended
-        function.touch()
-
-
-def _count(function: FunctionState, lost: Specialization, problem: Problem, now: float) -> None:
-    others = (item for item in (*function.serving, *function.loading) if item is not lost)
-    lost.revision.load_failed(problem, now, loads_elsewhere=any(map(function.vouches_for_target, others)))
+    function.unsettled_at = now
     function.touch()
 
 
 def crashed(function: FunctionState, item: Specialization, ended: Exit, now: float) -> PodFailure:
-    """A crash during a load is first seen as a load that failed, and is only now explained."""
-    observed, revision, loading = item.pod.observed, item.revision, not item.has_served
-    what = "crashed while it loaded" if loading else "crashed"
-    how = ended.describe(observed.resources)
-    message = f"Function {item.function.key} {what} in pod {observed.key.name}: {how}"
-    names = item.function.key, item.function.uid, revision.digest
-    failure = PodFailure(*names, ended.at, 422, ended.cause, message, loading, ended.code)
+    """A crash during a load may first be seen as a load that failed, and is only now explained."""
+    observed, revision = item.pod.observed, item.revision
+    what, how = (
+        "crashed" if item.has_served else "crashed while it loaded",
+        ended.describe(observed.resources),
+    )
+    problem = Problem(ended.cause, f"Function {item.function.key} {what} in pod {observed.key.name}: {how}")
+    failure = replace(_failure(item, problem, ended.at or now), exit_code=ended.code)
     note(function, revision, item.pod, failure, now)
-    if loading and revision.problem and revision.verdict is Verdict.FAILED:
-        revision.problem = replace(revision.problem, cause=Cause.LOAD_FAILED, message=message)
+    if item.state is State.LOADING:
+        count_failed_load(function, item, replace(problem, cause=Cause.LOAD_FAILED), now)
+    elif item.state is State.SERVING:
+        _mishap(function, item, problem, now, now)
+    elif not item.has_served and revision.fault:
+        revision.problem = replace(revision.fault, message=problem.message)
     return failure
+
+
+def timed_out(function: FunctionState, item: Specialization, now: float) -> PodFailure:
+    """Its pod is not kept, since the call may still be running there."""
+    spec, name = item.function, item.pod.observed.key.name
+    problem = Problem(
+        Cause.CALL_TIMEOUT,
+        f"a call to Function {spec.key} ran into its timeout of {spec.timeout} s in pod {name}",
+    )
+    item.revision.evidence = Evidence(failure := _failure(item, problem, now), item.pod.observed.uid, now)
+    _mishap(function, item, problem, now - spec.timeout, now)
+    return failure
+
+
+def _mishap(
+    function: FunctionState, item: Specialization, problem: Problem, began: float, now: float
+) -> None:
+    revision = item.revision
+    probation.strike(revision, problem, now)
+    revision.mishaps = revision.mishaps + 1 if began < item.serving_since + EARLY else 0
+    uncalled = item.last_used < item.serving_since  # so no call can be to blame
+    if revision.mishaps >= (1 if uncalled else MAX_TRIES):
+        revision.pause(problem, now)
+    function.touch()
+
+
+def end_loops(function: FunctionState, now: float) -> None:
+    """A pod that lasts shows that its revision is in no loop."""
+    for item in function.serving:
+        if item.revision.mishaps and now >= item.serving_since + EARLY + item.function.timeout * bool(
+            item.leases
+        ):
+            item.revision.mishaps = 0
+
+
+def _failure(item: Specialization, problem: Problem, at: float) -> PodFailure:
+    what = problem.status, problem.cause, problem.message[:MAX_MESSAGE]
+    return PodFailure(
+        item.function.key, item.function.uid, item.revision.digest, at, *what, not item.has_served
+    )
 
 
 def note(function: FunctionState, revision: Revision, pod: PodState, failure: PodFailure, now: float) -> None:
@@ -84,7 +129,7 @@ def is_kept(function: FunctionState, pod: PodState, now: float) -> bool:
     pool, found = function.pool, function.target.evidence
     if function.unresolved or not (found and found.failure is pod.failure and pod in pool.namespace.failed):
         return False
-    in_the_way = pod.departure or pool.namespace_full or any(map(_needs_room, pool.namespace.pools.values()))
+    in_the_way = pod.departure or pool.no_room() or any(map(_needs_room, pool.namespace.pools.values()))
     return (
         pod.phase is Phase.DRAINING and not in_the_way and now < found.since + pool.settings.keep_failed_pods
     )
@@ -97,8 +142,8 @@ def _needs_room(pool: Pool) -> bool:
 
 
 def recent_crash(function: FunctionState, now: float) -> PodFailure | None:
-    """One during a load lasts until a load succeeds."""
-    found = function.target.evidence
-    if found is None or found.failure.exit_code is None:
+    """Or a call that hung. A crash during a load lasts until a load succeeds."""
+    found = function.target.evidence or function.wanted.evidence
+    if found is None or (found.failure.loading and found.failure.exit_code is None):
         return None
     return found.failure if found.failure.loading or now < found.since + CRASH_SHOWN else None

@@ -20,6 +20,8 @@ def of(spec: Function, function: FunctionState, catalog: Catalog) -> list[str]:
         found.append(
             "spec.state.sticky is ignored: routers apply it only to the pods of a function's Service"
         )
+    if spec.check and not settings.is_safe(spec):
+        found.append(f"annotation {labels.CHECK} is ignored: it needs {labels.ROLLOUT}: safe")
     most = min(settings.max_provisioned, 1 if shared else spec.concurrency)
     if spec.provisioning and (peak := spec.provisioning.peak) > most:
         why = "the operator's --max-provisioned" if most == settings.max_provisioned else "its concurrency"

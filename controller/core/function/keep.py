@@ -7,6 +7,7 @@ from controller.causes import RetireReason
 from controller.core.function import demand, problems
 from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization
+from controller.core.revision import Verdict
 
 LINGER = 30.0  # the least time that a pod loaded without a call waits for one
 
@@ -24,14 +25,15 @@ def idle_at(function: FunctionState, item: Specialization) -> float | None:
 
 def pods_to_keep(function: FunctionState, now: float) -> int:
     """However idle they are. The last pod that works stays while no other can be had."""
-    irreplaceable = (
+    irreplaceable = function.rolled_back or (
         not function.up_to_date
         and any(item.outdated is not RetireReason.CORDONED for item in function.outdated)
         and problems.for_rollout(function, now) is not None
     )
+    one = irreplaceable or function.wanted.verdict is Verdict.PROBATION or function.plan.timer
     # Where routers call pods by themselves, headroom is the unpublished pods, and `idle` spares those.
     headroom = 0 if function.published else demand.headroom_pods(function, now)
-    return max(function.spec.retain_pods, function.plan.ahead, function.plan.timer, headroom, irreplaceable)
+    return max(function.spec.retain_pods, function.plan.ahead, headroom, one)
 
 
 def idle(function: FunctionState, now: float) -> list[Specialization]:
@@ -44,3 +46,9 @@ def idle(function: FunctionState, now: float) -> list[Specialization]:
     found = [item for item, at in due.items() if at is not None and now >= at]
     found.sort(key=lambda item: (not item.outdated, item.last_used))
     return found and found[: max(0, function.pod_count - pods_to_keep(function, now))]
+
+
+def is_expendable(function: FunctionState, item: Specialization) -> bool:
+    """Whether it gives way when a caller needs its room: it is in reserve, or was loaded for no caller."""
+    uncalled = item.last_used == -math.inf and not (function.waiters or function.plan.ahead)
+    return item.reserve or (uncalled and all(item is not other.new for other in function.replacements))

@@ -4,23 +4,37 @@ from dataclasses import replace
 
 from controller.causes import Cause
 from controller.core.function.state import FunctionState
+from controller.core.pool.state import Need
+from controller.core.revision import Verdict
 from controller.problem import Owner, Problem
 
 
-def of(function: FunctionState, now: float) -> list[Problem]:
+def of(function: FunctionState, now: float, need: Need = Need.CALLERS) -> list[Problem]:
     """All that stands between it and one more pod, the worst first."""
-    pool, target = function.pool, function.target
-    paused = target.paused(now, for_callers=True)
+    pool, failure = function.pool, _failure(function)
+    paused = function.wanted.paused(now, for_callers=True)
     found = (
-        function.unresolved,
-        target.problem if paused else None,
-        _at_limit(function),
+        None if function.can_load else of_target(function),
+        failure if paused else None,
+        None if need.background else _at_limit(function),
         pool.problem and pool.problem.after(f"Environment {pool.key} gets no new pod"),
-        pool.namespace_full,
-        _starved(function),
-        replace(target.problem, lasting=False) if target.problem and not paused else None,
+        pool.no_room(need),
+        None if need.background else _starved(function),
+        replace(failure, lasting=False) if failure and not paused else None,
     )
     return sorted(filter(None, found), key=lambda problem: not problem.lasting)
+
+
+def of_target(function: FunctionState) -> Problem | None:
+    """Why its latest inputs cannot be had, or have failed."""
+    return function.unresolved or (
+        function.target.problem if function.target.verdict is Verdict.FAILED else None
+    )
+
+
+def _failure(function: FunctionState) -> Problem | None:
+    problem = function.wanted.problem
+    return problem.after("its last good revision fails too") if problem and function.rolled_back else problem
 
 
 def _at_limit(function: FunctionState) -> Problem | None:
@@ -54,17 +68,18 @@ def for_callers(function: FunctionState, now: float) -> Problem | None:
     return next(filter(matters, of(function, now)), None)
 
 
-def for_background(function: FunctionState, now: float) -> Problem | None:
-    """What holds up a load that nobody waits for."""
-
-    def matters(problem: Problem) -> bool:
-        if problem.cause in (Cause.CONCURRENCY, Cause.EMPTY_POOL) or problem is function.pool.limited:
-            return False
-        return not (function.loading and problem.owner in (Owner.POOL, Owner.PLATFORM))
-
-    return next(filter(matters, of(function, now)), None)
+def for_background(function: FunctionState, now: float, need: Need) -> Problem | None:
+    """What holds up a load that nobody waits for. One that is under way has its pod already."""
+    found = of(function, now, need)
+    return next(
+        (p for p in found if not (function.loading and p.owner in (Owner.POOL, Owner.PLATFORM))), None
+    )
 
 
 def for_rollout(function: FunctionState, now: float) -> Problem | None:
     """What keeps it from getting the pods that a change calls for."""
-    return for_background(function, now) if function.unreplaced or function.needs_trial else None
+    if function.rolled_back:
+        return of_target(function)
+    if function.unreplaced or function.needs_trial(now):
+        return for_background(function, now, Need.REPLACEMENT if function.unreplaced else Need.TRIAL)
+    return None

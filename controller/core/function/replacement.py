@@ -3,13 +3,15 @@
 1. `why_pod_is_outdated` and `why_outdated` give every reason. `follow_edit` says which edits are none.
 2. `advance` opens a Replacement for each outdated pod. It is WANTED, so `demand` asks for a load.
 3. `arrived` gives it the pod that has loaded. It is RECORDING, and both pods serve.
-4. `advance` retires the old pod once the cluster shows the new one.
+4. Once the cluster shows the new pod, `advance` retires the old one. While the new revision is on PROBATION,
+   it keeps the old one in reserve instead, and gives it back if that fails.
 
-The one exception to "load first" is an `immediate` edit, whose old pods retire at step 2.
-Nothing of this is stored: a new leader finds the outdated pods again.
+Only a pod that `must_not_serve` retires before its replacement has loaded.
+Replacements are not stored: a new leader finds them again from what the pods hold.
 """
 
 import enum
+import math
 from dataclasses import dataclass
 
 from controller.causes import RetireReason
@@ -19,12 +21,16 @@ from controller.core.pod.departure import Cordon
 from controller.core.pod.specialization import Specialization, State
 from controller.core.pod.state import PodState
 from controller.core.pool.state import Pool
+from controller.core.revision import Verdict
 from controller.records import Function
+
+LONGEST_RESERVE = 10  # probations, for inputs that change so often that no revision is ever proven
 
 
 class Progress(enum.Enum):
     WANTED = "wanted"
     RECORDING = "recording"
+    PROBATION = "probation"
     DONE = "done"
 
 
@@ -33,10 +39,11 @@ class Replacement:
     old: Specialization | None  # None once it has retired ahead of its replacement
     last_used: float = 0  # of the pod that has retired
     new: Specialization | None = None
+    deadline: float = math.inf  # for the old pod's time in reserve
 
     @property
     def doubled(self) -> bool:
-        """Whether both pods serve."""
+        """Whether both pods are there."""
         return all(item and item.state is State.SERVING for item in (self.old, self.new))
 
 
@@ -56,6 +63,10 @@ def why_pod_is_outdated(pod: PodState, pool: Pool, cordon: Cordon | None) -> Ret
 
 
 def why_outdated(function: FunctionState, item: Specialization) -> RetireReason | None:
+    if function.rolled_back:
+        if item.revision is function.wanted:
+            return item.pod.outdated
+        return RetireReason.ROLLED_BACK if item.revision.verdict is Verdict.FAILED else RetireReason.REFRESHED
     if item.generation != function.spec.generation:
         return RetireReason.FUNCTION_CHANGED
     # A Package that is being built, or is broken, has changed. A deleted one has not.
@@ -63,6 +74,14 @@ def why_outdated(function: FunctionState, item: Specialization) -> RetireReason 
     if changed or (function.target.inputs and item.revision is not function.target):
         return RetireReason.REFRESHED
     return item.pod.outdated
+
+
+def must_not_serve(function: FunctionState, item: Specialization) -> bool:
+    """No call gets the old code after an `immediate` edit, or code that has failed while other can be had."""
+    if function.removed or (item.generation != function.spec.generation and not function.safe):
+        return True
+    others = function.rolled_back or function.up_to_date
+    return bool(others) and item.revision.verdict is Verdict.FAILED and item.revision is not function.wanted
 
 
 def review(function: FunctionState, item: Specialization) -> None:
@@ -77,8 +96,8 @@ def follow_edit(function: FunctionState, item: Specialization, previous: Functio
     """
     before = item.generation, item.revision
     if _holds_target(function, item):
-        if item.revision is not function.target and item.state is State.SERVING:
-            function.target.loaded()
+        if item.revision.has_loaded and not function.target.has_loaded:  # the same code, by another digest
+            function.target.verdict, function.target.conduct = item.revision.verdict, item.revision.conduct
         item.generation, item.revision = function.spec.generation, function.target
     elif previous and item.generation == previous.generation and not _changes_code(function, previous, item):
         item.generation = function.spec.generation
@@ -91,11 +110,12 @@ def _holds_target(function: FunctionState, item: Specialization) -> bool:
     inputs, digest = function.target.inputs, item.revision.digest
     if inputs is None or function.unresolved:
         return False
+    if digest == inputs.revision:  # unless its tag has moved since
+        return item.revision is function.target or item.revision.content == function.target.content
     # A shared pod's files are named after the digest, so there it must be the very same.
-    same_code = digest == inputs.revision or (digest == inputs.revision_if_following and not item.pod.shared)
-    return same_code or (
-        item.generation == function.spec.generation and digest == migrations.first_digest(inputs)
-    )
+    if digest == inputs.revision_if_following and not item.pod.shared:
+        return True
+    return item.generation == function.spec.generation and digest == migrations.first_digest(inputs)
 
 
 def _changes_code(function: FunctionState, previous: Function, item: Specialization) -> bool:
@@ -107,16 +127,14 @@ def _changes_code(function: FunctionState, previous: Function, item: Specializat
     return repointed and not (held and target and not function.unresolved and held.code == target.code)
 
 
-def must_not_serve(function: FunctionState, item: Specialization) -> bool:
-    """After an `immediate` edit, no call gets the old code."""
-    return function.removed or (item.generation != function.spec.generation and not function.safe)
-
-
-def give_up_needless_loads(function: FunctionState, now: float) -> None:
+def review_all(function: FunctionState, now: float) -> None:
+    """For when another revision is wanted. A load of an earlier one goes on if it is the only progress that
+    there is, or inputs that keep changing would hold the rollout back for good."""
+    for item in [*function.loading, *function.serving]:
+        review(function, item)
     for item in list(function.loading):
-        edited = item.generation != function.spec.generation
-        unwanted = (function.unresolved or item.revision is not function.target) and not function.waiters
-        if (function.removed or edited or unwanted) and not item.pod.shared:
+        needless = item.revision not in (function.wanted, function.target) and function.up_to_date
+        if (must_not_serve(function, item) or needless) and not item.pod.shared:
             reason = RetireReason.FUNCTION_REMOVED if function.removed else RetireReason.FUNCTION_CHANGED
             function.retire(item, reason, now)
 
@@ -125,14 +143,23 @@ def give_up_needless_loads(function: FunctionState, now: float) -> None:
 
 
 def advance(function: FunctionState, now: float) -> None:
+    _open(function)
+    done = []
+    for replacement in function.replacements:
+        old, progress = replacement.old, _step(function, replacement, now)
+        if old and old.reserve != (progress is Progress.PROBATION):
+            old.reserve = not old.reserve
+            function.index(old)
+            old.pod.touch()
+        if progress is Progress.DONE:
+            done.append(replacement)
+    _drop(function, done)
+    _keep_within_limits(function, now)
+
+
+def _open(function: FunctionState) -> None:
     known = {replacement.old for replacement in function.replacements}
     function.replacements += [Replacement(item) for item in function.outdated if item not in known]
-    function.replacements = [
-        replacement
-        for replacement in function.replacements
-        if _step(function, replacement, now) is not Progress.DONE
-    ]
-    _keep_within_limits(function, now)
 
 
 def _step(function: FunctionState, replacement: Replacement, now: float) -> Progress:
@@ -141,22 +168,39 @@ def _step(function: FunctionState, replacement: Replacement, now: float) -> Prog
     old, new = replacement.old, replacement.new
     if old is None:
         return Progress.WANTED
-    if old not in function.outdated or not old.outdated:  # the change was taken back, or the pod has gone
+    if old not in function.outdated or not old.outdated:  # it has gone, or is wanted again
+        if new and new.outdated and old in function.serving:
+            function.retire(new, new.outdated, now)
         return Progress.DONE
-    at_once = must_not_serve(function, old)
-    if not (at_once or (new and _is_recorded(new))):
-        return Progress.RECORDING if new else Progress.WANTED
+    if not must_not_serve(function, old):
+        if new is None or not _is_recorded(new):
+            return Progress.RECORDING if new else Progress.WANTED
+        if _is_worth_keeping(function, old, new) and now < replacement.deadline:
+            replacement.deadline = min(
+                replacement.deadline, now + LONGEST_RESERVE * function.settings.probation
+            )
+            return Progress.PROBATION
     function.retire(old, old.outdated, now)
     replacement.old, replacement.last_used = None, old.last_used
     if new:
         _inherit_last_use(function, new, old.last_used)
+    for earlier in function.replacements:  # it may itself have been about to replace a pod
+        if earlier.new is old:
+            earlier.new = new
+            return Progress.DONE
     return Progress.DONE if new or function.spec.once_only else Progress.WANTED
 
 
 def _is_recorded(new: Specialization) -> bool:
     """Then a new leader would adopt it, and it is in the function's Service. A shared pod is in no Service,
     and may have no room for the record."""
-    return new.pod.observed.ready and (new.pod.shared or new.record in new.pod.observed.loaded)
+    recorded = (record.uid == new.function.uid for record in new.pod.observed.loaded)
+    return new.pod.observed.ready and (new.pod.shared or any(recorded))
+
+
+def _is_worth_keeping(function: FunctionState, old: Specialization, new: Specialization) -> bool:
+    on_probation = function.safe and old.revision.verdict is Verdict.PROVEN is not new.revision.verdict
+    return on_probation and not (old.pod.outdated or function.spec.once_only)
 
 
 def _keep_within_limits(function: FunctionState, now: float) -> None:
@@ -165,7 +209,9 @@ def _keep_within_limits(function: FunctionState, now: float) -> None:
         for item in list(function.outdated):  # it has all the pods that it may have without them
             function.retire(item, item.outdated or RetireReason.SURPLUS, now)
     while function.pod_count > function.spec.concurrency:
-        least_useful = min(function.outdated or function.serving, key=lambda item: item.last_used)
+        paired = {replacement.old for replacement in function.replacements if replacement.doubled}
+        counted = [item for item in function.serving if item not in paired]
+        least_useful = min(counted, key=lambda item: (not item.outdated, item.last_used))
         function.retire(least_useful, RetireReason.FUNCTION_CHANGED, now)
     retired = _already_retired(function)
     _drop(function, retired[: max(0, len(retired) + function.pod_count - function.most_pods)])
@@ -184,8 +230,8 @@ def _already_retired(function: FunctionState) -> list[Replacement]:
 
 
 def _drop(function: FunctionState, replacements: list[Replacement]) -> None:
-    for replacement in replacements:
-        function.replacements.remove(replacement)
+    if dropped := set(replacements):
+        function.replacements = [item for item in function.replacements if item not in dropped]
 
 
 # 3. The new pod
@@ -193,21 +239,37 @@ def _drop(function: FunctionState, replacements: list[Replacement]) -> None:
 
 def arrived(function: FunctionState, new: Specialization) -> None:
     """It has loaded, and any waiters have taken their leases on it."""
-    if new.outdated is RetireReason.FUNCTION_CHANGED:
+    if must_not_serve(function, new):
         return
     if retired := _already_retired(function):
-        function.replacements.remove(retired[-1])
+        _drop(function, retired[-1:])
         new.unpublished = False
         _inherit_last_use(function, new, retired[-1].last_used)
         return
     # A pod that waiters have just taken shows that the function needs one more, if it may have one.
-    needed_as_well = new.leases and function.pod_count <= function.most_pods
+    if (new.leases and function.pod_count <= function.most_pods) or new.pod.outdated:
+        return
+    _open(function)
     waiting = {item.old: item for item in function.replacements if item.old and not item.new}
-    if waiting and not needed_as_well and not new.outdated:
-        old = max(waiting, key=lambda item: item.last_used)
+    # One that was outdated while it loaded is still a step ahead of those before it.
+    behind = [
+        old
+        for old in waiting
+        if not new.outdated or (old.revision is not new.revision and old.began < new.began)
+    ]
+    if behind:
+        old = max(behind, key=lambda item: item.last_used)
         waiting[old].new = new
         new.unpublished = old.unpublished and not new.leases
         function.index(new)
+
+
+def find_again(function: FunctionState) -> None:
+    """For a new leader: a pod on probation has not yet retired the one that it replaces."""
+    paired = {replacement.new for replacement in function.replacements}
+    for item in [item for item in function.serving if item not in paired and not item.outdated]:
+        if function.outdated and item.revision.verdict is Verdict.PROBATION:
+            arrived(function, item)
 
 
 def _inherit_last_use(function: FunctionState, new: Specialization, at: float) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -14,11 +14,13 @@ from controller.core.pod.specialization import Specialization, State
 from controller.core.pool.state import Pool
 from controller.core.revision import Revision, Verdict
 from controller.problem import Problem
-from controller.records import Function
+from controller.records import Function, Key
 from controller.settings import Settings
 
 if TYPE_CHECKING:
     from controller.core.function.replacement import Replacement
+
+SUCCESSION, ROUTERS_LAG = 60.0, 5.0
 
 Members = dict[Specialization, None]  # an ordered set
 
@@ -40,6 +42,13 @@ class FunctionState:
     pool: Pool
     target: Revision = field(default_factory=lambda: Revision(""))  # the latest that its inputs came to
     unresolved: Problem | None = None  # why they come to none just now, such as a missing Secret
+    last_good: Revision | None = None
+    fallback: Revision | None = None  # the last good code with the Secrets of today, if that can be loaded
+    wanted: Revision = field(init=False)  # one of those three: the one that its pods should have
+    trial_until: float = 0  # somebody waits to hear whether its target works
+    unsettled_at: float = 0  # when its calls were last answered by two revisions, or failed by our fault
+    lost_pod_at: float = -math.inf
+    moved_at: float = -math.inf  # when its tag or URL was last seen to give other code
     replacements: list["Replacement"] = field(default_factory=list)
     waiters: OrderedDict[Waiter, None] = field(default_factory=OrderedDict)
     by_address: dict[str, Specialization] = field(default_factory=dict)  # where taps and untaps go
@@ -58,6 +67,9 @@ class FunctionState:
     unpublished: Members = field(default_factory=dict)
     spent: Members = field(default_factory=dict)
     free: OrderedDict[Specialization, None] = field(default_factory=OrderedDict)  # the last is lent first
+
+    def __post_init__(self) -> None:
+        self.wanted = self.target
 
     @property
     def settings(self) -> Settings:
@@ -117,7 +129,7 @@ class FunctionState:
     @property
     def can_lend_later(self) -> bool:
         """Whether a waiter may get a pod although no more can be loaded."""
-        return bool(self.loading) or any(item.pod.observed.ready and not item.spent for item in self.serving)
+        return bool(self.loading) or any(i.pod.observed.ready and not i.spent for i in self.serving)
 
     @property
     def removed(self) -> bool:
@@ -125,23 +137,49 @@ class FunctionState:
         return bool(self.unresolved and self.unresolved.cause in (Cause.MISSING_FUNCTION, Cause.NOT_SERVED))
 
     @property
-    def can_load(self) -> bool:
+    def is_unedited(self) -> bool:
+        """Since its inputs last came to a target."""
+        return self.target.inputs is None or self.target.inputs.function.generation == self.spec.generation
+
+    @property
+    def rolled_back(self) -> bool:
+        """Its target has failed or cannot be had, and the last good code stands in."""
+        return self.wanted is not self.target or (
+            self.unresolved is not None and self.wanted is self.fallback
+        )
+
+    @property
+    def can_load_target(self) -> bool:
         return self.target.inputs is not None and not self.unresolved
 
     @property
-    def needs_trial(self) -> bool:
-        return self.safe and self.can_load and self.target.verdict is Verdict.UNTRIED
+    def can_load(self) -> bool:
+        return self.wanted is self.fallback if self.rolled_back else self.can_load_target
 
-    def revision(self, digest: str) -> Revision:
-        """The one that its pods hold already, with what is known of it, or else a new one."""
+    def needs_trial(self, now: float) -> bool:
+        """A target that no caller has seen fail is tried again for as long as that matters to anyone."""
+        target, asked = self.target, now < self.trial_until
+        if target.verdict is Verdict.FAILED:
+            return (
+                self.can_load_target
+                and target.may_be_retried
+                and bool(asked or (self.rolled_back and self.serving))
+            )
+        return self.can_load_target and not target.has_loaded and (self.safe or self.spec.awaited or asked)
+
+    def revision(self, digest: str, content: str = "") -> Revision:
+        """The one that it has already, with what is known of it, or else a new one."""
         held = (item.revision for item in chain(self.serving, self.loading))
-        return next(
-            (known for known in chain([self.target], held) if known.digest == digest), Revision(digest)
-        )
+        for known in filter(None, chain([self.target, self.last_good, self.fallback], held)):
+            if known.digest == digest and (not content or known.content in ("", content)):
+                known.content = known.content or content
+                return known
+        return Revision(digest, content=content)
 
-    def vouches_for_target(self, item: Specialization) -> bool:
-        """Whether a pod's load is the same as the next one would be."""
-        return item.revision is self.target and item.pod.outdated is not RetireReason.ENVIRONMENT_CHANGED
+    def secrets_in(self, item: Specialization) -> list[Key]:
+        spec = item.revision.inputs.function if item.revision.inputs else self.spec
+        known = item.revision.inputs or item.generation == spec.generation
+        return [mount.key for mount in spec.secrets] if known else []
 
     def touch(self) -> None:
         self.pool.agenda.mark(self)
@@ -149,12 +187,21 @@ class FunctionState:
     def lend(self, caller: str, now: float, *, fresh: bool = False) -> Specialization | None:
         """Takes the pod used last, which fills it and lets the others fall idle. A `fresh` call needs one
         that routers do not know yet."""
-        item = next((i for i in self.unpublished if i.lendable) if fresh else reversed(self.free), None)
+        item = next(self._unknown_to_routers(now) if fresh else reversed(self.free), None)
         if item is None or not self.leases_left:
             return None
         item.grant(caller, now)
         self.index(item)
         return item
+
+    def _unknown_to_routers(self, now: float) -> Iterator[Specialization]:
+        """A router that still lists a dead pod asks for a fresh one until it hears of its successor."""
+        yield from (item for item in self.unpublished if item.lendable)
+        if now < self.lost_pod_at + SUCCESSION:
+            successors = (
+                item for item in self.free if self.lost_pod_at <= item.serving_since > now - ROUTERS_LAG
+            )
+            yield from (item for item in successors if not item.leases)
 
     def refuse_waiters(self, problem: Problem, *, only_fresh: bool = False) -> None:
         for waiter in [waiter for waiter in self.waiters if waiter.fresh or not only_fresh]:

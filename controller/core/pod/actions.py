@@ -165,7 +165,9 @@ def _label_function(pod: PodState, settings: Settings, patch: Patch) -> None:
         if observed.function_generation != str(item.generation):
             patch.labels[labels.FUNCTION_GENERATION] = str(item.generation)
         served = (
-            settings.data_plane and item.state is State.SERVING and not (spec.once_only or item.unpublished)
+            settings.data_plane
+            and item.state is State.SERVING
+            and not (spec.once_only or item.unpublished or item.reserve)
         )
     if served != observed.served:
         patch.labels[labels.SERVED] = "true" if served else None

@@ -47,6 +47,8 @@ class Shared(Occupancy):
     """
 
     older_code: dict[Loaded, float] = field(default_factory=dict)  # and until when calls may run in it
+    failed_load: Specialization | None = None  # the latest, which may have ended the runtime
+    failed_at: float = 0
     removals: int = 0  # a rise tells the pruner that there is code to remove
 
     def remove(self, item: Specialization) -> None:

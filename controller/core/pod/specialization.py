@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from controller.causes import RetireReason
 from controller.core.pod.leases import Leases, lease_time
-from controller.core.revision import Revision
+from controller.core.revision import Revision, Verdict
 from controller.records import Function, Loaded
 
 if TYPE_CHECKING:
@@ -37,18 +37,26 @@ class Specialization:
     leases: Leases = field(default_factory=Leases)
     streaming: bool = False  # routers may hold streams on it that only their taps reveal
     unpublished: bool = False  # headroom that is kept out of the function's Service until a router asks
+    reserve: bool = False  # not lent, while its replacement is on probation
     spent: bool = False  # `onceOnly`, and lent
 
     @property
     def record(self) -> Loaded:
         """What is stored on the pod."""
-        spec, pod = self.function, self.pod
+        spec, pod, revision = self.function, self.pod, self.revision
         where = self.address, pod.occupancy.restarts, pod.shared
-        return Loaded(spec.key, spec.uid, self.generation, self.revision.digest, *where)
+        unproven = revision.verdict is not Verdict.PROVEN
+        return Loaded(
+            spec.key, spec.uid, self.generation, revision.digest, *where, unproven, revision.content
+        )
 
     @property
     def has_served(self) -> bool:
         return self.serving_since < math.inf
+
+    def vouches_for(self, revision: Revision) -> bool:
+        """Whether its load is the same as that revision's next one would be."""
+        return self.revision is revision and self.pod.outdated is not RetireReason.ENVIRONMENT_CHANGED
 
     @property
     def lendable(self) -> bool:
@@ -56,7 +64,7 @@ class Specialization:
             self.state is State.SERVING
             and len(self.leases) < self.function.requests_per_pod
             and self.pod.takes_calls
-            and not self.spent
+            and not (self.spent or self.reserve)
         )
 
     def follow(self, function: Function) -> None:
@@ -65,7 +73,7 @@ class Specialization:
         self.pod.work.longest_timeout = max(self.pod.work.longest_timeout, function.timeout)
 
     def grant(self, caller: str, now: float) -> None:
-        self.leases.grant(caller, now + lease_time(self.function))
+        self.leases.grant(caller, self.function, now)
         self.spent, self.last_used = self.function.once_only, now
         if self.unpublished:
             self.unpublished = False

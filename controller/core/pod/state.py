@@ -22,7 +22,7 @@ from controller.records.pod import Departure
 from controller.settings import Settings
 
 CLAIM_DELAY = 0.05  # most loads end sooner, and then one write records both the claim and the load
-ROUTERS_LAG = 30.0  # the least time for which routers may go on calling a pod that has left its Service
+LEAST_DRAIN = 30.0  # the least time for which routers may go on calling a pod that has left its Service
 
 
 class Phase(enum.Enum):
@@ -207,7 +207,7 @@ class PodState:
         work.drain_deadline = max([now + settings.drain_timeout, *leased])
         if settings.data_plane and self.specializations and (observed.served or observed.loaded):
             # Routers have been calling it without asking us.
-            work.keep_until = max(work.keep_until, now + max(work.longest_timeout, ROUTERS_LAG))
+            work.keep_until = max(work.keep_until, now + max(work.longest_timeout, LEAST_DRAIN))
         for item in self.specializations:
             item.state = State.RETIRED
         self.agenda.mark(Retirement(self, reason), *self.specializations)

@@ -8,6 +8,7 @@ class Work:
     socket_opened: int = 0  # the latest time of each kind, in Unix nanoseconds
     socket_closed: int = 0
     cpu_saturated: bool = False
+    abandoned: bool = False  # its runtime is still at a call whose caller has left
     longest_timeout: int = 0  # that any call to it has had
     keep_until: float = 0  # calls that we cannot count may run until then
     drain_deadline: float = 0  # for websockets and streams

@@ -30,8 +30,11 @@ def apply(pool: Pool) -> None:
 
 def _share_of_namespace(pool: Pool) -> int:
     """What the loaded pods leave is dealt out evenly. The odd ones go to pools that callers wait for."""
-    room = max(0, pool.settings.namespace_pod_limit - len(pool.namespace.used))
     pools = [other for other in pool.namespace.pools.values() if not other.has_shared_pod]
+    room = pool.settings.namespace_pod_limit - pool.namespace.taken
+    if room <= 0:  # but for the one pod of a replacement
+        replacing = [other for other in pools if other.queues[Need.REPLACEMENT]]
+        return int(room == 0 and pool in replacing[:1])
     pools.sort(key=lambda other: (not other.asked.for_callers, not other.asked.for_background, other.key))
     share = 0
     for turn in range(min(pool.asked.pods, room)):

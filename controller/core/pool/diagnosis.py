@@ -13,6 +13,7 @@ STALL = 10.0
 _UNADMITTED = Problem(
     Cause.ADMISSION, "pods are being created without passing warmpool's webhook", Owner.POOL, lasting=False
 )
+_STUCK = Problem(Cause.CONTAINER, "its new pods do not become ready", Owner.POOL, lasting=False)
 
 
 def problem(pool: Pool, refused: Problem | None) -> Problem | None:
@@ -20,7 +21,9 @@ def problem(pool: Pool, refused: Problem | None) -> Problem | None:
     coming = [pod for pod in pool.members if pod.phase is Phase.NEW and not pool.is_old(pod)]
     troubles = [pod.observed.problem or pod.holding.problem for pod in coming]
     if not (found := refused or next(filter(None, troubles), None)):
-        return _UNADMITTED if any(not pod.observed.stamp for pod in coming) else None
+        if any(not pod.observed.stamp for pod in coming):
+            return _UNADMITTED
+        return _STUCK if pool.stuck_pods and pool.surge else None
     hopeless = (
         found.cause is Cause.INVALID_ENVIRONMENT
         or (found.cause in (Cause.IMAGE_PULL, Cause.MESH) and all(troubles))

@@ -52,7 +52,12 @@ class Namespace:
 
     pools: dict[Key, "Pool"] = field(default_factory=dict)  # those that have an Environment
     used: set[PodState] = field(default_factory=set)
+    gave_way: set[PodState] = field(default_factory=set)  # those of them that are leaving room for callers
     failed: list[PodState] = field(default_factory=list)  # the latest, which may be kept for their logs
+
+    @property
+    def taken(self) -> int:
+        return len(self.used) - len(self.gave_way)
 
 
 @dataclass(eq=False, slots=True)
@@ -87,6 +92,7 @@ class Pool:
     refill: float = 2.0  # seconds from a pod's creation until it is handed out, averaged
 
     problem: Problem | None = None  # why it gets no new pods
+    stuck_pods: int = 0  # in a row, that were deleted because they did not start
     empty_since: float | None = None  # when it was first seen with no pods and no reported cause
     replace_at: float = 0  # when more pods with a stale stamp may be replaced
     replace_backoff: float = 0
@@ -122,15 +128,20 @@ class Pool:
         beyond_stock = self.shared or (self.size is not None and len(self.ready) > self.stock)
         return beyond_stock and any(not pod.outdated for pod in self.ready)
 
-    @property
-    def namespace_full(self) -> Problem | None:
-        """A pool whose shared pod is in use needs no other for one more load."""
-        limit = self.settings.namespace_pod_limit
-        if not limit or len(self.namespace.used) < limit or self.has_shared_pod:
+    def no_room(self, need: Need = Need.CALLERS) -> Problem | None:
+        """In its namespace. Background loads leave a quarter to callers, but one replacement is always
+        allowed, or a full namespace could never be updated. A shared pod in use needs no more room."""
+        limit = allowed = self.settings.namespace_pod_limit
+        if need.background:
+            allowed += 1 if need is Need.REPLACEMENT else -min(max(limit // 4, 1), limit - 1)
+        if not limit or self.namespace.taken < allowed or self.has_shared_pod:
             return None
-        message = (
-            f"namespace {self.key.namespace} has loaded all {limit} pods that --namespace-pod-limit allows"
+        which = (
+            f"all {limit} pods that"
+            if allowed >= limit
+            else f"the {allowed} pods that may be loaded ahead, of those that"
         )
+        message = f"namespace {self.key.namespace} has loaded {which} --namespace-pod-limit allows"
         return Problem(Cause.POD_LIMIT, message, Owner.PLATFORM)
 
     def touch(self) -> None:
@@ -200,6 +211,7 @@ class Pool:
             self.ready.pop(pod, None)
         if (exists and pod.used) != (pod in self.namespace.used):
             self.namespace.used ^= {pod}
+            self.namespace.gave_way.discard(pod)
             self.touch_neighbours()
         if (was_member or pod in self.members or self.environment is None) and not pod.write_after:
             self.touch()

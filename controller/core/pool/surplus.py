@@ -1,10 +1,11 @@
-"""Which of a pool's idle pods go: when it shrinks, its template changes, or their stamp is stale."""
+"""Which of a pool's idle pods go: when it shrinks or changes, when they are stale or never start."""
 
 from controller.causes import RetireReason
 from controller.core.pod.state import Phase, PodState
 from controller.core.pool.state import Pool
 
 STRAY_AGE = 30.0  # by when an old pod that still had a ReplicaSet would have been deleted
+PATIENCE, MAX_PATIENCE = 30.0, 1800.0  # for a pod to start
 MIN_REPLACE_BACKOFF, MAX_REPLACE_BACKOFF = 0.5, 60.0
 
 
@@ -89,3 +90,13 @@ def replace_stale(pool: Pool, stamp: str, now: float) -> bool:
         for pod in useless + usable[: max(1, pool.wanted // 4)]:
             pod.drain(RetireReason.STALE_ADMISSION, pool.settings, now)
     return True
+
+
+def replace_if_stuck(pool: Pool, pod: PodState, now: float) -> None:
+    """A background load waits for a pod beyond the stock, so one that never starts would block it for good.
+    Each next pod gets twice as long, in case they are only slow."""
+    patience = min(max(PATIENCE, 4 * pool.refill) * 2 ** min(pool.stuck_pods, 10), MAX_PATIENCE)
+    starting = pod.phase is Phase.NEW and not pod.observed.ready
+    if starting and pool.surge and not pool.has_pod_for_background and now >= pod.first_seen + patience:
+        pool.stuck_pods += 1
+        pod.drain(RetireReason.UNREADY, pool.settings, now)

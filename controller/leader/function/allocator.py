@@ -1,6 +1,7 @@
 """Turns a call into an address with a lease on it, and ends or extends such leases."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from controller.causes import Cause
@@ -45,7 +46,10 @@ class Deposed(Blocked):
 
 
 class Allocator:
-    def __init__(self, context: Context, functions: FunctionReconciler) -> None:
+    def __init__(
+        self, context: Context, functions: FunctionReconciler, note_caller: Callable[[str], None]
+    ) -> None:
+        self._note_caller = note_caller
         self.closing = False
         self._context = context
         self._state = context.state
@@ -75,6 +79,7 @@ class Allocator:
 
     async def _lend(self, call: Call) -> str:
         key, uid = call.target
+        self._note_caller(call.caller)
         function = self._caches.function(key, uid)
         if function and function.generation >= call.generation and call.uid in ("", function.origin[1]):
             self._caches.catalog.check_ours(function)
@@ -103,7 +108,7 @@ class Allocator:
             raise Blocked(Problem(Cause.API_SERVER, message, Owner.PLATFORM)) from None
         if call.uid not in ("", function.spec.origin[1]):  # a version of a later Function of that name
             raise Missing("Function", call.key)
-        if (inputs := function.target.inputs) and function.can_load and inputs.package.lacks_literal:
+        if (inputs := function.wanted.inputs) and function.can_load and inputs.package.lacks_literal:
             await self._caches.with_literal(inputs)  # now, since a failure later would cost a pod
         if self.closing:
             raise Deposed
@@ -154,6 +159,7 @@ class Allocator:
     def tap(self, call: Call, address: str, caller: str) -> bool:
         """A tap does not say which version it means."""
         tracing.event("TapService")
+        self._note_caller(caller)
         uid, there = self._uid(call), self._state.own_pods.get(address)
         if there and there.function.origin[1] == uid:
             uid = there.function.uid

@@ -93,7 +93,7 @@ class FunctionReconciler:
         spec = self._caches.function(key, uid)
         if spec and not spec.deleting and not isinstance(outcome, NotOurs):
             inputs = outcome.problem if isinstance(outcome, Blocked) else outcome
-            return self._context.apply(spec_events.function_seen, spec, inputs)
+            return self._context.apply(spec_events.function_seen, spec, inputs, self._caches.catalog)
         refusal = outcome if isinstance(outcome, Blocked) else Missing("Function", key)
         function = self._state.functions.get(spec.uid if spec else uid)
         if function and function.spec.key == key:  # anyone can write another's UID on a pod
@@ -121,7 +121,7 @@ class FunctionReconciler:
     def _report(self, function: FunctionState) -> None:
         recorder = self._context.recorder
         self._conditions.consider(function)
-        if function.settings.function_resources and function.can_load:  # a resize may have failed
+        if function.settings.function_resources and function.can_load_target:  # a resize may have failed
             recorder.ignored(function.spec, ignored.of(function.spec, function, self._caches.catalog))
         if blocker := problems.for_rollout(function, self._context.clock()):
             recorder.rollout_blocked(function, blocker)
@@ -137,7 +137,12 @@ class FunctionReconciler:
 
     def follow(self, spec: Function) -> None:
         """A Function that nobody has called needs a state only for a trial load or its status."""
-        if spec.uid in self._state.functions or spec.has_status or self._state.settings.is_safe(spec):
+        if (
+            spec.uid in self._state.functions
+            or spec.has_status
+            or spec.awaited
+            or self._state.settings.is_safe(spec)
+        ):
             self._queue.add((spec.key, spec.uid))
 
     def _name_ignored(self, spec: Function) -> None:
@@ -180,6 +185,7 @@ class FunctionReconciler:
             self._sources_changed.clear()
             changed, self._changed = self._changed, set()
             async for spec in yielding(self._caches.functions.items.values()):
-                if not changed.isdisjoint(spec.sources):
+                function = self._state.functions.get(spec.uid)
+                if not changed.isdisjoint(spec.sources) or (function and function.rolled_back):
                     self._name_ignored(spec)
                     self.follow(spec)

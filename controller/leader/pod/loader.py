@@ -13,11 +13,12 @@ from controller.core.pod.state import PodState
 from controller.core.state import Load
 from controller.leader.context import Context
 from controller.leader.fetchers import NoAnswer
-from controller.leader.pod import orders
+from controller.leader.pod import check, orders
 from controller.problem import Blocked, Owner, Problem
 from controller.records import Key
-from shared import tracing
+from shared import protocol, tracing
 from shared.errors import POD_FAULTS
+from shared.wire import Malformed
 
 RESIZE_TIMEOUT = 30.0
 
@@ -68,7 +69,10 @@ class Loader:
             if resizing.needs_memory_to_load(context.state.settings, item.pod, item.function):
                 await self._until_resized(item)
             try:
-                await self._order(load)
+                if content := await self._order(load):
+                    context.apply(load_events.fetched, load, content)
+                if await self._check(item) and item.function.once_only:
+                    context.apply(load_events.checked_once_only, load)
             except Blocked as error:
                 tracing.event("MarkSpecializationFailure")
                 if item.state is State.LOADING:
@@ -96,7 +100,20 @@ class Loader:
         finally:
             del self._resizing[pod]
 
-    async def _order(self, load: Load) -> None:
+    async def _check(self, item: Specialization) -> bool:
+        """Whether it was due, and so was sent."""
+        spec = item.function
+        due = (
+            item.state is State.LOADING
+            and not item.revision.has_loaded
+            and self._context.state.settings.is_safe(spec)
+        )
+        if due and spec.check:
+            await check.run(self._context.fetchers, item, spec.check)
+        return due and spec.check is not None
+
+    async def _order(self, load: Load) -> str:
+        """Gives the digest of what was downloaded, if that may differ from one load to the next."""
         context, pod, function = self._context, load.specialization.pod, load.inputs.function
         limit, fetchers = context.state.settings.load_time(function), context.fetchers
         token = function.keyspace and context.keyring.state_token(function.key.namespace, function.keyspace)
@@ -106,13 +123,16 @@ class Loader:
         )
         failed = f"Function {function.key} did not load in pod {pod.observed.key.name}"
         try:
-            status, cause = await fetchers.send(pod, order, limit)
+            status, text = await fetchers.send(pod, order, limit)
         except NoAnswer as error:
-            status, cause = 502, f"its fetcher does not answer: {error}"
+            status, text = 502, f"its fetcher does not answer: {error}"
         except TimeoutError:
             raise Blocked(Problem(Cause.LOAD_TIMEOUT, f"{failed} within {limit:g} s")) from None
         if status != 200:
-            message = f"{failed}: {cause or f'its fetcher answered {status}'}"
+            message = f"{failed}: {text or f'its fetcher answered {status}'}"
             raise Blocked(
                 Problem(Cause.LOAD_FAILED, message, Owner.POD if status in POD_FAULTS else Owner.FUNCTION)
             )
+        with contextlib.suppress(Malformed):
+            return protocol.Fetched.read(text.encode()).content
+        return ""

@@ -52,6 +52,7 @@ def run(seed):
         fuzzer.converge()
         fuzzer.rotate_under_load()
         fuzzer.redeploy()
+        fuzzer.deploy_bad_code(fuzzer.choose(["does not load", "crashes", "hangs", "raises"]))
         fuzzer.tear_down()
     except Exception as error:
         error.add_note("\n".join(map(str, [f"seed {seed}", *fuzzer.trail])))
@@ -81,6 +82,9 @@ class Fuzzer:
         self.judge.edited(function, replace(function, **fields))
         self.world.store(function, **fields)
         self.judge.note_outdated()
+
+    def is_safe(self, uid):
+        return uid in self.world.functions and self.world.functions[uid].rollout == "safe"
 
     def check_step(self):
         world = self.world
@@ -122,6 +126,22 @@ class Fuzzer:
         self.judge.used(call)
         self.world.untap(call.address, call.function.uid)
 
+    @rule(when=lambda self: self.known_calls and not self.sound, which=pick)
+    def call_hangs(self, which):
+        self.hang(one(self.known_calls, which))
+
+    def hang(self, call):
+        self.judge.at_fault(call.function.uid)
+        self.time_passes(call.until - self.world.now)
+        self.world.untap(call.address, call.function.uid)
+
+    @rule(which=pick, errors=[0, 5, 20])
+    def routers_count_calls(self, which, errors):
+        uid = one(self.world.functions, which)
+        if errors == 20 and not self.sound:
+            self.judge.at_fault(uid)
+        self.world.count_calls(20, min(errors, 5) if self.sound else errors, uid)
+
     @rule(when=lambda self: self.known_calls, which=pick)
     def tap(self, which):
         call = one(self.known_calls, which)
@@ -129,7 +149,9 @@ class Fuzzer:
 
     @rule(when=lambda self: self.known_calls, which=pick, opened=booleans)
     def websocket(self, which, opened):
-        uid = one(self.known_calls, which).pod
+        self.report_socket(one(self.known_calls, which).pod, opened)
+
+    def report_socket(self, uid, opened):
         reason = SocketEvent.OPENED if opened else SocketEvent.CLOSED
         self.world.socket_event(uid, SocketEvent(Key("ns", uid), uid, reason, next(self.world.serial)))
         if opened:
@@ -140,17 +162,23 @@ class Fuzzer:
 
     # Fetchers, the watch and the pod reconciler
 
-    @rule(8, when=lambda self: self.world.loads, which=pick, status=[200, 200, 200, 200, 422, 502])
-    def load_ends(self, which, status):
+    @rule(
+        8, when=lambda self: self.world.loads, which=pick, status=[200, 200, 200, 200, 200, 422, 502, "check"]
+    )
+    def load_ends(self, which, status, flawed=False):
         world, load = self.world, one(self.world.loads, which)
         pod, uid, _ = world.orders[id(load)]
-        if not self.judge.is_alive(pod) or (status == 422 and self.sound):
+        if status == "check" and (load.specialization.revision.has_loaded or not self.is_safe(uid)):
+            status = 200  # none is sent
+        if not self.judge.is_alive(pod) or (status in (422, "check") and self.sound):
             status = 502
+        elif flawed:
+            status = 422
         if status == 200:
             world.land(load)
             self.judge.loaded(pod, uid)
-        elif status == 422:
-            self.judge.faulty.add(uid)
+        elif status in (422, "check"):
+            self.judge.at_fault(uid)
         self.trail.append(f"  {uid} in {pod}: {status}")
         world.end_load(load, status)
 
@@ -196,7 +224,8 @@ class Fuzzer:
             world.change(pod.uid, ready=not pod.ready)
         elif what == "crashes" and not self.sound:
             judge.dead.add(pod.uid)
-            judge.faulty.update(world.functions)
+            for uid in world.functions:
+                judge.at_fault(uid)
             world.crash(pod.uid)
         else:
             judge.dead.add(pod.uid)
@@ -283,6 +312,8 @@ class Fuzzer:
         world.claiming = world.fetchers_answer = True
         self.secret_changes(world.secret or "last")
         world.cordon()
+        for uid in [uid for uid in world.functions if uid in self.judge.faulty]:
+            world.store(world.functions[uid])  # any edit asks for another try
         for pod in list(world.pods.values()):
             if not (pod.ready and pod.stamp and self.judge.is_alive(pod.uid)):
                 world.remove(pod.uid)
@@ -322,6 +353,60 @@ class Fuzzer:
                 self.store(world.functions[uid], {"entrypoint": ["last"], "retain_pods": [1]})
                 self.judge.owed.add(uid)
         self.converge()
+
+    def deploy_bad_code(self, flaw):
+        """Under `safe` and under calls. Once it has shown its flaw, only the old code gets calls, and that
+        follows a rotation of the Secret."""
+        world, judge, (uid, function) = self.world, self.judge, next(iter(self.world.functions.items()))
+        self.trail.append(("deploy_bad_code", flaw))
+        self.store(
+            function, {"rollout": ["safe"], "once_only": [False], "timeout": [10], "idle_timeout": [None]}
+        )
+        for pod in [pod.uid for pod in world.pods.values() if pod.websocket]:  # whose calls may take any time
+            self.report_socket(pod, opened=False)
+        self.serve(uid, 2, seconds=61)
+        judge.faulty.add(uid)
+        self.store(world.functions[uid], {"entrypoint": [flaw]})
+        self.serve(uid, 8, seconds=0.2, flaw=flaw)
+        judge.exposed.add((uid, flaw))
+        self.serve(uid, 3, seconds=31, flaw=flaw)
+        judge.exposed.clear()
+        old_secret = world.secret
+        self.secret_changes("rotated once more")  # which gives the bad code another try
+        self.serve(uid, 16, seconds=0.2, flaw=flaw)
+        judge.exposed.add((uid, flaw))
+        judge.withdrawn.add(old_secret)
+        assert self.serve(uid, 3, seconds=31, flaw=flaw), "the old code does not serve"
+
+    def serve(self, uid, rounds, seconds, flaw=""):
+        """One call in each round. Gives whether the last one was answered."""
+        world = self.world
+        for _ in range(rounds):
+            self.time_passes(seconds)
+            world.fill_pool()
+            self.call(list(world.functions).index(uid), fresh=False, count=1)
+            for _ in range(3):
+                while world.loads:
+                    self.load_ends(
+                        0, 200, flawed=world.orders[id(world.loads[0])][2].entrypoint == "does not load"
+                    )
+                world.fill_pool()
+            answered, began = bool(self.known_calls), world.now
+            if flaw:
+                self.judge.at_fault(uid)
+            for call in self.known_calls:
+                bad = world.contents[call.pod, call.function.uid].entrypoint == flaw
+                if bad and flaw == "hangs":
+                    self.hang(call)
+                    continue
+                if bad and flaw == "crashes":
+                    self.judge.dead.add(call.pod)
+                    world.crash(call.pod)
+                world.now += 0.01
+                self.end(call)
+                world.count_calls(10, 10 * (bad and flaw == "raises"), uid, since=began)
+            self.everything_lands()
+        return answered
 
     def tear_down(self):
         world = self.world

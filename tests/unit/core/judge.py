@@ -45,6 +45,8 @@ class Judge:
         self.dead = set()  # pods whose runtime has ended, or that the leader cannot tell from such
         self.faulty = set()  # the UIDs of functions whose code has failed or crashed
         self.owed = set()  # the UIDs of functions that must be loaded again with no call
+        self.exposed = set()  # function UIDs and entry points that have failed while better code was at hand
+        self.withdrawn = set()  # Secrets that were rotated long ago
         self.granted = 0
 
     # The record
@@ -73,6 +75,11 @@ class Judge:
         if after.concurrency < before.concurrency or after.once_only or before.once_only:
             self.excuse("its limits", uid=after.uid)
 
+    def at_fault(self, uid):
+        """Its code may be taken out of service at once."""
+        self.faulty.add(uid)
+        self.excuse("its code failed", uid=uid)
+
     def note_outdated(self):
         """Call it after any change, and after any load."""
         world = self.world
@@ -90,7 +97,9 @@ class Judge:
 
     def time_will_pass(self, seconds):
         world, then = self.world, self.world.now + seconds
-        self.calls = [call for call in self.calls if call.until > then]
+        for call in [call for call in self.calls if call.until <= then]:
+            self.calls.remove(call)
+            self.excuse("a call may still run in it", pod=call.pod)
         for (_, uid), residence in self.residences.items():
             if function := world.functions.get(uid):
                 timeout = (
@@ -128,7 +137,7 @@ class Judge:
     def check_answer(self, uid, outcome):
         if isinstance(outcome, str):
             self.check_address(uid, outcome)
-        elif outcome.status == 422:
+        elif outcome.status in (408, 422):
             assert uid in self.faulty, f"a sound function was blamed: {outcome}"
 
     def check_address(self, uid, address):
@@ -137,6 +146,8 @@ class Judge:
         contents = world.contents[pod.uid, uid]  # so one whose load failed gets no call
         assert pod.ready and pod.stamp and not (pod.terminating or pod.finished), "it is known to be unfit"
         assert function.rollout == "safe" or contents.entrypoint == function.entrypoint, "it has old code"
+        assert (uid, contents.entrypoint) not in self.exposed, "it has code that is known to be bad"
+        assert contents.secret not in self.withdrawn, "it has a Secret that should be out of use"
         self.calls.append(call := Call(function, address, pod.uid, world.now + function.timeout))
         self.used(call)
         self.granted += 1
@@ -184,6 +195,7 @@ class Judge:
     def check_step(self):
         world = self.world
         self.note_outdated()
+        assert all(uid in self.faulty for uid, _ in world.rollbacks), "a sound deploy was rolled back"
         assert world.environment.shared or max(world.asked.values(), default=0) <= 1, "a pod was loaded twice"
 
     def check_converged(self):

@@ -27,7 +27,7 @@ async def waiting_call(pods=1, **settings):
     caches = SimpleNamespace(function=lambda *_: None, pods=pods, functions=SimpleNamespace(covers=bool))
     recorder = SimpleNamespace(refused=lambda *_: None, queued=lambda *_: None)
     allocator = Allocator(
-        replace(world.context, caches=caches, recorder=recorder), SimpleNamespace(sync=sync)
+        replace(world.context, caches=caches, recorder=recorder), SimpleNamespace(sync=sync), bool
     )
     call = asyncio.create_task(allocator.acquire(Call(FUNCTION.key, FUNCTION.uid)))
     await asyncio.sleep(0)

@@ -10,7 +10,6 @@ import pytest
 from controller.core import dispatch
 from controller.core.events import pool as pool_events
 from controller.core.events import spec as spec_events
-from controller.core.function import problems
 from controller.core.function.places import Places
 from controller.core.pool.nudges import Nudges
 from controller.core.pool.state import Need
@@ -49,8 +48,6 @@ def test_a_namespace_loads_no_more_than_its_limit_says_so_and_goes_on_when_a_pod
     assert (wanted, world.pool.wanted) == ([3, 3, 2, 1], 0)
     for (refusal,) in (world.call("other"), world.call()):  # a cold function, and a busy one
         assert (refusal.status, refusal.cause) == (429, "pod-limit") and "all 4 pods" in str(refusal)
-    world.rotate_secret()
-    assert problems.for_rollout(world.state.functions["uid"], world.now).cause == "pod-limit"
 
     world.remove(next(iter(world.asked)))
     world.settle()
@@ -73,7 +70,7 @@ def test_namespaces_take_turns_at_background_loads_however_many_pools_or_urgent_
             key=Key(namespace, ""),
             background_at=0,
             has_pod_for_background=True,
-            namespace_full=None,
+            no_room=lambda need: None,
             touch=bool,
             queues=queues,
         )

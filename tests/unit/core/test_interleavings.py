@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from controller.core.function import replacement
+from controller.core.function import probation, replacement
 from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization, State
 from controller.core.resolve import Catalog
@@ -57,6 +57,14 @@ def never_reloads(patch):
     patch.setattr(FunctionState, "unreplaced", property(lambda function: len(function.outdated)))
 
 
+def believes_what_has_loaded(patch):
+    patch.setattr(probation, "strike", lambda revision, problem, now: None)
+
+
+def rolls_back_sound_code(patch):
+    patch.setattr(probation, "FAILING_SHARE", 0.2)
+
+
 def ignores_a_rotation(patch):
     resolve = Catalog.resolve
 
@@ -80,6 +88,8 @@ def lends_past_the_limit(patch):
         (retires_first, "before another pod had loaded it"),
         (retires_all_for_one, "before another pod had loaded it"),
         (never_reloads, "is now cold"),
+        (believes_what_has_loaded, "known to be bad"),
+        (rolls_back_sound_code, "a sound deploy was rolled back"),
         (ignores_a_rotation, "an old Secret"),
         (lends_past_the_limit, "lent past its limit"),
     ],

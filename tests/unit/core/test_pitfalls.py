@@ -150,3 +150,12 @@ def test_no_number_that_is_written_on_a_pod_can_stop_the_leader_or_the_status(nu
     failure = PodFailure(SECRET, "uid", "revision", 7, 422, Cause.CRASHED, "", False, 1).encode()
     for field in ('"at":7', '"status":422'):
         assert PodFailure.decode(failure.replace(field, f"{field.partition(':')[0]}:{number}")) is None
+
+
+def test_a_short_calls_untap_does_not_end_a_long_calls_lease():
+    world = World()
+    world.store(timeout=600, requests_per_pod=2)
+    pod, _ = loaded_pod(world)
+    world.store(timeout=10)
+    world.untap(*world.call()), world.pass_time(599), world.settle()
+    assert pod not in world.retirements

@@ -73,6 +73,8 @@ def test_an_outdated_pod_serves_until_its_replacement_is_loaded_and_recorded(rea
     new = world.end_load()
     assert answer(world) == new and not reasons(world)
     world.settle()
+    if reason == "function-changed":  # which is `safe`
+        world.pass_time(60)
     assert reasons(world) == [reason] and answer(world) == new
 
 

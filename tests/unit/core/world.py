@@ -8,7 +8,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from controller.causes import Cause
-from controller.core.events import adoption
+from controller.core.events import adoption, health
 from controller.core.events import call as call_events
 from controller.core.events import load as load_events
 from controller.core.events import node as node_events
@@ -36,6 +36,7 @@ ENVIRONMENT = Environment(POOL, "env", poolsize=1, runtime_hash="runtime")
 FUNCTION = Function(Key("ns", "f"), "uid", environment=POOL, package=PACKAGE, secrets=(Mount(SECRET),))
 QUOTA = Problem(Cause.QUOTA, "the quota is full", Owner.POOL, lasting=False)
 FAILURES = {
+    "check": Problem(Cause.CHECK_FAILED, "it failed its check"),
     408: Problem(Cause.LOAD_TIMEOUT, "it broke"),
     422: Problem(Cause.LOAD_FAILED, "it broke"),
     502: Problem(Cause.LOAD_FAILED, "it broke", Owner.POD),
@@ -60,7 +61,7 @@ class World(Cluster):
         self.build = ""  # that Package's status
         self.cordoned = set()
         self.fetchers_answer = True
-        self.crashes = []
+        self.crashes, self.rollbacks = [], []
         self.retirements = {}  # pod UID -> (reason, time)
         self.lead()
 
@@ -68,7 +69,7 @@ class World(Cluster):
         """A new leader, whose cache is current."""
         self.state = LeaderState(self.settings, f"term-{next(self.serial)}", self)
         self.claiming, self.loads, self.dirty, self.timers = True, [], {}, {}
-        self.shown, self.orders, self.waiters = {}, {}, {}
+        self.shown, self.orders, self.waiters, self.suspects = {}, {}, {}, []
         self.events.clear()
         caches = SimpleNamespace(
             api=SimpleNamespace(patch=returning(self.patch), delete=returning(self.delete)),
@@ -131,8 +132,14 @@ class World(Cluster):
     def function_changed(self, function):
         pass
 
-    def crashed(self, function, failure):
+    def overdue(self, item):
+        self.suspects.append(item)
+
+    def failed(self, function, failure):
         self.crashes.append(failure)
+
+    def rolled_back(self, function, problem):
+        self.rollbacks.append((function.spec.uid, problem.cause))
 
     def retired(self, pod, reason):
         self.retirements[pod.observed.uid] = reason, self.now
@@ -162,7 +169,7 @@ class World(Cluster):
             outcome = self.catalog.resolve(self.functions[uid])
         except Blocked as refusal:
             outcome = refusal.problem
-        return self.apply(spec_events.function_seen, self.functions[uid], outcome)
+        return self.apply(spec_events.function_seen, self.functions[uid], outcome, self.catalog)
 
     def sync_all(self):
         for uid in self.functions:
@@ -210,6 +217,13 @@ class World(Cluster):
 
     def untap(self, address, uid="uid", caller=""):
         self.apply(call_events.release, uid, address, caller)
+        while self.suspects:  # as the watchdog does
+            if (item := self.suspects.pop()).pod.observed.uid in self.pods and self.fetchers_answer:
+                self.apply(health.timeout_confirmed, item)
+
+    def count_calls(self, calls, errors, uid="uid", since=None):
+        """As the routers have, just now."""
+        self.apply(health.calls_counted, self.state.functions[uid], since or self.now, calls, errors)
 
     def tap(self, address, uid="uid", caller=""):
         return self.apply(call_events.tap, uid, address, caller)
@@ -223,12 +237,15 @@ class World(Cluster):
         where, function, contents = self.orders[id(load)]
         self.contents[where, function] = contents
 
-    def end_load(self, load=None, status=200):
+    def end_load(self, load=None, status=200, content=""):
         """The oldest, unless one is given. Gives its pod's address."""
         load = load or self.loads[0]
         self.loads = [other for other in self.loads if other is not load]
-        if status == 200:
+        if content:
+            self.apply(load_events.fetched, load, content)
+        if status in (200, "check"):
             self.land(load)
+        if status == 200:
             self.apply(load_events.succeeded, load)
         else:
             self.apply(load_events.failed, load, FAILURES[status])
