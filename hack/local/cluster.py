@@ -60,6 +60,8 @@ class Cluster:
                 self.folder / f"{name}.kubeconfig", self.plane.url, self.plane.ca, token
             )
         env = {**CONTROLLER_ENV, "POD_NAME": name, **({SECRET_VARIABLE: secret} if secret else {}), **env}
+        # Its callers are on this machine, whose port 8080 is not ours. A flag overrides this.
+        env.setdefault("WARMPOOL_ROUTER_METRICS_PORT", "0")
         own = ["--host=127.0.0.1", f"--port={port}", f"--kubeconfig={kubeconfig}"]
         process = await Process.start(
             [*self.warmpool, "controller", *own, *flags], self.folder / f"{name}.log", env=env

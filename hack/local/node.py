@@ -48,8 +48,10 @@ class Node:
         self.errors: list[BaseException] = []  # of the stand-in itself
         self.images: dict[str, Callable[[Pod], Sandbox]] = {
             REAL_IMAGE: lambda pod: Real(pod.manifest, pod.ip, folder / pod.uid, plane, warmpool),
-            SIMULATED_IMAGE: lambda pod: Simulated(pod.manifest, pod.ip, pod.history, self.load_faults),
-            BARE_IMAGE: lambda pod: Bare(pod.manifest, pod.ip, pod.history, self.load_faults),
+            SIMULATED_IMAGE: lambda pod: Simulated(
+                pod.manifest, pod.ip, pod.history, self.load_faults, plane.api
+            ),
+            BARE_IMAGE: lambda pod: Bare(pod.manifest, pod.ip, pod.history, self.load_faults, plane.api),
         }
         self._nodes: dict[str, Json] = {}
         self._pods: dict[str, Pod] = {}  # by UID, finished ones too

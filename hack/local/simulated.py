@@ -1,24 +1,44 @@
 """A pod served inside the node's own process, which records what it is asked.
 
 Its fetcher takes any number of loads, unlike a real one, so that a double load shows. Like a real one, it
-refuses what is meant for another pod, or comes from an epoch that it has fenced off. It checks no signature
-and fetches nothing. Its runtime answers `{"pod", "function", "uid", "generation"}`, after `?sleep=SECONDS`
-if asked, or 500 while it holds no function.
+refuses what is meant for another pod, or comes from an epoch that it has fenced off. It checks no signature,
+and fetches only Secrets. Its runtime answers `{"pod", "function", "uid", "generation", "entrypoint",
+"secrets"}`, after `?sleep=SECONDS` if asked, or 500 while it holds no function.
+
+An entry point such as `hangs` or `hangs.v2` stands for bad code: see `Flaw`. Any other is sound.
 """
 
 import asyncio
+import base64
+import enum
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import orjson
 from aiohttp import web
 
+from hack.api import UNREACHABLE, Api, ApiError
 from hack.local.faults import Faults
 from hack.local.listener import Listener, body_of, drop
 from hack.local.sandbox import CannotStart, Sandbox
 from shared import labels, protocol
 from shared.wire import Fields, Json, Malformed
+
+DIES_AFTER = 1.0  # seconds
+
+
+class Flaw(enum.StrEnum):
+    RAISES = "raises"  # each call gets the usual answer, with status 500
+    HANGS = "hangs"  # no call ever ends
+    EXITS = "exits"  # at each call
+    DIES = "dies"  # it answers well, and exits soon after loading
+
+    @classmethod
+    def of(cls, entrypoint: str) -> "Flaw | None":
+        return next((flaw for flaw in cls if flaw == entrypoint.partition(".")[0]), None)
 
 
 @dataclass
@@ -34,6 +54,14 @@ class Load:
     headers: Mapping[str, str] = field(repr=False)
     time: float = field(default_factory=time.monotonic, repr=False)
     applied: bool = False  # the runtime got the function, whatever the caller was told
+    entrypoint: str = ""
+    secrets: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)  # by name, and then by key
+    calls: list["Call"] = field(default_factory=list, repr=False)  # that reached this code
+
+
+class Call(NamedTuple):
+    time: float
+    is_check: bool
 
 
 @dataclass
@@ -52,7 +80,9 @@ class History:
 class Simulated(Sandbox):
     instant = True
 
-    def __init__(self, pod: Json, ip: str, history: History, faults: Faults[Load]) -> None:
+    def __init__(self, pod: Json, ip: str, history: History, faults: Faults[Load], api: Api) -> None:
+        self._api = api
+        self._namespace: str = pod["metadata"]["namespace"]
         self._name: str = pod["metadata"]["name"]
         self._uid: str = pod["metadata"]["uid"]
         self._ip = ip
@@ -64,6 +94,8 @@ class Simulated(Sandbox):
             for variable in container.get("env", [])
         )
         self._functions: dict[str, Load] = {}
+        self._running: dict[int, tuple[float, web.BaseRequest]] = {}  # calls, with when they came
+        self._exits: list[asyncio.TimerHandle] = []
         self._listeners = {
             labels.FETCHER_PORT: Listener(self._fetcher),
             labels.RUNTIME_PORT: Listener(self._runtime),
@@ -80,16 +112,29 @@ class Simulated(Sandbox):
         return True
 
     async def wait(self, container: Json) -> int:
-        await self._stopped[_port(container)].wait()
+        await self._stopped[port := _port(container)].wait()
+        if port == labels.RUNTIME_PORT and self._exits:  # of its own accord
+            await self._end(port)
+            return 1
         return 137
 
     async def stop(self, container: Json, grace: float) -> None:
         port = _port(container)
         if port == labels.RUNTIME_PORT:
             self._history.cut += self._history.running
+        await self._end(port)
+
+    async def _end(self, port: int) -> None:
+        if port == labels.RUNTIME_PORT:
             self._functions.clear()
+            while self._exits:
+                self._exits.pop().cancel()
         await self._listeners[port].close()
         self._stopped[port].set()
+
+    def _exit(self, delay: float) -> None:
+        stopped = self._stopped[labels.RUNTIME_PORT]
+        self._exits.append(asyncio.get_running_loop().call_later(delay, stopped.set))
 
     async def cut_off_fetcher(self) -> None:
         """It refuses connections, and its pod stays ready."""
@@ -113,7 +158,8 @@ class Simulated(Sandbox):
             order = protocol.ORDERS[request.path].read(body)
         except Malformed as error:
             return web.Response(status=400, text=str(error))
-        if order.to and (order.to.pod_uid != self._uid or order.to.epoch < history.epoch):
+        fenced_off = order.to and order.to.epoch < history.epoch and not isinstance(order, protocol.Inspect)
+        if fenced_off or (order.to and order.to.pod_uid != self._uid):
             history.refused.append(request.path)
             return web.Response(status=409, text="that is meant for another pod, or of an earlier epoch")
         match order:
@@ -127,14 +173,25 @@ class Simulated(Sandbox):
                 history.pruned.append(orjson.loads(body))
                 return web.json_response(body=protocol.Pruned(0).write())
             case protocol.Inspect():
-                return web.json_response(body=protocol.Inspected(0).write())
+                return web.json_response(body=protocol.Inspected(self._abandoned()).write())
         return await self._specialize(request, order, body)
+
+    def _abandoned(self) -> int:
+        ages = (time.monotonic() - came for came, call in self._running.values() if not call.transport)
+        return math.ceil(1000 * max(ages, default=0))
 
     async def _specialize(self, request: web.BaseRequest, order: protocol.Load, body: bytes) -> web.Response:
         meta = Fields(order.runtime).child("FunctionMetadata")
         namespace, name, uid = (meta.get(key, "") for key in ("namespace", "name", "uid"))
         load = Load(self._name, namespace, name, uid, meta.get("generation", 0), body, request.headers)
+        load.entrypoint = Fields(order.runtime).get("functionName", "")
         self._history.loads.append(load)
+        try:
+            for secret in (mount.source.within(self._namespace) for mount in order.secrets):
+                load.secrets[secret.name] = await self._secret(secret)
+        except (ApiError, *UNREACHABLE) as error:
+            missing = isinstance(error, ApiError) and error.status == 404
+            return web.Response(status=404 if missing else 502, text=f"cannot read a Secret: {error}")
 
         if fault := self._faults.pick(load):
             if fault.after:
@@ -148,11 +205,17 @@ class Simulated(Sandbox):
                 )
         if not load.applied:
             self._apply(load)
-        return web.Response()
+        return web.json_response(body=protocol.Fetched().write()) if order.to else web.Response()
+
+    async def _secret(self, secret: protocol.Reference) -> dict[str, str]:
+        data = (await self._api.get("Secret", secret.name, secret.namespace)).get("data", {})
+        return {key: base64.b64decode(value).decode(errors="replace") for key, value in data.items()}
 
     def _apply(self, load: Load) -> None:
         load.applied = True
         self._functions[load.uid if self._multiple else ""] = load
+        if Flaw.of(load.entrypoint) is Flaw.DIES:
+            self._exit(DIES_AFTER)
 
     async def _runtime(self, request: web.BaseRequest) -> web.Response:
         load = self._functions.get(
@@ -164,25 +227,36 @@ class Simulated(Sandbox):
         history.calls += 1
         history.running += 1
         history.most_running = max(history.most_running, history.running)
+        flaw, now = Flaw.of(load.entrypoint), time.monotonic()
+        load.calls.append(Call(now, request.headers.get("User-Agent") == "warmpool-check"))
+        self._running[id(request)] = now, request
         try:
+            if flaw is Flaw.EXITS:
+                self._exit(0)
+            if flaw in (Flaw.EXITS, Flaw.HANGS):
+                await asyncio.Future()  # until the runtime ends
             await asyncio.sleep(float(request.query.get("sleep", 0)))
         finally:
             history.running -= 1
-        return web.json_response(
-            {"pod": load.pod, "function": load.function, "uid": load.uid, "generation": load.generation}
-        )
+            del self._running[id(request)]
+        told = ("pod", "function", "uid", "generation", "entrypoint", "secrets")
+        answer = {name: getattr(load, name) for name in told}
+        return web.json_response(answer, status=500 if flaw is Flaw.RAISES else 200)
 
 
 class Bare(Simulated):
     """For tens of thousands of pods: no runtime, and a fetcher's socket only until the pod is loaded."""
 
-    def __init__(self, pod: Json, ip: str, history: History, faults: Faults[Load]) -> None:
-        super().__init__(pod, ip, history, faults)
+    def __init__(self, pod: Json, ip: str, history: History, faults: Faults[Load], api: Api) -> None:
+        super().__init__(pod, ip, history, faults, api)
         self._born_loaded = labels.LOADED in pod["metadata"].get("annotations", {})
 
     async def _listen(self, port: int) -> None:
         if port == labels.FETCHER_PORT and not self._born_loaded:
             await super()._listen(port)
+
+    async def _secret(self, secret: protocol.Reference) -> dict[str, str]:
+        return {}
 
     async def _specialize(self, request: web.BaseRequest, order: protocol.Load, body: bytes) -> web.Response:
         response = await super()._specialize(request, order, body)

@@ -48,7 +48,8 @@ space.node (hack/local/node.py). Loads and calls are recorded and spoiled for si
     *pod(address, name or object): .name, .address, .manifest, .loads, .deleted, .finished, .logs (real pods),
         .history (.calls, .running, .most_running, .cut, .epoch, .refused), set_ready(bool),
         restart_runtime(), restart_fetcher()
-    A simulated runtime answers {"pod", "function", "uid", "generation"}, after "/?sleep=SECONDS" if asked.
+    A simulated runtime answers {"pod", "function", "uid", "generation", "entrypoint", "secrets"}, after
+    "/?sleep=SECONDS" if asked. With `entry="raises"`, "hangs", "exits" or "dies", it holds such bad code.
     `hack.manifests.pod_event(pod, reason)` is the Event that a fetcher would write for a websocket.
 
 cluster (hack/local/cluster.py): .api (hack/api.py), .node, .kubeconfig, .programs (kubectl, helm), .folder

@@ -1,6 +1,7 @@
 """The local cluster behaves as the other tests assume. No controller takes part."""
 
 import asyncio
+import json
 import os
 import signal
 import subprocess
@@ -20,6 +21,7 @@ from hack.router import Router
 from hack.waiting import consistently, eventually
 
 FUNCTION = {"metadata": {"name": "hello", "namespace": "somewhere", "uid": "u1", "generation": 3}}
+LOADED = {"content": ""}
 
 
 @pytest.fixture
@@ -61,14 +63,15 @@ async def post(http, pod, path, **body):
         return await reply.json() if reply.content_type == "application/json" else reply.status
 
 
-async def load(http, pod, **ours):
+async def load(http, pod, entrypoint="", secrets=(), **ours):
     fetch = {"fetchType": 1, "package": {"name": "code"}, "filename": "user"}
+    fetch["secretList"] = [{"name": name} for name in secrets]
     return await post(
         http,
         pod,
         "/specialize",
         FetchReq=fetch,
-        LoadReq={"FunctionMetadata": FUNCTION["metadata"]},
+        LoadReq={"FunctionMetadata": FUNCTION["metadata"], "functionName": entrypoint},
         Warmpool={"podUID": pod.uid, **ours},
     )
 
@@ -115,12 +118,48 @@ def test_our_programs_start_with_the_stock_soft_limit_on_files_and_may_raise_it(
     assert soft == 1024 < hard
 
 
+async def test_a_simulated_pod_tells_its_code_and_its_secrets_and_may_be_flawed(space, http):
+    async def abandoned():
+        return (await post(http, pod, "/inspect", podUID=pod.uid, epoch=1))["abandonedMilliseconds"]
+
+    async def restarts(count):
+        return count in [
+            c["restartCount"] for c in (await space.get("Pod", "pod"))["status"]["containerStatuses"]
+        ]
+
+    pod = await run_pod(space)
+    assert await load(http, pod, secrets=["login"]) == 404
+    await space.create("Secret", "login", stringData={"password": "one"})
+    await load(http, pod, "sound.v1", ["login"])
+    told = json.loads(await answer(http, pod))
+    assert (told["entrypoint"], told["secrets"]) == ("sound.v1", {"login": {"password": "one"}})
+    await load(http, pod, "raises.v2")
+    assert await answer(http, pod) == 500
+
+    await load(http, pod, "hangs")
+    call = asyncio.create_task(answer(http, pod))
+    await eventually(lambda: pod.history.running)
+    assert await abandoned() == 0
+    call.cancel()
+    await eventually(abandoned)
+
+    await load(http, pod, "exits")
+    with pytest.raises(aiohttp.ClientError):
+        await answer(http, pod)
+    await eventually(lambda: restarts(1))
+    assert await abandoned() == 0
+    await load(http, pod, "dies")
+    await eventually(lambda: restarts(2))
+    assert (await answer(http, pod), pod.history.cut) == (500, 0)
+
+
 async def test_a_simulated_pod_records_every_load_and_forgets_its_function_on_a_restart(space, http):
     pod = await run_pod(space)
     assert await answer(http, pod) == 500
-    assert [await load(http, pod), await load(http, pod)] == [200, 200]
+    assert [await load(http, pod), await load(http, pod)] == [LOADED, LOADED]
     assert [(item.function, item.generation) for item in space.node.loads(FUNCTION)] == [("hello", 3)] * 2
-    assert await answer(http, pod) == '{"pod": "pod", "function": "hello", "uid": "u1", "generation": 3}'
+    told = {"pod": "pod", "function": "hello", "uid": "u1", "generation": 3, "entrypoint": "", "secrets": {}}
+    assert json.loads(await answer(http, pod)) == told
 
     await pod.restart_runtime()
     seen = await space.get("Pod", "pod")
@@ -139,7 +178,7 @@ async def test_a_simulated_fetcher_refuses_earlier_epochs_and_what_is_meant_for_
     for path in ("/fence", "/stage", "/prune"):
         assert await post(http, pod, path, podUID=pod.uid, epoch=1, keep=[]) == 409
     assert [await load(http, pod), await load(http, pod, epoch=1), pod.loads] == [409, 409, []]
-    assert await load(http, pod, epoch=2) == 200
+    assert await load(http, pod, epoch=2) == LOADED
     assert await post(http, pod, "/fence", podUID=pod.uid, epoch=2) == {"used": True}
     assert await post(http, pod, "/unknown") == 404
 
@@ -156,12 +195,12 @@ async def test_loads_can_fail_wait_or_lose_their_reply(space, http):
     await held.reached()
     assert [item.applied for item in pod.loads] == [False, True, False]
     held.release()
-    assert await loading == 200
+    assert await loading == LOADED
 
 
 async def test_a_bare_pod_holds_no_socket_once_loaded(space, http):
     pod = await run_pod(space, image=BARE_IMAGE)
-    assert await load(http, pod) == 200
+    assert await load(http, pod) == LOADED
     with pytest.raises(aiohttp.ClientConnectorError):
         await load(http, pod)
 
@@ -183,7 +222,7 @@ async def test_a_pod_can_have_an_ipv6_address(space, http):
     space.node.give_ipv6(space.name)
     pod = await run_pod(space)
     assert pod.address == "[::1]:8888"
-    assert await load(http, pod) == 200
+    assert await load(http, pod) == LOADED
 
 
 async def test_the_address_of_a_finished_pod_can_be_used_again(space):
