@@ -1,6 +1,7 @@
 """A Package's `spec.deployment`, which says where its code is: in a literal, at a URL, or in an image."""
 
 import base64
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -24,6 +25,11 @@ class Archive:
         if not literal and checksum.get("sum", "") and checksum.get("type", "") not in ("", "sha256"):
             raise Malformed(f"{checksum.path}.type must be sha256")
         return cls(literal, url, checksum.get("sum", "").strip().lower())
+
+    @property
+    def can_change(self) -> bool:
+        """Fission's storage service never reuses an id."""
+        return not (self.literal or self.sha256 or re.match(r"https?://[^/]+/v1/archive\?id=", self.url))
 
     def decoded(self) -> bytes:
         try:
@@ -50,6 +56,10 @@ class Image(NamedTuple):
             raise Malformed(f"{fields.path}.subPath must be a folder within the image")
         secrets = (Reference.read(item).name for item in fields.children("imagePullSecrets"))
         return cls(name, digest, "/".join(parts), tuple(dict.fromkeys(secrets)))
+
+    @property
+    def can_change(self) -> bool:
+        return not (self.digest or "@" in self.name)
 
 
 def parse(deployment: Json) -> Archive | Image:

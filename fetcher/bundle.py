@@ -21,6 +21,7 @@ class Bundle:
         self.settings = settings
         self.file, self.folder, self.layers = file, Path(f"{file}.unpacked"), Path(f"{file}.layers")
         self.packed = self.unpacked = 0  # bytes on disk
+        self.content = ""  # the SHA-256 sum of what was downloaded, if its archive can change
         self.stalls_at = time.monotonic() + STALL
         self.urgent = threading.Event()  # a caller waits for it, so the budget no longer counts
         self._budget = budget or 0

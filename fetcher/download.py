@@ -38,11 +38,15 @@ def save(scope: Scope, archive: Archive, bundle: Bundle, file: BinaryIO) -> None
             if reply.status != 200:
                 status = 404 if reply.status == 404 else 422
                 raise Refusal(status, f"cannot download {shown}: status {reply.status}")
-            return write(scope, reply, file, bundle.receive, hashed=bool(archive.sha256))
+            return write(
+                scope, reply, file, bundle.receive, hashed=bool(archive.sha256) or archive.can_change
+            )
 
     found = retry.patiently(scope, f"download {shown}", attempt)
     if archive.sha256 and found != archive.sha256:
         raise Refusal(422, f"the checksum of {shown} is {found}, and the Package says {archive.sha256[:64]}")
+    if archive.can_change:
+        bundle.content = found
 
 
 @contextlib.contextmanager

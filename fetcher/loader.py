@@ -4,7 +4,8 @@ Everything is fetched before anything is put in place. So a failed fetch leaves 
 from the first file in place the pod counts as loaded, whatever the runtime then says.
 
 One lock covers the fence and the admission of a load. So a pod that tells a leader that it is unused
-takes no load of an earlier one.
+takes no load of an earlier one. The loads of one function run in the order of their admission, so a former
+leader's cannot overwrite a later one.
 """
 
 import contextlib
@@ -12,11 +13,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 import orjson
 
-from fetcher import archives, bundler, folders, threads, volumes
+from fetcher import abandoned, archives, bundler, folders, threads, volumes
 from fetcher.archives import Archive, Image
 from fetcher.bundle import Bundle
 from fetcher.cluster import Cluster
@@ -27,13 +28,33 @@ from fetcher.settings import Settings
 from fetcher.staging import Staging
 from shared import tracing
 from shared.errors import Refusal
-from shared.protocol import Addressee, Fence, Fenced, Inspect, Load, Order, Prune, Pruned, Reply, Stage
+from shared.protocol import (
+    Addressee,
+    Fence,
+    Fenced,
+    Fetched,
+    Inspect,
+    Inspected,
+    Load,
+    Order,
+    Prune,
+    Pruned,
+    Reply,
+    Stage,
+)
 
 LOADS_AT_ONCE, MAX_LOADS = 16, 2048  # in an `infinite` pod; the rest of them wait their turn
 RECENT = 10  # seconds for which /prune spares a finished load, which its `keep` list may predate
+CONTENT_DIGITS = 16
 
 _USED = "this pod already has a function"
 _REPLACED = "another archive took its place"
+
+
+class _Loading(NamedTuple):
+    filename: str
+    function: str
+    first: threading.Event  # set when no earlier load of its function is left
 
 
 class Loader:
@@ -45,21 +66,25 @@ class Loader:
         self._lock = threading.Lock()  # over all that follows
         self._volumes = volumes.Volumes(settings)
         self._staging: Staging | None = None
-        self._loading: list[str] = []  # the filenames of the loads under way
+        self._loading: list[_Loading] = []  # under way, oldest first
         self._finished = dict.fromkeys(self._volumes.filenames(), time.monotonic())
 
     @property
     def used(self) -> bool:
         return bool(self._loading) or self._volumes.loaded
 
-    def obey(self, order: Order, watched: Callable[[float], Scope]) -> Reply | None:
-        """`watched` gives a scope that ends after so many seconds, or when the caller leaves."""
+    def obey(self, order: Order, watched: Callable[[float], Scope], host: str) -> Reply | None:
+        """`watched` gives a scope that ends after so many seconds, or when the caller leaves.
+
+        `host` is the address that the order came to, and so the one that calls come to.
+        """
         if order.to and self._settings.pod_uid not in ("", order.to.pod_uid):
             raise Refusal(409, "this address now belongs to another pod")
         match order:
             case Load():
                 limit = self._settings.load_timeout
-                self._load(watched(min(order.timeout or limit, limit)), order)
+                content = self._load(watched(min(order.timeout or limit, limit)), order)
+                return Fetched(content[:CONTENT_DIGITS]) if order.to else None
             case Stage():
                 self._stage(order)
             case Prune():
@@ -67,7 +92,7 @@ class Loader:
             case Fence():
                 return self._fence(order)
             case Inspect():
-                raise Refusal(404, "there is no such route")
+                return Inspected(abandoned.oldest(host, self._settings.runtime_port))
             case _:
                 assert_never(order)
         return None
@@ -79,16 +104,18 @@ class Loader:
                 self._volumes.keep_epoch(order.to.epoch)
             return Fenced(self.used)
 
-    def _load(self, scope: Scope, order: Load) -> None:
+    def _load(self, scope: Scope, order: Load) -> str:
+        """Gives its bundle's `content`."""
         has_paths = any(mount.path for mount in order.secrets + order.config_maps)
         if self._settings.multiple_functions and (order.state_token or has_paths):
             raise Refusal(400, "functions that share an `infinite` pod can have no mountPath and no state")
         archive = archives.parse(order.archive) if order.archive else None
-        with self._admitted(order, archive) as staging, self._turns.take(scope):
+        with self._admitted(scope, order, archive) as staging, self._turns.take(scope):
             with tracing.span("fetch"):
-                self._install(scope, order, archive, staging)
+                content = self._install(scope, order, archive, staging)
             with tracing.span("load"):
                 self._runtime.load(scope, order, self._volumes.visible / order.filename)
+        return content
 
     def _stage(self, order: Stage) -> None:
         archive = archives.parse(order.archive)
@@ -119,7 +146,8 @@ class Loader:
         withdrawn: list[Path] = []
         with self._lock:
             self._check_epoch(order.to)
-            recent = {*self._loading, *(name for name, at in self._finished.items() if now - at < RECENT)}
+            recent = {name for name, at in self._finished.items() if now - at < RECENT}
+            recent |= {loading.filename for loading in self._loading}
             for filename in self._finished.keys() - order.keep - recent:
                 withdrawn += self._volumes.withdraw(filename)
                 del self._finished[filename]
@@ -134,33 +162,44 @@ class Loader:
             raise Refusal(409, f"epoch {to.epoch} is over: this pod has accepted epoch {self._volumes.epoch}")
 
     @contextlib.contextmanager
-    def _admitted(self, order: Load, archive: Archive | Image | None) -> Iterator[Staging | None]:
-        """Counts the load as under way, and gives what is staged if that is its archive."""
+    def _admitted(
+        self, scope: Scope, order: Load, archive: Archive | Image | None
+    ) -> Iterator[Staging | None]:
+        """Counts it as under way, waits for its function's earlier ones, and gives what is staged for it."""
+        loading = _Loading(order.filename, order.function, threading.Event())
         with self._lock:
             self._check_epoch(order.to)
             if self.used and not self._settings.multiple_functions:
                 raise Refusal(409, _USED)
             if len(self._loading) >= MAX_LOADS:
                 raise Refusal(502, f"this pod is already loading {MAX_LOADS} functions")
-            self._loading.append(order.filename)
+            self._loading.append(loading)
+            self._start_first(loading.function)
             staging, self._staging = self._staging, None
         try:
             useful = staging and staging.holds(archive, order.keep_archive)
             if staging and not useful:
                 staging.cancel(Refusal(409, _USED))
+            with scope.waking(loading.first.set):
+                loading.first.wait()
             yield staging if useful else None
         finally:
             with self._lock:
-                self._loading.remove(order.filename)
+                self._loading.remove(loading)
+                self._start_first(loading.function)
                 if order.filename in self._finished:
                     self._finished[order.filename] = time.monotonic()
             if staging:  # only now, so that the load had the disk and the cores to itself
                 staging.cancel(Refusal(409, _USED))
                 staging.remove_later()
 
+    def _start_first(self, function: str) -> None:
+        if oldest := next((loading for loading in self._loading if loading.function == function), None):
+            oldest.first.set()
+
     def _install(
         self, scope: Scope, order: Load, archive: Archive | Image | None, staging: Staging | None
-    ) -> None:
+    ) -> str:
         bundle = fresh = Bundle(self._settings, self._volumes.scratch())
         mounts = Mounts(order, self._settings)
         token = orjson.dumps(order.state_token) if order.state_token else b""
@@ -185,3 +224,4 @@ class Loader:
         finally:
             fresh.remove()
             folders.discard(replaced)
+        return bundle.content

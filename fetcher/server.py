@@ -62,7 +62,7 @@ class Server:
                 noted.enter_context(_logged(*_NOTED[route]))
             order = protocol.ORDERS[route].read(body)
             del body  # many may wait their turn
-            reply = self._loader.obey(order, request.scope)
+            reply = self._loader.obey(order, request.scope, request.local)
             request.answer(200, reply.write() if reply else b"")  # before the line of the log is written
 
     def _ready(self, request: Request) -> None:

@@ -124,6 +124,11 @@ class Load:
     def environment_version(self) -> int:
         return Fields(self.runtime, "LoadReq").get("envVersion", 0)
 
+    @property
+    def function(self) -> str:
+        """What a runtime with several functions knows it by."""
+        return Fields(self.runtime, "LoadReq").child("FunctionMetadata").get("uid", "") or self.filename
+
     def write(self) -> bytes:
         fetch = {
             "fetchType": DEPLOYMENT,

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 from typing import BinaryIO
 
 from fetcher import download, folders, retry, tree
@@ -41,6 +42,8 @@ def pull(scope: Scope, image: Image, bundle: Bundle, cluster: Cluster) -> None:
     except tree.Damaged as error:
         raise Refusal(422, f"a layer of {name} is not a valid tar: {error}") from None
     folders.discard((bundle.file, bundle.layers))
+    if image.can_change:  # by its layers, since a manifest also changes with labels and dates
+        bundle.content = hashlib.sha256("".join(layer.digest for layer in listed).encode()).hexdigest()
 
 
 def _save(scope: Scope, registry: Registry, layer: Layer, file: BinaryIO, bundle: Bundle) -> None:

@@ -89,6 +89,7 @@ async def test_with_fissions_own_body_it_reads_the_package(space, rig):
     assert await rig.specialize(body) == (404, f"Package {space.name}/pkg does not exist\n")
     await space.package("pkg", code="print(1)")
     assert await rig.specialize(body) == (200, "")
+    assert rig.fetched == [""]
     assert rig.code.read_text() == "print(1)"
     for build, status in [("running", 502), ("failed", 422), ("succeeded", 200)]:
         await space.patch("Package", "pkg", {"status": {"buildstatus": build}}, subresource="status")

@@ -114,7 +114,7 @@ class Rig:
         self.root = root
         self.port, self.peer_port = free_port(), free_port()
         self.url, self.peer = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{self.peer_port}"
-        self.loads, self.downloads = [], []
+        self.loads, self.downloads, self.fetched = [], [], []
         self.replies = []  # of the storage service, in turn: bytes, a status, or a handler
         self.seen = []  # what the runtime's volume held at each load
         self.runtime_reply = (200, "")
@@ -205,7 +205,12 @@ class Rig:
             return response.status
 
     async def specialize(self, body, key=None, skew=0):
-        return await self.post("/specialize", body, key, skew)
+        """The status, and the cause of a failure. The answer of a success is kept in `fetched`."""
+        status, text = await self.post("/specialize", body, key, skew)
+        if status != 200:
+            return status, text
+        self.fetched.append(text)
+        return status, ""
 
     async def stage(self, archive, *, budget=10**8, uid=UID, keep=False, key=None):
         body = {"podUID": uid, "epoch": 1, "archive": archive, "keepArchive": keep, "budgetBytes": budget}

@@ -10,6 +10,7 @@ from fetcher.oci import manifests
 from fetcher.oci.tars import zstd
 from hack import registry as real
 from hack.registry import Registry, digest_of, layer
+from shared.protocol import Fetched
 from tests.unit.fetcher.rig import order, tree
 
 pytestmark = pytest.mark.skipif(not real.installed(), reason="docker-registry is not installed")
@@ -65,6 +66,18 @@ async def test_a_digest_is_pulled_whatever_its_tag_names_by_now(rig, registry):
     for name in ("app:v1", "app:never-pushed"):
         assert await rig.specialize(order(oci(registry, name, digest=pinned))) == (200, "")
         assert tree(rig.code) == ["pinned"]
+
+
+async def test_only_a_tag_is_answered_with_a_digest_and_that_follows_its_layers(rig, registry):
+    await rig.start(**MANY)
+    for code in (one := layer({"one": b""}), one, layer({"two": b""})):
+        pinned = await registry.push("app:v1", code)
+        await rig.specialize(order(oci(registry, "app:v1")))
+    await rig.specialize(order(oci(registry, "app:v1", digest=pinned)))
+    await rig.specialize(order(oci(registry, f"app@{pinned}")))
+    first, again, moved, *fixed = (Fetched.read(text.encode()).content for text in rig.fetched)
+    assert "" != first == again != moved != ""
+    assert fixed == ["", ""]
 
 
 async def test_a_failed_pull_names_its_cause_and_leaves_the_pod_clean_and_unused(rig, registry):

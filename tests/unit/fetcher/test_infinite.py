@@ -13,7 +13,7 @@ from fetcher.scope import Scope
 from fetcher.settings import Settings
 from hack.waiting import eventually
 from shared.protocol import Addressee, Load, Prune
-from tests.unit.fetcher.rig import UID, literal, order, tree, zipped
+from tests.unit.fetcher.rig import UID, Held, literal, order, tree, zipped
 
 CODE = literal(zipped(("main.py", "x")))
 
@@ -59,7 +59,7 @@ async def test_prune_removes_earlier_loads_and_nothing_of_the_runtimes(rig, rest
     pod = loader.Loader(settings, Cluster(settings), Runtime(settings))
     began = time.monotonic()
     for name in ("kept", "old", "older"):
-        await asyncio.to_thread(pod.obey, Load.read(json.dumps(order(CODE, filename=name))), Scope)
+        await asyncio.to_thread(pod.obey, Load.read(json.dumps(order(CODE, filename=name))), Scope, "")
     (rig.code.parent / "state.json").touch()
     if restart:
         pod = loader.Loader(settings, Cluster(settings), Runtime(settings))
@@ -68,3 +68,25 @@ async def test_prune_removes_earlier_loads_and_nothing_of_the_runtimes(rig, rest
     assert (pod.prune(prune, began + loader.RECENT).spared, tree(rig.code.parent)) == (2, before)
     assert pod.prune(prune, time.monotonic() + loader.RECENT).spared == 0
     assert tree(rig.code.parent) == ["kept", "kept.tmp", "kept/main.py", "state.json"]
+
+
+async def test_loads_of_one_function_reach_the_runtime_in_the_order_of_their_arrival(rig):
+    def load(archive, filename, function, **options):
+        body = order(archive, filename=filename, **options)
+        body["LoadReq"]["FunctionMetadata"] = {"uid": function}
+        return asyncio.create_task(rig.specialize(body))
+
+    def loaded():
+        return [json.loads(body)["filepath"].rpartition("/")[2] for *_, body in rig.loads]
+
+    await rig.start(WARMPOOL_MULTIPLE_FUNCTIONS="true")
+    rig.replies = [slow := Held(b"old code")]
+    first = load({"url": rig.peer}, "first", "f")
+    await slow.began.wait()
+    impatient, last = load(CODE, "impatient", "f", timeout=1), load(CODE, "last", "f")
+    assert await load(CODE, "other", "g") == (200, "")
+    assert (await impatient)[0] == 500
+    assert loaded() == ["other"]
+    slow.go.set()
+    assert await asyncio.gather(first, last) == [(200, "")] * 2
+    assert loaded() == ["other", "first", "last"]
