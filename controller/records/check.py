@@ -32,6 +32,8 @@ class Check(NamedTuple):
             raise Malformed(f"it is neither a path nor JSON: {error}") from None
         if unknown := [name for name in fields.raw if name.lower() not in cls._fields]:
             raise Malformed(f"it has no field {unknown[0][:40]!r}, only {', '.join(cls._fields)}")
+        if len(set(map(str.lower, fields.raw))) < len(fields.raw):
+            raise Malformed("it has a field more than once")
         body = next((value for name, value in fields.raw.items() if name.lower() == "body"), None)
         path, method = (
             fields.get("path", "/"),
