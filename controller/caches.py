@@ -16,6 +16,7 @@ from controller.kube.informer import Informer
 from controller.kube.literals import Literals
 from controller.problem import Blocked, Owner, Problem
 from controller.records import Function, Key
+from controller.records.versions import split
 from controller.settings import Settings
 from shared import labels
 from shared.wire import Json
@@ -193,6 +194,21 @@ class Caches:
                     raise
                 asked.add((missing.kind, missing.key))
                 await informer.look_for(missing.key, uid if informer is self.functions else "")
+
+    async def refresh(self, key: Key) -> None:
+        """Reads a Function and all that it refers to. Raises Missing for what only the caches still have."""
+        await self._refresh("Function", self.functions.stored, split(key)[0])
+        if function := self.function(key, ""):
+            await self._refresh("Environment", self.environments, function.environment)
+            await self._refresh("Package", self.packages, function.package)
+            for mount in function.secrets:
+                await self._refresh("Secret", self.secrets, mount.key)
+            for mount in function.config_maps:
+                await self._refresh("ConfigMap", self.config_maps, mount.key)
+
+    async def _refresh(self, kind: str, informer: Informer[Any], key: Key) -> None:
+        if key in informer.items and await informer.read(key) is None:
+            raise Missing(kind, key)
 
     async def with_literal(self, resolved: ResolvedFunction) -> ResolvedFunction:
         """For a load. It asks the API server only for a literal that there was no room to keep."""

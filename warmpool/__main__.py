@@ -14,6 +14,7 @@ COMMANDS = {
     "fetcher": ("fetcher.main", "Load a function into this pod (the sidecar)"),
     "status": ("warmpool.commands.status", "Show each pool and function"),
     "explain": ("warmpool.commands.explain", "Say why a function is slow or failing"),
+    "wait": ("warmpool.commands.wait", "Wait until a function's stored code serves, or has failed"),
     "logs": ("warmpool.commands.logs", "Print the logs of a function's pods"),
     "invoke": ("warmpool.commands.invoke", "Call a function without a router"),
     "preview": ("warmpool.commands.preview", "Show the pod that an Environment gets"),

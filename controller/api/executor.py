@@ -13,6 +13,7 @@ from controller.api import bodies
 from controller.api.relay import Relay, caller
 from controller.core.resolve import NotOurs
 from controller.leader.term import Term
+from controller.records import Key
 from controller.telemetry.status import Status
 from shared import logs, wire
 from shared.errors import Refusal
@@ -105,6 +106,12 @@ class Executor:
         namespace, name = request.query.get("namespace", ""), request.query.get("function", "")
         report = await self._status.report(term.state, namespace, name)
         return web.Response(body=orjson.dumps(report), content_type="application/json")
+
+    async def verdict(self, request: web.Request, term: Term) -> web.Response:
+        namespace, name = request.query.get("namespace", ""), request.query.get("function", "")
+        condition = await term.verdicts.ask(Key(namespace, name))
+        fields = {field: getattr(condition, field) for field in ("status", "reason", "message", "revision")}
+        return web.Response(body=orjson.dumps(fields), content_type="application/json")
 
     async def probe(self, request: web.Request, term: Term) -> web.Response:
         """Goes the way of a cold start, to the leader and on to the pools, and loads nothing."""

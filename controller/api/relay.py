@@ -24,7 +24,8 @@ RELAYED, FORWARDED = "X-Warmpool-Relayed", "X-Warmpool-Forwarded"
 NOT_LEADER = 421  # to a standby that was mistaken
 PEERS = "warmpool-peers"  # the chart's headless Service
 SIDECAR_ADDRESSES = ("127.0.0.6", "::6")  # from which Istio's sidecar delivers outside calls
-REPORTS = ("/v2/status", "/v2/probe", "/metrics")  # they change nothing, but tell about every team
+# They tell about every team, and change nothing, except that a verdict may take a trial load.
+REPORTS = ("/v2/status", "/v2/verdict", "/v2/probe", "/metrics")
 RETRY_EVERY = 0.1
 PATIENCE_WHEN_STOPPING = 2.0
 

@@ -35,6 +35,7 @@ class Server:
             ("POST", "/v2/tapService", executor.ignore),
             ("GET", "/v2/debugInfo", executor.at_leader(executor.debug_info)),
             ("GET", "/v2/status", executor.at_leader(executor.status)),
+            ("POST", "/v2/verdict", executor.at_leader(executor.verdict)),
             ("POST", "/v2/probe", executor.at_leader(executor.probe)),
         ):
             app.router.add_route(method, path, self._guarded(action, path, method))

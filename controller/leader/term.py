@@ -28,6 +28,7 @@ from controller.leader.function.allocator import Allocator
 from controller.leader.function.reconciler import FunctionReconciler
 from controller.leader.function.routers import Routers
 from controller.leader.function.scheduler import Scheduler
+from controller.leader.function.verdicts import Verdicts
 from controller.leader.pod.adopter import Adopter
 from controller.leader.pod.loader import Loader
 from controller.leader.pod.pruner import Pruner
@@ -85,6 +86,7 @@ class Term:
         self._watchdog = Watchdog(context)
         self._routers = Routers(context)
         self.allocator = Allocator(context, self._functions, self._routers.note)
+        self.verdicts = Verdicts(context, self._functions)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -12,7 +12,7 @@ from controller.records.fission import MAX_POOL_SIZE, count, identity, reference
 from controller.records.meta import Key, few, unix_time, whole_number
 from controller.records.mounts import Mount
 from controller.records.provisioning import ProvisionedStatus, Provisioning
-from controller.records.readiness import Readiness
+from controller.records.readiness import Progress, Readiness
 from controller.records.resources import Resources
 from shared import labels
 from shared.wire import Fields, Json, Malformed, bounded
@@ -24,6 +24,10 @@ MAX_MOUNTS = 256  # Secrets and ConfigMaps together. A load reads each from the 
 IMMEDIATE, SAFE = ROLLOUTS = "immediate", "safe"
 
 _NOWHERE = Key("", "")
+# The labels and annotations that Helm, Flux and kpt put on what they deploy.
+_MARKS_OF_WAITING_TOOLS = frozenset(
+    ("meta.helm.sh/release-name", "kustomize.toolkit.fluxcd.io/name", "config.k8s.io/owning-inventory")
+)
 
 
 class Version(NamedTuple):
@@ -75,6 +79,7 @@ class Function:
     awaited: bool = False  # a tool that waits for its status has deployed it
     ready: Readiness | None = None
     serving: Readiness | None = None
+    progress: Progress = field(default_factory=Progress)
     provisioned: ProvisionedStatus | None = None
 
     @property
@@ -124,6 +129,7 @@ class Function:
             headroom=ours.number(labels.HEADROOM, MAX_POOL_SIZE) or 0,
             provisioning=_annotated_provisioning(ours, problems),
             check=_check(ours),
+            awaited=not _MARKS_OF_WAITING_TOOLS.isdisjoint([*annotations, *(metadata.get("labels") or ())]),
             follows_package=annotations.get(labels.NO_AUTO_FOLLOW) != "true",
             ignored=(*ours.problems(), *problems),
         )
@@ -158,6 +164,7 @@ class Function:
             self,
             ready=Readiness.find(status, "Ready"),
             serving=Readiness.find(status, "Serving"),
+            progress=Progress.find(status),
             provisioned=ProvisionedStatus.find(status),
         )
 

@@ -1,12 +1,14 @@
 """Fission's Package."""
 
+import base64
+import hashlib
 import re
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from controller.records import known_fields
 from controller.records.fission import identity
-from controller.records.meta import Key, few
+from controller.records.meta import Key, few, unix_time
 from shared.labels import digest
 from shared.wire import Fields, Json, Malformed, bounded
 
@@ -23,7 +25,9 @@ class Package:
     immutable: bool = False  # it is downloaded, and the same contents come each time
     oci: bool = False
     has_source: bool = False
-    build: str = ""
+    build: str = ""  # "pending" also while the status is still that of an earlier source
+    edited_since_build: bool = False  # and its status has no hash that would tell whether the source was
+    edited_by_cli: float = 0  # when Fission's CLI last wrote it
 
     @property
     def literal(self) -> str:
@@ -42,7 +46,11 @@ class Package:
         try:
             spec = Fields(bounded(Fields(raw).child("spec").raw, "spec"), "spec")
             archive = spec.child("deployment")
-            content = _content(archive)
+            content, source, status = _content(archive), spec.child("source"), Fields(raw).child("status")
+            build, built_from = status.get("buildstatus", "").lower(), status.get("contentHash", "")
+            edited = any(_content(source)) and _is_behind(status, raw["metadata"].get("generation", 0))
+            if edited and built_from and built_from != _source_hash(source):
+                build = "pending"
             return cls(
                 key,
                 version=version,
@@ -52,11 +60,50 @@ class Package:
                 digest=digest([content, archive.child("checksum").get("sum", "")]),
                 immutable=_immutable(archive),
                 oci=bool(archive.child("oci").raw),
-                has_source=any(_content(spec.child("source"))),
-                build=Fields(raw).child("status").get("buildstatus", "").lower(),
+                has_source=any(_content(source)),
+                build=build,
+                edited_since_build=edited and not built_from and build == "succeeded",
+                edited_by_cli=_edited_by_cli(raw["metadata"]),
             )
         except Malformed as error:
             return cls(key, str(error), version)
+
+
+def _is_behind(status: Fields, generation: int) -> bool:
+    """Whether the builder manager wrote it of an earlier spec."""
+    return any(
+        condition.get("type", "") == "BuildSucceeded" and condition.get("observedGeneration", 0) < generation
+        for condition in status.children("conditions")
+    )
+
+
+def _source_hash(source: Fields) -> str:
+    """What Fission, after v1.27, records in `status.contentHash` of the source that it builds."""
+    literal, url, _ = _content(source)
+    oci, checksum = source.child("oci"), source.child("checksum")
+    words = ["source", source.get("type", "")]
+    if oci.raw:
+        words += ["oci", oci.get("image", ""), oci.get("digest", ""), oci.get("subPath", "").strip("/")]
+    if checksum.get("sum", ""):
+        words += ["checksum", checksum.get("type", ""), checksum.get("sum", "")]
+    else:
+        words += ["url", url]
+    parts = [word.encode() for word in words]
+    try:
+        parts += [b"literal", base64.b64decode(literal)] if literal else []
+    except ValueError:
+        raise Malformed("spec.source.literal is not base64") from None
+    return "sha256:" + hashlib.sha256(b"".join(b"%d:%b" % (len(part), part) for part in parts)).hexdigest()
+
+
+def _edited_by_cli(metadata: Json) -> float:
+    """A manager is named after its program's file. Fission's servers are all `fission-bundle`."""
+    times = (
+        unix_time(entry.get("time"))
+        for entry in metadata.get("managedFields") or ()
+        if re.match(r"fission(?!-bundle)", entry.get("manager", ""))
+    )
+    return max(times, default=0)
 
 
 def _immutable(archive: Fields) -> bool:

@@ -1,10 +1,12 @@
-"""A Function's condition Ready or Serving. Fission's CRD has had conditions since v1.24."""
+"""What a Function's status says of its code. Fission's CRD has had conditions since v1.24."""
 
 import re
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 from shared.wire import Fields
+
+RECONCILING, STALLED = "Reconciling", "Stalled"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,3 +35,16 @@ class Readiness:
                     condition.get("lastTransitionTime", ""),
                 )
         return None
+
+
+class Progress(NamedTuple):
+    """What Helm and Flux read before Ready, by the convention that is called kstatus."""
+
+    generation: int = 0  # `status.observedGeneration`
+    condition: str = ""  # the one of Reconciling and Stalled that is True. With neither, a deploy is done.
+
+    @classmethod
+    def find(cls, status: Fields) -> Self:
+        true = (c.get("type", "") for c in status.children("conditions") if c.get("status", "") == "True")
+        condition = next((kind for kind in true if kind in (RECONCILING, STALLED)), "")
+        return cls(status.get("observedGeneration", 0), condition)

@@ -21,7 +21,7 @@ from shared import labels, signing
 from shared.errors import UserError
 from shared.wire import Json
 from warmpool.commands import routes
-from warmpool.commands.routes import Forward, Reply, Route
+from warmpool.commands.routes import Forward, Reply, Route, Unavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -77,22 +77,28 @@ class Access:
             raise UserError(credentials.NO_KUBECONFIG)
         return self.cluster
 
-    async def status(self, namespace: str, function: str = "") -> Json:
+    async def report(self, method: str, kind: str, namespace: str, function: str) -> tuple[str, bytes]:
+        """Who answered, and what."""
         route = await self._controller()
         query = urlencode({"namespace": namespace, "function": function})
-        reply = await self.request("GET", f"/v2/status?{query}")
+        reply = await self.request(method, f"/v2/{kind}?{query}")
         if reply.status == 401:
             raise UserError(f"{route.name} wants a signature: set {KEY_VARIABLE} to its key, or use no URL")
         if reply.status != 200:
             self._route = None
-            raise UserError(f"{route.name} gives no status: {reply.cause[:200]}")
+            failure = Unavailable if reply.status == 429 or reply.status >= 500 else UserError
+            raise failure(f"{route.name} gives no {kind}: {reply.cause[:200]}")
+        return route.name, reply.body
+
+    async def status(self, namespace: str, function: str = "") -> Json:
+        name, body = await self.report("GET", "status", namespace, function)
         try:
-            report: Json = orjson.loads(reply.body)
+            report: Json = orjson.loads(body)
             version = str(report["controller"]["version"])
         except (ValueError, TypeError, KeyError):
-            raise UserError(f"{route.name} is not a warmpool controller") from None
+            raise UserError(f"{name} is not a warmpool controller") from None
         if version.startswith(TOO_OLD):
-            raise UserError(f"{route.name} runs warmpool {version}: upgrade it, or use its own command")
+            raise UserError(f"{name} runs warmpool {version}: upgrade it, or use its own command")
         return report
 
     async def find(self, function: str) -> Json:
@@ -166,7 +172,7 @@ class Access:
         key, lease = (held or found)[0]
         self.home = key.namespace
         if not lease.holder:
-            raise UserError(f"no controller leads: nobody holds the Lease {key}")
+            raise Unavailable(f"no controller leads: nobody holds the Lease {key}")
         return self.route_to(Key(self.home, lease.holder.rpartition("_")[0]), lease.address)
 
     async def _leases(self) -> list[tuple[Key, LeaderLease]]:

@@ -28,7 +28,8 @@ ADVICE: dict[str, str] = {
     ),
     Cause.EMPTY_POOL: "Raise the poolsize of Environment {environment}, or let it grow with the annotation"
     f" {labels.MAX_SIZE}. If its pods are slow to start: kubectl describe pods {{pods}}",
-    Cause.BUILDING: "Wait for the build. If it never ends, check that Fission's builder manager runs.",
+    Cause.BUILDING: "Wait for the build. If it never ends, check that Fission's builder manager runs."
+    " Up to v1.27 it builds an edited Package only when asked: fission package rebuild --name {package}",
     Cause.FAILED_BUILD: "Read the build log, mend the source, and build again:"
     " kubectl get packages.fission.io {package} -o jsonpath='{{.status.buildlog}}'",
     Cause.INVALID_PACKAGE: "Correct the Package: kubectl edit packages.fission.io {package}",
@@ -50,6 +51,12 @@ ADVICE: dict[str, str] = {
         "Check the code, the entry point (spec.package.functionName) and the Package's archive."
         " A changed Function or Package is tried at once. See also: warmpool logs {called} --previous"
     ),
+    Cause.CHECK_FAILED: f"Mend the code, or the request in the annotation {labels.CHECK}, which must get a"
+    " status below 400 in time. See also: warmpool logs {called} --previous",
+    Cause.CALL_TIMEOUT: "Find what the call waits for, or raise the Function's spec.functionTimeout."
+    " See also: warmpool logs {called} --previous",
+    Cause.SERVER_ERRORS: "Mend the code and deploy it again. If the fault lay elsewhere, any edit of the"
+    " Function's spec gives this code another try.",
     Cause.CRASHED: "Read what it last wrote: warmpool logs {called} --previous. A function must not end its"
     " runtime's process, and code 137 or 143 means that it was killed, as after a failed liveness probe.",
     Cause.OUT_OF_MEMORY: "Use less memory, lower spec.requestsPerPod, or raise"

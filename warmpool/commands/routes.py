@@ -36,7 +36,11 @@ class Reply:
         return f"{text} (status {self.status})" if text else f"status {self.status}"
 
 
-class Late(UserError):
+class Unavailable(UserError):
+    """Another try may succeed, as after a change of leader."""
+
+
+class Late(Unavailable):
     """A request's time ran out."""
 
 
@@ -80,7 +84,7 @@ class Route:
         except TimeoutError:
             raise Late(f"{self.name} did not answer within {timeout:g} s") from None
         except (aiohttp.ClientError, ValueError) as error:
-            raise UserError(f"no answer from {self.name}: {error}") from None
+            raise Unavailable(f"no answer from {self.name}: {error}") from None
 
     def _connector(self) -> contextlib.AbstractAsyncContextManager[aiohttp.BaseConnector | None]:
         return contextlib.nullcontext()
@@ -117,7 +121,8 @@ class Forward(Route):
                 403: f"you need `get` and `create` on pods/portforward in namespace {self._pod.namespace}",
                 404: "it does not exist",
             }
-            raise UserError(f"cannot forward to {self.name}: {causes.get(error.status, error)}") from None
+            kind = UserError if error.status in (401, 403) else Unavailable
+            raise kind(f"cannot forward to {self.name}: {causes.get(error.status, error)}") from None
 
 
 class _Tunnel:

@@ -11,6 +11,7 @@ from controller.core.revision import BEFORE_ANY_CALLER, Verdict
 from controller.problem import Owner, Problem
 from controller.records import Readiness
 from controller.records.provisioning import ProvisionedStatus
+from controller.records.readiness import RECONCILING, STALLED, Progress
 
 _FAULTS = {
     cause.camel_case: cause
@@ -48,6 +49,9 @@ def serving(function: FunctionState, now: float) -> Readiness:
     if failed := _failed(function):
         return replace(failed, status="Unknown") if failed.reason == Cause.BUILDING.camel_case else failed
     target, blocker = function.target, problems.for_rollout(function, now)
+    if target.inputs and (package := target.inputs.package).edited_since_build:
+        unbuilt = f"is of an earlier build: Package {package.key} has been edited since"
+        return _condition(function, "Unknown", Cause.BUILDING.camel_case, unbuilt)
     if target.verdict is Verdict.PROVEN and all(item.revision is target for item in function.serving):
         return _condition(
             function, "True", *(("Proven", "is proven") if function.safe else ("Loaded", "has loaded"))
@@ -60,6 +64,22 @@ def serving(function: FunctionState, now: float) -> Readiness:
     if target.has_loaded:
         return _condition(function, "Unknown", "RollingOut", "is replacing older pods")
     return _condition(function, "Unknown", "NotLoaded", f"has not been loaded yet{_meanwhile(function)}")
+
+
+def answer(function: FunctionState, now: float) -> Readiness:
+    """Serving, for somebody who has asked for a trial: an earlier failure is not the last word."""
+    condition = serving(function, now)
+    retried = function.target.verdict is Verdict.FAILED and function.needs_trial(now)
+    if retried and not function.target.paused(now, for_callers=False):
+        return replace(condition, status="Unknown")
+    return condition
+
+
+def progress(function: FunctionState, serving: Readiness) -> Progress:
+    """What is missing may be the next thing that the same deploy makes."""
+    missing = function.unresolved and function.unresolved.is_missing
+    conditions = {"True": "", "Unknown": RECONCILING, "False": RECONCILING if missing else STALLED}
+    return Progress(serving.generation, conditions[serving.status])
 
 
 def _failed(function: FunctionState) -> Readiness | None:

@@ -1,9 +1,12 @@
-"""Writes each Function's conditions Ready and Provisioned, once they have stopped changing.
+"""Writes each Function's status, as a rule once it has stopped changing.
 
 Any write makes a client that has just read the Function fail with a conflict, and Fission's CLI does not
-retry. Scripts run `fn test`, `fn update` and `pkg update` back to back, so we keep out of their way.
+retry up to v1.27. Scripts run `fn test`, `fn update` and `pkg update` back to back, so we keep out of their
+way unless somebody depends on the news.
 """
 
+import time
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -14,15 +17,17 @@ from controller.kube.client import ApiError
 from controller.kube.resources import FUNCTIONS
 from controller.kube.workqueue import WorkQueue
 from controller.leader.context import Context
-from controller.records import Function, Readiness
+from controller.records import Function, Key, Readiness
 from controller.records.provisioning import ProvisionedStatus
+from controller.records.readiness import RECONCILING, STALLED, Progress
 from shared import logs
 from shared.wire import Json
 
 log = logs.Log(__name__)
 
 QUIET = 5.0
-QUIET_IF_MISLEADING = 1.0  # a pipeline that waits for a `safe` function would pass on the stored condition
+REST_OF_DEPLOY = 1.0  # for a tool that has written one of a function's objects to write the others
+CLI_AT_WORK = 3.0  # since it wrote a Package, by a time that is stored in whole seconds
 LONGEST_WAIT = 60.0  # for numbers that never stop changing
 MAX_MESSAGE = 2000
 
@@ -31,11 +36,21 @@ class _Status(NamedTuple):
     """None is a condition that is absent, or that needs no write."""
 
     ready: Readiness | None = None
+    serving: Readiness | None = None
+    progress: Progress | None = None
     provisioned: ProvisionedStatus | None = None
+
+    def lacking_in(self, stored: Function) -> "_Status":
+        return _Status(
+            None if self.ready == stored.ready else self.ready,
+            None if self.serving == stored.serving else self.serving,
+            None if self.progress == stored.progress else self.progress,
+            None if self.provisioned == stored.provisioned else self.provisioned,
+        )
 
 
 class _Pending(NamedTuple):
-    changes: _Status
+    wanted: _Status
     since: float
     due: float
 
@@ -45,6 +60,7 @@ class Conditions:
         self._state = state = context.state
         self._caches = context.caches
         self._clock = context.clock
+        self._gate = context.gate
         self._queue: WorkQueue[str] = WorkQueue(
             "conditions", self._reconcile, subject=state.function_key, workers=2, gate=context.gate
         )
@@ -59,31 +75,56 @@ class Conditions:
         if spec is None or spec.version or spec.deleting or function.removed:
             self.forget(uid)
             return
-        changes, pending = self._changes(function, spec), self._pending.get(uid)
+        wanted, pending = self._wanted(function, spec), self._pending.get(uid)
+        changes = wanted.lacking_in(spec)
         if not any(changes) or self._written.get(uid) == (changes, spec):
             self._pending.pop(uid, None)
-        elif pending is None or pending.changes != changes:
+        elif pending is None or pending.wanted != wanted:
             now = self._clock()
-            since = pending.since if pending and pending.changes.ready == changes.ready else now
+            since = pending.since if pending and pending.wanted.serving == wanted.serving else now
             due = min(now + QUIET, since + LONGEST_WAIT)
-            if function.safe and changes.ready and _misleads(spec.ready, changes.ready):
-                due = min(now + QUIET_IF_MISLEADING, pending.due if pending else due)
-            self._pending[uid] = _Pending(changes, since, due)
+            if (delay := self._hurry(spec, changes)) is not None:
+                due = min(now + delay, pending.due if pending and not spec.awaited else due)
+            self._pending[uid] = _Pending(wanted, since, due)
             self._queue.add_after(uid, due - now)
+
+    def _hurry(self, stored: Function, changes: _Status) -> float | None:
+        """The delay for news that somebody depends on: a pipeline, or the next leader."""
+        serving = changes.serving
+        misleads = _misleads(stored.serving, serving) or _misleads(stored.ready, changes.ready)
+        if stored.awaited and (changes.progress or serving or changes.ready):
+            undecided = changes.progress and changes.progress.condition == RECONCILING
+            return 0 if undecided or misleads else REST_OF_DEPLOY
+        if not (misleads or (serving and serving.status == "False" and serving.revision)):
+            return None
+        package = self._caches.packages.items.get(stored.package)
+        return REST_OF_DEPLOY if package and time.time() < package.edited_by_cli + CLI_AT_WORK else 0
+
+    async def stand_back(self, key: Key, uid: str) -> None:
+        """From a Function that another executor serves, so that Helm and Flux do not wait for our word."""
+        spec = self._caches.function(key, uid)
+        if not (spec and spec.awaited and spec.progress.generation):
+            return
+        if spec.serving or spec.progress != Progress(spec.generation):
+            await self._gate()
+            ours = ("Serving", "Ready") if spec.serving else ()
+            await self._write(spec, _Status(progress=Progress(spec.generation)), without=ours)
 
     def forget(self, uid: str) -> None:
         self._pending.pop(uid, None)
         self._written.pop(uid, None)
 
-    def _changes(self, function: FunctionState, stored: Function) -> _Status:
-        ready = function_status.ready(function, self._clock())
-        nothing_to_say = stored.ready is None and ready.status == "Unknown" and not function.safe
-        said = migrations.condition(stored.ready, ready.generation, ready.revision)
-        changes = _Status(None if nothing_to_say or said == ready else ready)
+    def _wanted(self, function: FunctionState, stored: Function) -> _Status:
+        now, wanted = self._clock(), _Status()
+        ready, serving = function_status.ready(function, now), function_status.serving(function, now)
+        if stored.ready or stored.serving or stored.awaited or function.safe or ready.status != "Unknown":
+            said = migrations.condition(stored.ready, ready.generation, ready.revision)
+            wanted = _Status(None if said == ready else ready, serving)
+        if wanted.serving and (stored.awaited or stored.progress.generation > 0):
+            wanted = wanted._replace(progress=function_status.progress(function, serving))
         if function.spec.provisioning or stored.provisioned:
-            provisioned = function_status.provisioned(function, self._clock())
-            return changes._replace(provisioned=None if provisioned == stored.provisioned else provisioned)
-        return changes
+            wanted = wanted._replace(provisioned=function_status.provisioned(function, now))
+        return wanted
 
     async def _reconcile(self, uid: str) -> None:
         if function := self._state.functions.get(uid):
@@ -94,47 +135,53 @@ class Conditions:
             self._queue.add_after(uid, delay)
             return
         spec = function.spec
+        await self._write(spec, pending.wanted)
+        self._pending.pop(uid, None)
+        if stored := self._caches.function(spec.key, uid):
+            self._written[uid] = pending.wanted.lacking_in(stored), stored
+            self.consider(function)
+
+    async def _write(self, spec: Function, wanted: _Status, without: tuple[str, ...] = ()) -> None:
+        api, path = self._caches.api, FUNCTIONS.path(*spec.key)
         try:
-            await self._write(spec, pending.changes)
+            raw = await api.get(path)
+            metadata, conditions = raw["metadata"], (raw.get("status") or {}).get("conditions") or []
+            if (metadata["uid"], metadata["generation"]) == (spec.uid, spec.generation):
+                status = _status([c for c in conditions if c["type"] not in without], wanted)
+                patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status}
+                self._caches.functions.stored.put(await api.patch(f"{path}/status", patch))
         except ApiError as error:
             if error.status not in (400, 403, 404, 422):
                 raise
             if error.status != 404:
                 log.warning("cannot write a Function's status", function=str(spec.key), error=error)
-        self._pending.pop(uid, None)
-        if stored := self._caches.function(spec.key, uid):
-            ready, provisioned = pending.changes
-            dropped = _Status(
-                None if ready == stored.ready else ready,
-                None if provisioned == stored.provisioned else provisioned,
-            )
-            self._written[uid] = dropped, stored
-            self.consider(function)
-
-    async def _write(self, spec: Function, changes: _Status) -> None:
-        api, path = self._caches.api, FUNCTIONS.path(*spec.key)
-        raw = await api.get(path)
-        metadata, conditions = raw["metadata"], (raw.get("status") or {}).get("conditions") or []
-        if (metadata["uid"], metadata["generation"]) != (spec.uid, spec.generation):
-            return
-        status: Json = {}
-        if changes.ready:
-            conditions = _with(conditions, "Ready", changes.ready)
-        if provisioned := changes.provisioned:
-            conditions = _with(conditions, "Provisioned", provisioned)
-            status["provisionedReady"] = provisioned.ready or None
-            status["provisionedTarget"] = provisioned.target or None
-            status["provisionedSpecTarget"] = provisioned.spec_target or None
-        unchanged = {"resourceVersion": metadata["resourceVersion"]}
-        patch = {"metadata": unchanged, "status": {**status, "conditions": conditions}}
-        self._caches.functions.stored.put(await api.patch(f"{path}/status", patch))
 
 
-def _misleads(stored: Readiness | None, wanted: Readiness) -> bool:
+def _misleads(stored: Readiness | None, wanted: Readiness | None) -> bool:
     """Clients notice a condition of an earlier generation, but not one of an earlier revision."""
-    if stored is None or (stored.status, stored.generation) != ("True", wanted.generation):
+    if not (stored and wanted) or (stored.status, stored.generation) != ("True", wanted.generation):
         return False
     return wanted.status != "True"
+
+
+def _status(conditions: list[Json], wanted: _Status) -> Json:
+    status: Json = {}
+    if wanted.ready:
+        conditions = _with(conditions, "Ready", wanted.ready)
+    if wanted.serving:
+        conditions = _with(conditions, "Serving", wanted.serving)
+    if progress := wanted.progress:
+        status["observedGeneration"] = progress.generation
+        over = {RECONCILING, STALLED} - {progress.condition}
+        conditions = [condition for condition in conditions if condition["type"] not in over]
+        if progress.condition and wanted.serving:
+            conditions = _with(conditions, progress.condition, replace(wanted.serving, status="True"))
+    if provisioned := wanted.provisioned:
+        conditions = _with(conditions, "Provisioned", provisioned)
+        status["provisionedReady"] = provisioned.ready or None
+        status["provisionedTarget"] = provisioned.target or None
+        status["provisionedSpecTarget"] = provisioned.spec_target or None
+    return {**status, "conditions": conditions}
 
 
 def _with(conditions: list[Json], kind: str, wanted: Readiness | ProvisionedStatus) -> list[Json]:

@@ -1,7 +1,6 @@
 """Keeps each FunctionState in step with its stored Function and with what that is loaded from."""
 
 import asyncio
-import contextlib
 import time
 
 from controller.core.events import spec as spec_events
@@ -57,7 +56,7 @@ class FunctionReconciler:
                 async for spec in yielding(caches.functions.items.values()):
                     self._name_ignored(spec)
                     recent = time.time() < spec.created + RECENT
-                    if spec.uid in self._state.functions or spec.has_status or recent:
+                    if spec.uid in self._state.functions or spec.has_status or spec.awaited or recent:
                         self.follow(spec)
                 await self._follow_sources()
 
@@ -102,8 +101,12 @@ class FunctionReconciler:
         raise refusal
 
     async def _reconcile(self, item: tuple[Key, str]) -> None:
-        with contextlib.suppress(Blocked):
-            await self.sync(*item)
+        try:
+            self._conditions.consider(await self.sync(*item))
+        except NotOurs:
+            await self._conditions.stand_back(*item)
+        except Blocked:
+            pass
 
     def report_soon(self, function: FunctionState) -> None:
         """Not at once, since a caller may be waiting."""

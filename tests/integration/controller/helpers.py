@@ -36,12 +36,12 @@ async def until(controller, function, check):
     await eventually(holds, what=f"the status of {function['metadata']['name']}")
 
 
-async def condition(space, function, wanted, reason=""):
-    """Its Ready condition, once that has the wanted status for the Function's generation."""
+async def condition(space, function, wanted, reason="", kind="Ready"):
+    """Its condition, once that has the wanted status for the Function's generation."""
 
     async def found():
         stored = await space.get("Function", function)
-        ready = [c for c in stored.get("status", {}).get("conditions", []) if c["type"] == "Ready"]
+        ready = [c for c in stored.get("status", {}).get("conditions", []) if c["type"] == kind]
         assert ready and ready[0]["status"] == wanted and reason in ("", ready[0]["reason"])
         assert ready[0]["observedGeneration"] == stored["metadata"]["generation"]
         return ready[0]
