@@ -91,6 +91,7 @@ class Caches:
             self.config_maps.items,
             self.serves,
             signing_key_id,
+            self.literals.find,
         )
         self._by_kind: dict[str, Informer[Any] | Functions] = {
             "Function": self.functions,

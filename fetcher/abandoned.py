@@ -1,8 +1,8 @@
-"""Asks the kernel for the calls that the runtime is still at, although their callers have left.
+"""Asks the kernel for the calls that the runtime is still at.
 
-Such a call leaves a socket in CLOSE_WAIT, even if the runtime has not accepted it yet. A pod's containers
-share their network, and sock_diag(7) needs no privilege. A runtime that closes the socket while its code
-runs on shows nothing here, and neither does a caller who resets the connection.
+One whose caller has left leaves a socket in CLOSE_WAIT, even if the runtime has not accepted it yet. A pod's
+containers share their network, and sock_diag(7) needs no privilege. A runtime that closes the socket while
+its code runs on shows nothing here, and neither does a caller who resets the connection.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, DUMP_REQUEST = 4, 20, 0x301
-INET_DIAG_INFO, CLOSE_WAIT = 2, 8
+INET_DIAG_INFO, ESTABLISHED, CLOSE_WAIT = 2, 1, 8
 TIMEOUT = 1.0
 
 _HEADER = struct.Struct("=IHH8x")  # nlmsghdr: length, type, flags
@@ -37,19 +37,19 @@ class Connection(NamedTuple):
         return self.unread > 1 or (self.segments_received > 0 and silent)
 
 
-def oldest(host: str, port: int) -> int:
+def oldest(host: str, port: int, state: int = CLOSE_WAIT) -> int:
     """Milliseconds since the oldest came to that address. 0 for none, or if the kernel cannot tell."""
     ages = [0]
     for family in (socket.AF_INET, socket.AF_INET6):
         with contextlib.suppress(OSError, struct.error):
-            ages += (max(1, found.since_received) for found in _left(family, host, port) if found.unanswered)
+            found = _connections(family, host, port, state)
+            ages += (max(1, connection.since_received) for connection in found if connection.unanswered)
     return max(ages)
 
 
-def _left(family: int, host: str, port: int) -> Iterator[Connection]:
-    """The connections to that address which the caller has closed, and the runtime has not."""
+def _connections(family: int, host: str, port: int, state: int) -> Iterator[Connection]:
     own = socket.inet_pton(socket.AF_INET6, host if ":" in host else f"::ffff:{host}")
-    extensions, states = 1 << (INET_DIAG_INFO - 1), 1 << CLOSE_WAIT
+    extensions, states = 1 << (INET_DIAG_INFO - 1), 1 << state
     for message in _dump(_QUERY.pack(family, socket.IPPROTO_TCP, extensions, states, port.to_bytes(2))):
         local_port, address, unread = _SOCKET.unpack_from(message)
         address = address if family == socket.AF_INET6 else _MAPPED + address[:4]

@@ -92,7 +92,10 @@ class Loader:
             case Fence():
                 return self._fence(order)
             case Inspect():
-                return Inspected(abandoned.oldest(host, self._settings.runtime_port))
+                port = self._settings.runtime_port
+                return Inspected(
+                    abandoned.oldest(host, port), abandoned.oldest(host, port, abandoned.ESTABLISHED)
+                )
             case _:
                 assert_never(order)
         return None

@@ -282,14 +282,18 @@ class Inspect:
 
 
 class Inspected(NamedTuple):
-    abandoned: int  # milliseconds since the oldest unanswered request came whose caller has left; 0 for none
+    """The age in milliseconds of the oldest unanswered request, or 0 for none."""
+
+    abandoned: int  # whose caller has left
+    awaited: int = 0  # whose caller still waits
 
     def write(self) -> bytes:
-        return orjson.dumps({"abandonedMilliseconds": self.abandoned})
+        return orjson.dumps({"abandonedMilliseconds": self.abandoned, "awaitedMilliseconds": self.awaited})
 
     @classmethod
     def read(cls, body: bytes) -> Self:
-        return cls(_amount(Fields(decode(body)), "abandonedMilliseconds"))
+        fields = Fields(decode(body))
+        return cls(_amount(fields, "abandonedMilliseconds"), _amount(fields, "awaitedMilliseconds"))
 
 
 Order = Load | Stage | Prune | Fence | Inspect

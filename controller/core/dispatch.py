@@ -7,7 +7,7 @@ from itertools import islice
 from controller.causes import RetireReason
 from controller.core.function import demand, keep
 from controller.core.function.state import FunctionState
-from controller.core.pod.specialization import Specialization, State
+from controller.core.pod.specialization import Specialization
 from controller.core.pod.state import PodState
 from controller.core.pool import staging
 from controller.core.pool.state import Need, Pool
@@ -29,19 +29,21 @@ def can_load_now(state: LeaderState, pool: Pool, need: Need) -> bool:
     return not need.background and len(loadable(state, pool)) > reserved
 
 
-def make_room(state: LeaderState, pool: Pool, now: float) -> None:
+def make_room(state: LeaderState, function: FunctionState, now: float) -> None:
     """For a caller in a full namespace. Pods that nobody is using give way, if that helps."""
-    if not pool.no_room():
+    namespace = function.pool.namespace
+    if not (function.pool.no_room() and function.room and function.can_load):
         return
-    namespace = pool.namespace
-    pods = sorted((pod for pod in namespace.used if pod.sole), key=lambda pod: pod.observed.uid)
-    held = [pair for pod in pods for pair in state.functions_in(pod) if pair[1].state is not State.RETIRED]
-    expendable = [(function, item) for function, item in held if keep.is_expendable(function, item)]
-    if namespace.taken - len(expendable) < state.settings.namespace_pod_limit:
-        for function, item in expendable:
-            function.retire(item, RetireReason.GAVE_WAY, now)
+    pods = sorted(
+        (pod for pod in namespace.used if pod.sole and pod.active), key=lambda pod: pod.observed.uid
+    )
+    expendable = [pair for pod in pods for pair in state.functions_in(pod) if keep.is_expendable(*pair)]
+    needed = namespace.taken - state.settings.namespace_pod_limit + 1
+    if len(expendable) >= needed:
+        for owner, item in sorted(expendable, key=lambda pair: pair[1].reserve)[:needed]:
+            owner.retire(item, RetireReason.GAVE_WAY, now)
             namespace.gave_way.add(item.pod)
-        pool.touch_neighbours()
+        function.pool.touch_neighbours()
 
 
 def urgent_loads(state: LeaderState, pool: Pool, now: float) -> None:

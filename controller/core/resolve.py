@@ -54,6 +54,7 @@ class Catalog:
     config_maps: Mapping[tuple[str, str], ContentDigest]
     serves: Callable[[str], bool] = lambda namespace: True
     signing_key_id: Callable[[], str] = lambda: ""
+    literal: Callable[[Package], str] = lambda package: ""  # if it is still in memory
 
     def check_ours(self, function: Function) -> None:
         settings, key = self.settings, function.key
@@ -81,7 +82,7 @@ class Catalog:
             )
         self._check_references(function)
         self._check_environment(function)
-        package = package or self._package(function)
+        package = self._earlier(package) if package else self._package(function)
         secrets = [_digest("Secret", self.secrets, mount.key) for mount in function.secrets]
         config_maps = [_digest("ConfigMap", self.config_maps, mount.key) for mount in function.config_maps]
         files: list[object] = [sorted(set(secrets)), sorted(set(config_maps)), *_placement(function)]
@@ -124,6 +125,15 @@ class Catalog:
                 )
             if not (self.serves(key.namespace) and ("" in watched or key.namespace in watched)):
                 raise NotOurs(function.key, f"it refers to {key} in a namespace that is not watched")
+
+    def _earlier(self, package: Package) -> Package:
+        """With its literal, which the cache is about to drop if the stored Package has another."""
+        stored = self.packages.get(package.key)
+        if not package.lacks_literal or (stored and stored.digest == package.digest):
+            return package
+        if not (literal := self.literal(package)):
+            raise Missing("Package", package.key)
+        return package.with_literal(literal)
 
     def _package(self, function: Function) -> Package:
         package = self.packages.get(function.package)

@@ -37,7 +37,7 @@ class Conduct:
 
     since: float = 0
     first_answer: float = math.inf  # when a call first ended in time
-    doubted_until: float = 0  # while we ask whether a timeout was its fault
+    doubted_until: float = 0  # its probation does not end sooner
     strikes: int = 0  # crashes and timeouts
     calls: float = 0  # as routers count them
     errors: float = 0
@@ -71,6 +71,9 @@ class Revision:
     @property
     def may_be_retried(self) -> bool:
         return self.problem is None or self.problem.cause in BEFORE_ANY_CALLER
+
+    def failed_by(self, cause: Cause) -> bool:
+        return self.verdict is Verdict.FAILED and self.problem is not None and self.problem.cause is cause
 
     def loaded(self, now: float) -> None:
         """The length of the pause is remembered, in case the pod crashes next."""

@@ -49,7 +49,7 @@ def _index_pod(state: LeaderState, pod: PodState) -> None:
         if reason is not pod.outdated:
             pod.outdated = reason
             state.agenda.mark(*pod.specializations)
-        if reason is RetireReason.CORDONED and pod.takes_loads:
+        if reason in (RetireReason.CORDONED, RetireReason.TIMED_OUT) and pod.takes_loads:
             pod.spare = True  # so that its ReplicaSet makes another elsewhere
     pool.index(pod)
     if (item := pod.sole) and pod.active:
@@ -64,8 +64,6 @@ def _judge(state: LeaderState, function: FunctionState, now: float) -> None:
         replacement.review_all(function, now)
         function.unsettled_at = now
         function.touch()  # a revision that has loaded already may be due for its verdict
-    if function.unreplaced:
-        function.unsettled_at = now
     if function.last_good is not last_good:  # which their records must say
         for item in function.serving:
             item.pod.touch()
@@ -80,11 +78,11 @@ def _answer_waiters(state: LeaderState, function: FunctionState, now: float) -> 
             waiter.answer(item.address)
         elif not function.can_lend:
             break
-    if function.waiters and not function.loading:
-        dispatch.make_room(state, function.pool, now)
-        if problem := problems.dead_end(function, now):
-            function.refuse_waiters(problem, only_fresh=function.can_lend_later)
-            function.unsettled_at = now
+    if len(function.waiters) > len(function.loading) * function.spec.requests_per_pod:
+        dispatch.make_room(state, function, now)
+    if function.waiters and not function.loading and (problem := problems.dead_end(function, now)):
+        function.refuse_waiters(problem, only_fresh=function.can_lend_later)
+        function.note_refusal(problem, now)
 
 
 def _ask_for_pods(state: LeaderState, function: FunctionState, now: float) -> bool:

@@ -44,9 +44,9 @@ class Literals:
         """With the literal that its digest was made from, and never a later one."""
         if not package.lacks_literal:
             return package
-        if not self._find(package):
+        if not self.find(package):
             await self.packages.read(package.key)
-        if not (literal := self._find(package)):
+        if not (literal := self.find(package)):
             raise Conflict(409, "it has just changed")
         return package.with_literal(literal)
 
@@ -60,7 +60,7 @@ class Literals:
 
     async def _refill(self, key: Key) -> None:
         if key in self._lacking and self._fits(package := self.packages.items[key]):
-            if not self._find(package) and self.packages.healthy_in(key.namespace):
+            if not self.find(package) and self.packages.healthy_in(key.namespace):
                 with contextlib.suppress(ApiError):
                     await self.packages.read(key)
             current = self.packages.items.get(key)
@@ -89,7 +89,7 @@ class Literals:
         if old and left:
             self._recent[_id(old)] = left
 
-    def _find(self, package: Package) -> str:
+    def find(self, package: Package) -> str:
         return self._in_use.get(_id(package)) or self._recent.get(_id(package), "")
 
     def _fits(self, package: Package) -> bool:

@@ -47,11 +47,11 @@ class Fetchers:
             raise NoAnswer(f"status {status} {text}")
         return FenceReply.REFUSED
 
-    async def inspect(self, pod: PodState) -> float:
-        """`Inspected.abandoned` in seconds, or 0 from a fetcher that cannot tell. Raises NoAnswer."""
+    async def inspect(self, pod: PodState) -> protocol.Inspected:
+        """A fetcher that cannot tell is taken to have found nothing. Raises NoAnswer."""
         try:
             status, text = await self.send(pod, protocol.Inspect(self.addressee(pod)), QUICK_TIMEOUT)
-            return protocol.Inspected.read(text.encode()).abandoned / 1000 if status == 200 else 0
+            return protocol.Inspected.read(text.encode()) if status == 200 else protocol.Inspected(0)
         except (TimeoutError, Malformed) as error:
             raise NoAnswer(str(error)) from None
 

@@ -173,7 +173,7 @@ class Simulated(Sandbox):
                 history.pruned.append(orjson.loads(body))
                 return web.json_response(body=protocol.Pruned(0).write())
             case protocol.Inspect():
-                return web.json_response(body=protocol.Inspected(self._abandoned()).write())
+                return web.json_response(body=protocol.Inspected(self._abandoned(), history.running).write())
         return await self._specialize(request, order, body)
 
     def _abandoned(self) -> int:

@@ -36,7 +36,7 @@ def adopt(state: LeaderState, now: float, pod: PodState, functions: Mapping[str,
             replacement.follow_edit(function, item, None)
             _believe(function, item.revision, record, now)
             load.start_serving(function, item, now)
-            replacement.find_again(function)
+            replacement.find_again(function, now)
             if spec.once_only:  # it may have had its call
                 function.retire(item, RetireReason.FUNCTION_CHANGED, now)
     if not pod.specializations:

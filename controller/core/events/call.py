@@ -3,9 +3,10 @@
 from controller.causes import Cause, RetireReason
 from controller.core import dispatch
 from controller.core.events import health
-from controller.core.function import problems
+from controller.core.function import probation, problems
 from controller.core.function.state import FunctionState, Waiter
 from controller.core.pod.specialization import Specialization, State
+from controller.core.revision import Verdict
 from controller.core.state import LeaderState
 from controller.problem import Blocked, Owner, Problem
 from controller.records import Function
@@ -29,10 +30,9 @@ def wait(state: LeaderState, now: float, function: FunctionState, waiter: Waiter
         if not function.free and not function.room:  # a pod that cannot serve must not block one that can
             for item in [item for item in function.serving if not item.pod.observed.ready]:
                 function.retire(item, RetireReason.UNREADY, now)
-        if function.room and function.can_load:
-            dispatch.make_room(state, function.pool, now)
+        dispatch.make_room(state, function, now)
         if problem := refusal(state, now, function, fresh=waiter.fresh):
-            function.unsettled_at = now
+            function.note_refusal(problem, now)
             raise Blocked(problem)
     function.waiters[waiter] = None
     function.touch()
@@ -70,7 +70,7 @@ def timed_out(state: LeaderState, now: float, function: FunctionState, waiter: W
     unexplained = f"no pod of Environment {function.pool.key} became ready for it"
     problem = problems.for_callers(function, now) or Problem(Cause.EMPTY_POOL, unexplained, Owner.POOL, False)
     cancel(state, now, function, waiter)
-    function.unsettled_at = now
+    function.note_refusal(problem, now)
     late = f"Function {function.spec.key} got no pod within {state.settings.pod_ready_timeout:g} s"
     return problem if problem.lasting else problem.after(late)
 
@@ -95,6 +95,8 @@ def released(function: FunctionState, item: Specialization, now: float) -> None:
         item.pod.touch()
     elif item.spent:
         function.retire(item, RetireReason.ONCE_ONLY, now)
+        if item.revision.verdict is Verdict.PROBATION:  # in case that call has crashed it
+            item.pod.work.keep_until = now + probation.KUBELETS_LAG
     if function.waiters:
         function.touch()
 
@@ -110,4 +112,5 @@ def tap(state: LeaderState, now: float, uid: str, address: str, caller: str = ""
 
 
 def _answered(item: Specialization, now: float) -> None:
+    item.first_answer = min(item.first_answer, now)
     item.revision.conduct.first_answer = min(item.revision.conduct.first_answer, now)

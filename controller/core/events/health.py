@@ -19,9 +19,10 @@ def overran(state: LeaderState, function: FunctionState, item: Specialization, n
     streams = item.function.streaming or pod.work.websocket or (pod.work.sockets_ended and not pod.shared)
     if item.state is not State.SERVING or streams:
         return False
-    item.revision.conduct.doubted_until = now + ASKING
-    if pod.shared:  # which its ReplicaSet replaces first, for the sake of the other functions
-        pod.spare = True
+    if pod.work.hung_by not in ("", item.function.uid):  # so this call only waited behind another's
+        return False
+    item.revision.conduct.doubted_until, pod.work.hung_by = now + ASKING, item.function.uid
+    if pod.shared:  # which is replaced first, for the sake of the other functions
         pod.touch()
     else:
         function.retire(item, RetireReason.TIMED_OUT, now)
@@ -35,21 +36,26 @@ def timeout_confirmed(state: LeaderState, now: float, item: Specialization) -> N
         state.effects.failed(function, evidence.timed_out(function, item, now))
 
 
-def inspected(state: LeaderState, now: float, item: Specialization, abandoned: float) -> None:
+def inspected(
+    state: LeaderState, now: float, item: Specialization, abandoned: float, awaited: bool = False
+) -> None:
     """`abandoned` is the age of the oldest call that the runtime is still at although its caller has left."""
-    item.pod.work.abandoned, conduct = abandoned > 0, item.revision.conduct
+    work, conduct = item.pod.work, item.revision.conduct
+    work.abandoned, work.awaited = abandoned > 0, awaited
     if not (abandoned and (function := state.functions.get(item.function.uid))):
         return
-    if conduct.first_answer >= now - abandoned - SLACK and function.up_to_date == 1:
-        conduct.first_answer = math.inf  # that was a caller who gave up
-    if abandoned >= item.pod.work.longest_timeout - SLACK and overran(state, function, item, now):
+    if item.first_answer >= now - abandoned - SLACK:  # that was a caller who gave up
+        if conduct.first_answer == item.first_answer:
+            conduct.first_answer = math.inf
+        item.first_answer = math.inf
+    if abandoned >= work.longest_timeout - SLACK and overran(state, function, item, now):
         timeout_confirmed(state, now, item)
 
 
 def calls_counted(
     state: LeaderState, now: float, function: FunctionState, since: float, calls: float, errors: float
 ) -> None:
-    probation.calls_counted(function, since, calls, errors)
+    probation.calls_counted(function, since, calls, errors, now)
     function.touch()
 
 

@@ -11,19 +11,23 @@ from controller.core.revision import Revision, Verdict
 from controller.core.state import LeaderState, Load
 from controller.problem import Problem
 
-MOVES_APART = 300.0  # seconds, at least, since some URLs never give the same bytes twice
+MOST_MOVES, WITHIN = 3, 300.0  # seconds, since some URLs never give the same bytes twice
 
 
 def fetched(state: LeaderState, now: float, load: Load, content: str) -> None:
     """A tag or a URL that gives other code than before makes a new revision, with the same digest."""
     item, revision = load.specialization, load.specialization.revision
-    function = state.functions.get(item.function.uid)
-    moved = revision.content not in ("", content)
-    if not moved:
-        revision.content = content
-    elif function and revision is function.target and now >= function.moved_at + MOVES_APART:
+    revision.content = revision.content or content
+    if revision.content == content or item.state is not State.LOADING:
+        return
+    function = state.functions[item.function.uid]
+    function.moves = tuple(at for at in function.moves if now < at + WITHIN)
+    if revision is function.fallback and function.last_good:  # whose code can no longer be had
+        function.fallback = function.last_good.inputs = None
+        function.retire(item, RetireReason.ROLLED_BACK, now)
+    elif revision is function.target and len(function.moves) < MOST_MOVES:
         function.target = item.revision = Revision(revision.digest, revision.inputs, content)
-        function.fallback, function.moved_at = None, now
+        function.fallback, function.moves = None, (*function.moves, now)
         function.touch()
 
 
@@ -56,7 +60,7 @@ def succeeded(state: LeaderState, now: float, load: Load) -> None:
     new.unpublished = load.need is Need.HEADROOM and function.published and not new.leases
     function.index(new)
     if not in_place:
-        replacement.arrived(function, new)
+        replacement.arrived(function, new, now)
 
 
 def start_serving(function: FunctionState, new: Specialization, now: float) -> bool:

@@ -1,12 +1,13 @@
 """News of a pod: from the watch, from its fetcher, and from our own writes."""
 
 from controller.causes import RetireReason
-from controller.core.function import evidence
+from controller.core.function import evidence, probation
 from controller.core.pod.holding import FenceReply
 from controller.core.pod.leases import Leases
 from controller.core.pod.occupancy import Shared
 from controller.core.pod.specialization import Specialization, State
 from controller.core.pod.state import Phase, PodState, RefusedResize
+from controller.core.revision import Verdict
 from controller.core.state import LeaderState
 from controller.problem import Owner
 from controller.records import Pod, SocketEvent
@@ -14,7 +15,6 @@ from controller.records.failure import Exit
 
 CPU_THRESHOLD = 0.85
 SOCKET_DELAY = 0.25  # lets a batch of Events that is out of order arrive whole
-CRASH_LAG = 10.0  # within which a kubelet reports a crash
 RETRY_RESIZE = 60.0  # a quota may have room by then
 
 
@@ -54,15 +54,17 @@ def _runtime_ended(state: LeaderState, pod: PodState, by_node: bool, now: float)
 
 
 def _culprit(pod: PodState, now: float) -> Specialization | None:
-    """In a shared pod, the function that was loading or else being called, if there is only one."""
+    """In a shared pod, the function that was loading or else being called, if there is only one, or only
+    one that is unproven."""
     if not isinstance(shared := pod.occupancy, Shared):
         return pod.sole
     loading = [item for item in pod.specializations if item.state is State.LOADING]
-    if shared.failed_load and now < shared.failed_at + CRASH_LAG:
+    if shared.failed_load and now < shared.failed_at + probation.KUBELETS_LAG:
         loading.append(shared.failed_load)
     suspects = loading or [
-        item for item in pod.specializations if item.leases or now < item.last_used + CRASH_LAG
+        item for item in pod.specializations if item.leases or now < item.last_used + probation.KUBELETS_LAG
     ]
+    suspects = [item for item in suspects if item.revision.verdict is not Verdict.PROVEN] or suspects
     return suspects[0] if len({item.function.uid for item in suspects}) == 1 and pod.active else None
 
 

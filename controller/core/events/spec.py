@@ -63,8 +63,9 @@ def _set_target(function: FunctionState, previous: Function, inputs: ResolvedFun
 
 def _fallback(function: FunctionState, catalog: Catalog) -> Revision | None:
     """The last good spec and archive, with the Secrets and ConfigMaps of today."""
-    good = function.last_good.inputs if function.last_good and function.safe else None
-    if good is None or good.function.environment != function.spec.environment:
+    last_good = function.last_good
+    good = last_good.inputs if last_good and function.safe else None
+    if not (last_good and good and good.function.environment == function.spec.environment):
         return None
     try:
         inputs = catalog.resolve(good.function, good.package)
@@ -72,8 +73,11 @@ def _fallback(function: FunctionState, catalog: Catalog) -> Revision | None:
         return None
     if inputs.revision == function.target.digest and not function.unresolved:
         return None
+    last_good.inputs = replace(
+        good, package=inputs.package
+    )  # which may now have the last copy of its literal
     fallback = function.revision(inputs.revision)
-    fallback.inputs = inputs
+    fallback.inputs, fallback.content = inputs, fallback.content or last_good.content
     return fallback
 
 

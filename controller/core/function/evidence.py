@@ -16,7 +16,7 @@ from controller.core.revision import MAX_TRIES, Evidence, Revision
 from controller.problem import Owner, Problem
 from controller.records.failure import MAX_MESSAGE, Exit, PodFailure
 
-EARLY = 60.0  # seconds after its load within which a crash or a hung call is part of a loop
+EARLY = 60.0  # seconds after its load within which a crash without a call counts against it
 NODES_LAG = 30.0  # within which a node says that it has ended a pod
 MOST_KEPT = 10  # pods in one namespace
 CRASH_SHOWN = 86400.0  # seconds, unless the function or its Environment changes
@@ -50,18 +50,16 @@ def lost_innocently(function: FunctionState, item: Specialization, owner: Owner,
 def crashed(function: FunctionState, item: Specialization, ended: Exit, now: float) -> PodFailure:
     """A crash during a load may first be seen as a load that failed, and is only now explained."""
     observed, revision = item.pod.observed, item.revision
-    what, how = (
-        "crashed" if item.has_served else "crashed while it loaded",
-        ended.describe(observed.resources),
-    )
+    what = "crashed" if item.has_served else "crashed while it loaded"
+    how = ended.describe(observed.resources)
     problem = Problem(ended.cause, f"Function {item.function.key} {what} in pod {observed.key.name}: {how}")
     failure = replace(_failure(item, problem, ended.at or now), exit_code=ended.code)
     note(function, revision, item.pod, failure, now)
     if item.state is State.LOADING:
         count_failed_load(function, item, replace(problem, cause=Cause.LOAD_FAILED), now)
-    elif item.state is State.SERVING:
-        _mishap(function, item, problem, now, now)
-    elif not item.has_served and revision.fault:
+    elif item.has_served:  # the node's clock may be wrong, and counts whole seconds
+        _mishap(function, item, problem, ended.at if item.began - 1 <= ended.at <= now else now, now)
+    elif revision.fault:
         revision.problem = replace(revision.fault, message=problem.message)
     return failure
 
@@ -74,28 +72,26 @@ def timed_out(function: FunctionState, item: Specialization, now: float) -> PodF
         f"a call to Function {spec.key} ran into its timeout of {spec.timeout} s in pod {name}",
     )
     item.revision.evidence = Evidence(failure := _failure(item, problem, now), item.pod.observed.uid, now)
-    _mishap(function, item, problem, now - spec.timeout, now)
+    _mishap(function, item, problem, now, now)
     return failure
 
 
-def _mishap(
-    function: FunctionState, item: Specialization, problem: Problem, began: float, now: float
-) -> None:
-    revision = item.revision
-    probation.strike(revision, problem, now)
-    revision.mishaps = revision.mishaps + 1 if began < item.serving_since + EARLY else 0
-    uncalled = item.last_used < item.serving_since  # so no call can be to blame
+def _mishap(function: FunctionState, item: Specialization, problem: Problem, at: float, now: float) -> None:
+    """A pod that has first done good work is in no loop, or one caller's input could shut out the rest."""
+    revision, uncalled = item.revision, item.last_used < item.serving_since
+    probation.strike(revision, problem, at)
+    has_worked = item.first_answer + probation.AFTERMATH <= at or (
+        uncalled and at > item.serving_since + EARLY
+    )
+    revision.mishaps = 0 if has_worked else revision.mishaps + 1
     if revision.mishaps >= (1 if uncalled else MAX_TRIES):
         revision.pause(problem, now)
     function.touch()
 
 
 def end_loops(function: FunctionState, now: float) -> None:
-    """A pod that lasts shows that its revision is in no loop."""
     for item in function.serving:
-        if item.revision.mishaps and now >= item.serving_since + EARLY + item.function.timeout * bool(
-            item.leases
-        ):
+        if now >= item.first_answer + probation.KUBELETS_LAG and not item.pod.work.abandoned:
             item.revision.mishaps = 0
 
 

@@ -24,6 +24,7 @@ from controller.core.pool.state import Pool
 from controller.core.revision import Verdict
 from controller.records import Function
 
+LAST_LOOK = 5.0  # seconds for which a probation outlasts the arrival of each new pod
 LONGEST_RESERVE = 10  # probations, for inputs that change so often that no revision is ever proven
 
 
@@ -54,6 +55,8 @@ def why_pod_is_outdated(pod: PodState, pool: Pool, cordon: Cordon | None) -> Ret
     """Whatever is in it. Such a pod is also the last choice for a load."""
     if cordon and cordon.moves(pod):
         return RetireReason.CORDONED
+    if pod.work.hung_by:
+        return RetireReason.TIMED_OUT
     environment = pool.environment
     if environment and not environment.error and environment.runtime_hash != pod.observed.runtime_hash:
         return RetireReason.ENVIRONMENT_CHANGED
@@ -237,7 +240,7 @@ def _drop(function: FunctionState, replacements: list[Replacement]) -> None:
 # 3. The new pod
 
 
-def arrived(function: FunctionState, new: Specialization) -> None:
+def arrived(function: FunctionState, new: Specialization, now: float) -> None:
     """It has loaded, and any waiters have taken their leases on it."""
     if must_not_serve(function, new):
         return
@@ -260,16 +263,17 @@ def arrived(function: FunctionState, new: Specialization) -> None:
     if behind:
         old = max(behind, key=lambda item: item.last_used)
         waiting[old].new = new
+        new.revision.conduct.doubted_until = now + min(LAST_LOOK, function.settings.probation)
         new.unpublished = old.unpublished and not new.leases
         function.index(new)
 
 
-def find_again(function: FunctionState) -> None:
+def find_again(function: FunctionState, now: float) -> None:
     """For a new leader: a pod on probation has not yet retired the one that it replaces."""
     paired = {replacement.new for replacement in function.replacements}
     for item in [item for item in function.serving if item not in paired and not item.outdated]:
         if function.outdated and item.revision.verdict is Verdict.PROBATION:
-            arrived(function, item)
+            arrived(function, item, now)
 
 
 def _inherit_last_use(function: FunctionState, new: Specialization, at: float) -> None:

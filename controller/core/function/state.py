@@ -46,9 +46,9 @@ class FunctionState:
     fallback: Revision | None = None  # the last good code with the Secrets of today, if that can be loaded
     wanted: Revision = field(init=False)  # one of those three: the one that its pods should have
     trial_until: float = 0  # somebody waits to hear whether its target works
-    unsettled_at: float = 0  # when its calls were last answered by two revisions, or failed by our fault
+    unsettled_at: float = 0  # when another revision was last wanted, or calls may have failed by our fault
     lost_pod_at: float = -math.inf
-    moved_at: float = -math.inf  # when its tag or URL was last seen to give other code
+    moves: tuple[float, ...] = ()  # when its tag or URL was lately seen to give other code
     replacements: list["Replacement"] = field(default_factory=list)
     waiters: OrderedDict[Waiter, None] = field(default_factory=OrderedDict)
     by_address: dict[str, Specialization] = field(default_factory=dict)  # where taps and untaps go
@@ -160,11 +160,11 @@ class FunctionState:
         """A target that no caller has seen fail is tried again for as long as that matters to anyone."""
         target, asked = self.target, now < self.trial_until
         if target.verdict is Verdict.FAILED:
-            return (
-                self.can_load_target
-                and target.may_be_retried
-                and bool(asked or (self.rolled_back and self.serving))
+            # In a shared pod, code that loads takes the place of the good code before it is checked.
+            harmless = target.may_be_retried and not (
+                self.pool.shared and target.failed_by(Cause.CHECK_FAILED)
             )
+            return self.can_load_target and harmless and bool(asked or (self.rolled_back and self.serving))
         return self.can_load_target and not target.has_loaded and (self.safe or self.spec.awaited or asked)
 
     def revision(self, digest: str, content: str = "") -> Revision:
@@ -177,9 +177,11 @@ class FunctionState:
         return Revision(digest, content=content)
 
     def secrets_in(self, item: Specialization) -> list[Key]:
-        spec = item.revision.inputs.function if item.revision.inputs else self.spec
-        known = item.revision.inputs or item.generation == spec.generation
-        return [mount.key for mount in spec.secrets] if known else []
+        """An adopted pod with older code is taken to hold those of the latest target."""
+        inputs = item.revision.inputs or self.target.inputs
+        if inputs is None and item.generation != self.spec.generation:
+            return []
+        return [mount.key for mount in (inputs.function if inputs else self.spec).secrets]
 
     def touch(self) -> None:
         self.pool.agenda.mark(self)
@@ -202,6 +204,11 @@ class FunctionState:
                 item for item in self.free if self.lost_pod_at <= item.serving_since > now - ROUTERS_LAG
             )
             yield from (item for item in successors if not item.leases)
+
+    def note_refusal(self, problem: Problem, now: float) -> None:
+        """Routers count it as an error of the function's, unless it is at a limit."""
+        if problem.cause not in (Cause.CONCURRENCY, Cause.POD_LIMIT):
+            self.unsettled_at = now
 
     def refuse_waiters(self, problem: Problem, *, only_fresh: bool = False) -> None:
         for waiter in [waiter for waiter in self.waiters if waiter.fresh or not only_fresh]:

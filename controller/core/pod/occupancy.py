@@ -13,7 +13,9 @@ class Occupancy:
     specializations: dict[Specialization, None] = field(default_factory=dict)
 
     def records(self) -> list[Loaded]:
-        return [item.record for item in self.specializations if item.state is State.SERVING]
+        """Unproven ones come first, since only the first of a long list are stored in full."""
+        records = (item.record for item in self.specializations if item.state is State.SERVING)
+        return sorted(records, key=lambda record: not record.unproven)
 
 
 @dataclass(eq=False, slots=True)

@@ -34,6 +34,7 @@ class Specialization:
     outdated: RetireReason | None = None
     serving_since: float = math.inf
     last_used: float = -math.inf
+    first_answer: float = math.inf  # when a call first ended in time
     leases: Leases = field(default_factory=Leases)
     streaming: bool = False  # routers may hold streams on it that only their taps reveal
     unpublished: bool = False  # headroom that is kept out of the function's Service until a router asks

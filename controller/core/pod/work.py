@@ -9,6 +9,8 @@ class Work:
     socket_closed: int = 0
     cpu_saturated: bool = False
     abandoned: bool = False  # its runtime is still at a call whose caller has left
+    awaited: bool = False  # or at one whose caller still waits
+    hung_by: str = ""  # the UID of the function whose call first ran into its timeout
     longest_timeout: int = 0  # that any call to it has had
     keep_until: float = 0  # calls that we cannot count may run until then
     drain_deadline: float = 0  # for websockets and streams

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from cachetools import TTLCache
 
 from controller.core.events import health
@@ -21,9 +22,10 @@ log = logs.Log(__name__)
 
 ON_PROBATION, OTHERWISE = 2.0, 16.0  # seconds between readings
 TIMEOUT = 2.0
-MOST_ROUTERS, FORGET = 256, 600.0
+MOST_ROUTERS, FORGET = 256, 60.0  # seconds after its last call, since its address may pass to any pod
+MAX_BYTES = 64 * 2**20
 
-_SERIES = re.compile(r"^fission_function_calls_total\{(.*)\} (\d\S*)", re.MULTILINE)
+_SERIES = re.compile(rb"fission_function_calls_total\{(.*)\} (\d\S*)")
 _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*+)"')
 
 
@@ -37,7 +39,8 @@ class Routers:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._callers: dict[str, None] = {}  # since the last round
-        self._readings: TTLCache[str, Reading | None] = TTLCache(MOST_ROUTERS, FORGET)
+        self._routers: TTLCache[str, None] = TTLCache(MOST_ROUTERS, FORGET)
+        self._readings: dict[str, Reading] = {}
 
     def note(self, caller: str) -> None:
         self._callers[caller] = None
@@ -47,8 +50,7 @@ class Routers:
         while True:
             await asyncio.sleep(ON_PROBATION)
             callers, self._callers = self._callers, {}
-            for caller in filter(_is_address, callers):
-                self._readings[caller] = self._readings.get(caller)
+            self._routers.update(dict.fromkeys(filter(_is_address, callers)))
             safe = [f async for f in yielding(context.state.functions.values()) if f.serving and f.safe]
             urgent = any(function.wanted.verdict is Verdict.PROBATION for function in safe)
             if safe and context.state.settings.router_metrics_port and (urgent or context.clock() >= read_at):
@@ -63,15 +65,17 @@ class Routers:
 
     async def _read_all(self) -> Reading:
         """What has been counted since the last time, which is its `at`."""
-        before = dict(self._readings)
+        before, self._readings, routers = self._readings, {}, list(self._routers)
         total = Reading(self._context.clock(), Counter(), Counter())
-        for router, reading in zip(before, await asyncio.gather(*map(self._read, before)), strict=True):
-            if reading and (earlier := before[router]):  # a restarted router's lower counts come to nothing
+        for router, reading in zip(routers, await asyncio.gather(*map(self._read, routers)), strict=True):
+            if reading is None:
+                self._routers.pop(router, None)  # until it calls again
+                continue
+            self._readings[router] = reading
+            if earlier := before.get(router):  # a restarted router's lower counts come to nothing
                 total.calls.update(reading.calls - earlier.calls)
                 total.errors.update(reading.errors - earlier.errors)
                 total = total._replace(at=min(total.at, earlier.at))
-            if reading or before[router]:
-                self._readings[router] = reading
         return total
 
     async def _read(self, router: str) -> Reading | None:
@@ -81,17 +85,29 @@ class Routers:
         try:
             async with context.fetchers.session.get(url, timeout=timeout, allow_redirects=False) as response:
                 response.raise_for_status()
-                text = await response.text(errors="replace")
-            async for labels, value in yielding(_SERIES.findall(text)):
-                found = dict(_LABEL.findall(labels))
-                if not found.get("function_version"):
-                    key = Key(found["function_namespace"], found["function_name"])
-                    reading.calls[key] += int(float(value))
-                    reading.errors[key] += int(float(value)) * found["code"].startswith("5")
-        except (aiohttp.ClientError, TimeoutError, LookupError, ValueError, OverflowError) as error:
+                async for line in response.content:
+                    if response.content.total_bytes > MAX_BYTES:
+                        raise ValueError("they are too long")
+                    if series := _SERIES.match(line):
+                        _count(reading, dict(_LABEL.findall(series[1].decode())), int(float(series[2])))
+        except (
+            aiohttp.ClientError,
+            HttpProcessingError,
+            TimeoutError,
+            LookupError,
+            ValueError,
+            OverflowError,
+        ) as error:
             log.debug("cannot read a router's metrics", router=router, error=error)
             return None
         return reading
+
+
+def _count(reading: Reading, labels: dict[str, str], calls: int) -> None:
+    if not labels.get("function_version"):  # which is never on probation
+        key = Key(labels["function_namespace"], labels["function_name"])
+        reading.calls[key] += calls
+        reading.errors[key] += calls * labels["code"].startswith("5")
 
 
 def _is_address(caller: str) -> bool:

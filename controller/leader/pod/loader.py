@@ -71,7 +71,7 @@ class Loader:
             try:
                 if content := await self._order(load):
                     context.apply(load_events.fetched, load, content)
-                if await self._check(item) and item.function.once_only:
+                if await self._check(load) and item.function.once_only:
                     context.apply(load_events.checked_once_only, load)
             except Blocked as error:
                 tracing.event("MarkSpecializationFailure")
@@ -100,9 +100,9 @@ class Loader:
         finally:
             del self._resizing[pod]
 
-    async def _check(self, item: Specialization) -> bool:
+    async def _check(self, load: Load) -> bool:
         """Whether it was due, and so was sent."""
-        spec = item.function
+        item, spec = load.specialization, load.inputs.function
         due = (
             item.state is State.LOADING
             and not item.revision.has_loaded

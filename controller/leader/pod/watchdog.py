@@ -57,11 +57,11 @@ class Watchdog:
         overdue = item in self._overdue
         self._overdue.discard(item)
         with contextlib.suppress(NoAnswer):
-            abandoned = await self._context.fetchers.inspect(item.pod)
+            found = await self._context.fetchers.inspect(item.pod)
             if overdue:
                 self._context.apply(health.timeout_confirmed, item)
             else:
-                self._context.apply(health.inspected, item, abandoned)
+                self._context.apply(health.inspected, item, found.abandoned / 1000, found.awaited > 0)
 
 
 def _may_hang(item: Specialization, now: float) -> bool:

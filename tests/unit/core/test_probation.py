@@ -308,3 +308,93 @@ def test_a_pod_that_is_kept_for_its_log_goes_with_its_revision():
     assert any(pod.failure for pod in world.pods.values())
     world.rotate_secret(), world.settle()
     assert not any(pod.failure for pod in world.pods.values())
+
+
+@pytest.mark.parametrize("sign", [crash, hang])
+def test_one_callers_bad_input_does_not_shut_out_the_others(sign):
+    world = World()
+    world.store(timeout=5)
+    for _ in range(10):
+        answer(world), run(world, 3), answer(world), sign(world)
+    assert not world.state.functions["uid"].target.problem
+
+
+def test_a_call_that_a_router_admitted_by_itself_keeps_the_probation_open():
+    world = on_probation(settings={"function_services": True})
+    item = next(reversed(world.state.functions["uid"].free))
+    world.apply(health.inspected, item, 0, awaited=True), run(world, 62)
+    world.apply(health.inspected, item, 60)
+    assert world.rollbacks == [("uid", "call-timeout")]
+
+
+def test_errors_count_although_old_pods_are_left_and_callers_are_at_the_limit():
+    world = proven(concurrency=2, timeout=1000, settings={"namespace_pod_limit": 2})
+    for address in [start_call(world), start_call(world)]:
+        world.untap(address)
+    world.store(entrypoint="new"), world.fill_pool(), world.pass_time(1), world.end_load(), world.settle()
+    start_call(world), start_call(world), world.pass_time(1)
+    assert world.call()[0].status == 429 and world.state.functions["uid"].unreplaced
+    world.count_calls(20, 19)
+    assert world.rollbacks
+
+
+def test_errors_are_forgiven_if_the_last_good_code_has_them_just_afterwards():
+    world = on_probation()
+    raise_errors(world), world.pass_time(1), world.count_calls(20, 20), run(world, 70)
+    assert answer(world).entrypoint == "new" and condition(world) == ("True", "Proven")
+
+
+def test_a_first_deploy_whose_errors_end_is_proven_after_all():
+    world = World()
+    world.store(rollout="safe"), answer(world), raise_errors(world)
+    assert condition(world) == ("False", "ServerErrors")
+    world.pass_time(1), world.count_calls(20, 0), run(world, 61)
+    assert condition(world) == ("True", "Proven")
+
+
+def test_once_only_code_that_crashes_is_rolled_back():
+    world = on_probation(once_only=True)
+    address = start_call(world)
+    world.untap(address), world.settle(), world.crash(pod_at(world, address)), world.settle()
+    assert answer(world).entrypoint == "good"
+
+
+def test_in_a_shared_pod_a_neighbours_hung_call_does_not_count_but_our_own_crash_does():
+    world = on_probation(environment=replace(ENVIRONMENT, shared=True))
+    world.store(replace(FUNCTION, key=Key("ns", "other"), uid="other"))
+    theirs, ours = start_call(world, "other"), start_call(world)
+    world.pass_time(60), world.untap(theirs, "other"), world.untap(ours)
+    assert [failure.uid for failure in world.crashes] == ["other"]
+
+    world = on_probation(environment=replace(ENVIRONMENT, shared=True))
+    world.store(replace(FUNCTION, key=Key("ns", "other"), uid="other"))
+    answer(world, "other"), crash(world)
+    assert world.rollbacks == [("uid", "crashed")]
+
+
+def test_in_a_shared_pod_code_that_failed_its_check_is_not_tried_again():
+    world = proven(replace(ENVIRONMENT, shared=True))
+    world.store(entrypoint="new"), world.pass_time(1), world.end_load(status="check"), run(world, 100)
+    assert answer(world).entrypoint == "good" and world.asked.total() == 3
+
+
+def test_the_last_good_code_is_not_loaded_from_a_url_that_now_gives_other_code():
+    world = World()
+    function = world.store(rollout="safe", entrypoint="good", idle_timeout=1000)
+    world.fill_pool(), world.call(), world.untap(world.end_load(content="good")), run(world, 61)
+    world.store(entrypoint="new"), run(world, 2), crash(world)
+    first = start_call(world)
+    world.fill_pool()
+    waiting = world.call()
+    world.end_load(content="bad"), world.untap(first)
+    assert waiting == [first] and not function.fallback
+
+
+def test_the_last_good_literal_is_kept_although_the_cache_drops_it():
+    world, literals = World(), {"code": "Z29vZA=="}
+    world.literals = literals
+    function = world.store(rollout="safe", idle_timeout=1000)
+    answer(world), run(world, 61)
+    world.code = "new"
+    world.sync_all(), literals.clear(), world.rotate_secret()
+    assert function.fallback.inputs.package.literal == "Z29vZA=="

@@ -59,6 +59,7 @@ class World(Cluster):
         self.functions = {}  # by UID
         self.code, self.secret = "code", "secret"  # of the one Package and the one Secret; None if missing
         self.build = ""  # that Package's status
+        self.literals = None  # those in memory by digest, if the Package has one
         self.cordoned = set()
         self.fetchers_answer = True
         self.crashes, self.rollbacks = [], []
@@ -160,9 +161,11 @@ class World(Cluster):
 
     @property
     def catalog(self):
-        packages = {PACKAGE: Package(PACKAGE, archive={"url": "here"}, digest=self.code, build=self.build)}
+        package = Package(PACKAGE, archive={"url": "here"}, digest=self.code, build=self.build)
+        packages = {PACKAGE: replace(package, literal_size=0 if self.literals is None else 8)}
         secrets = {SECRET: ContentDigest(SECRET, self.secret)} if self.secret else {}
-        return Catalog(self.settings, {POOL: self.environment}, packages, secrets, {})
+        catalog = Catalog(self.settings, {POOL: self.environment}, packages, secrets, {})
+        return replace(catalog, literal=lambda package: self.literals.get(package.digest, ""))
 
     def sync(self, uid):
         try:

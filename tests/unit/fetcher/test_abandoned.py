@@ -127,3 +127,12 @@ async def test_the_fetcher_tells_any_leader_even_while_it_loads(rig):
         assert await inspect() / 1000 > TICKS
         assert not load.done()
         load.cancel()
+
+
+def test_a_call_whose_caller_still_waits_is_told_apart_from_an_idle_connection(runtime):
+    caller, served = runtime.answered_call()
+    time.sleep(TICKS)
+    assert abandoned.oldest(runtime.host, runtime.port, abandoned.ESTABLISHED) == 0
+    caller.send(REQUEST)
+    served.recv(100)
+    assert runtime.oldest() == 0 < abandoned.oldest(runtime.host, runtime.port, abandoned.ESTABLISHED)
