@@ -15,7 +15,6 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import orjson
 from aiohttp import web
@@ -56,12 +55,6 @@ class Load:
     applied: bool = False  # the runtime got the function, whatever the caller was told
     entrypoint: str = ""
     secrets: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)  # by name, and then by key
-    calls: list["Call"] = field(default_factory=list, repr=False)  # that reached this code
-
-
-class Call(NamedTuple):
-    time: float
-    is_check: bool
 
 
 @dataclass
@@ -227,9 +220,8 @@ class Simulated(Sandbox):
         history.calls += 1
         history.running += 1
         history.most_running = max(history.most_running, history.running)
-        flaw, now = Flaw.of(load.entrypoint), time.monotonic()
-        load.calls.append(Call(now, request.headers.get("User-Agent") == "warmpool-check"))
-        self._running[id(request)] = now, request
+        flaw = Flaw.of(load.entrypoint)
+        self._running[id(request)] = time.monotonic(), request
         try:
             if flaw is Flaw.EXITS:
                 self._exit(0)
