@@ -174,8 +174,15 @@ controller:
   refreshRate: 5
   # How an edit of a Function takes effect, unless its warmpool/rollout annotation says otherwise.
   # `immediate`: the next call gets the new code. `safe`: the old pods serve until the new code has loaded,
-  # and go on serving if it fails to load.
+  # and serve again if it fails to load, or fails on probation.
   rollout: immediate
+  # How long new code of a `safe` function must serve before it is proven, and the old pods go.
+  probation: 1m
+  # Port of the routers' metrics, from which the controller learns that code on probation answers with errors.
+  # 0 for none. Range: 0 to 65535.
+  routerMetricsPort: 8080
+  # How long a Secret may be missing before the pods that hold it are retired.
+  deletedSecretGrace: 5m
   # Most provisioned pods that one function can have. A function that asks for more gets this many. Range: 0
   # to 10000.
   maxProvisioned: 100

@@ -4,6 +4,7 @@ import time
 
 from controller.causes import Cause
 from controller.core.function.state import FunctionState
+from controller.core.revision import Verdict
 from controller.problem import Problem
 from controller.records.meta import unix_time
 from controller.telemetry.recorder import Failure
@@ -28,6 +29,15 @@ def failed_load(function: FunctionState) -> Failure | None:
     if (error := function.target.problem) and (ready := function.spec.ready):
         return Failure(unix_time(ready.since), error.status, error.cause, str(error))
     return None
+
+
+def callers_fail(function: FunctionState) -> bool:
+    """Its code does not load, or has failed and serves for want of better."""
+    if any(item.revision.verdict is not Verdict.FAILED for item in function.serving):
+        return False
+    if function.rolled_back:
+        return function.wanted.problem is not None
+    return function.target.verdict is Verdict.FAILED or failed_load(function) is not None
 
 
 def of(function: FunctionState, refused: Failure | None, blocker: Problem | None) -> Failure | None:

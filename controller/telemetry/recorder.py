@@ -48,6 +48,7 @@ class History:
     cold_starts: int = 0
     recent: deque[ColdStart] = field(default_factory=lambda: deque(maxlen=RECENT))
     failure: Failure | None = None
+    crashes: deque[PodFailure] = field(default_factory=lambda: deque(maxlen=RECENT))  # and timeouts
 
 
 class Recorder:
@@ -131,6 +132,8 @@ class Recorder:
             function=str(function.key),
             error=failure.message,
         )
+        if history := self._history(function.key, function.uid):
+            history.crashes.append(failure)
         self._metrics.pool_crashes.labels(*self._pool(function.environment), failure.cause).inc()
         self._events.warn(function, failure.cause, failure.message)
 

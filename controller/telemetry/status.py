@@ -141,8 +141,8 @@ class Status:
                 "cause": failure.cause,
                 "message": failure.message,
             },
-            "failing": last_error.failed_load(function) is not None and not function.rolled_back,
-            "lastCrash": _crash(function),
+            "failing": last_error.callers_fail(function),
+            "lastCrash": _crash(function, history),
             "failedPod": _failed_pod(state, function),
             "blocker": _problem(blocker),
         }
@@ -154,7 +154,8 @@ class Status:
         try:
             self._caches.catalog.resolve(spec)
         except Blocked as refusal:
-            return refusal.problem
+            if not function.rolled_back:
+                return refusal.problem
         at_once = None if function.can_lend else call.refusal(state, now, function)
         return at_once or problems.for_callers(function, now)
 
@@ -178,10 +179,16 @@ def _problem(problem: Problem | None) -> Json | None:
     return {"cause": problem.cause, "message": problem.message} if problem else None
 
 
-def _crash(function: FunctionState) -> Json | None:
+def _crash(function: FunctionState, history: History) -> Json | None:
     if not (crash := evidence.recent_crash(function, clock.now())):
         return None
-    return {"time": crash.at, "cause": crash.cause, "exitCode": crash.exit_code, "message": crash.message}
+    return {
+        "time": crash.at,
+        "cause": crash.cause,
+        "exitCode": crash.exit_code,
+        "message": crash.message,
+        "inLastHour": sum(item.is_like(crash) and time.time() < item.at + 3600 for item in history.crashes),
+    }
 
 
 def _failed_pod(state: LeaderState, function: FunctionState) -> Json | None:

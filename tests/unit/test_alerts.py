@@ -21,6 +21,8 @@ READY, WANTED, WAITING = (
 )
 ERRORS = 'fission_function_cold_start_errors_total{function_namespace="default",function_name="hello"}'
 BLOCKED = 'warmpool_function_rollout_blocked{function_namespace="default",function_name="hello"}'
+ROLLED_BACK = BLOCKED.replace("rollout_blocked", "rolled_back")
+ROLLBACKS = BLOCKED.replace("rollout_blocked", "rollbacks_total")
 PATCHED, DENIED = (f'warmpool_admissions_total{{result="{name}"}}' for name in ("patched", "denied"))
 
 # An hour of each series, a sample a minute. "5+1x60" starts at 5 and grows by 1.
@@ -34,6 +36,8 @@ HEALTHY = {
     WANTED: "2x60",
     WAITING: "0x60",
     ERRORS: "3x60",
+    ROLLED_BACK: "0x60",
+    ROLLBACKS: "3x60",
     PATCHED: "0+9x60",
     DENIED: "3x60",
 }
@@ -51,6 +55,8 @@ FAULTS = {
     "calls keep waiting": ("WarmpoolCallsWaiting", {WAITING: "4x60"}),
     "loads keep failing": ("WarmpoolColdStartsFailing", {ERRORS: "0+1x60"}),
     "a rollout is stuck": ("WarmpoolRolloutBlocked", {BLOCKED: "1x60"}),
+    "new code has failed": ("WarmpoolRolledBack", {ROLLED_BACK: "0 0 1x58", BLOCKED: "0 0 1x58"}),
+    "a rollback between two scrapes": ("WarmpoolRolledBack", {ROLLBACKS: "3x18 4x41"}),
     "pods keep being refused": ("WarmpoolAdmissionsRefused", {DENIED: "0+1x60"}),
 }
 HARMLESS = {

@@ -178,3 +178,38 @@ def test_a_shared_pods_list_holds_two_thousand_long_names_and_never_outgrows_its
 )
 def test_only_a_download_that_cannot_change_is_for_staging(archive, immutable):
     assert Package.parse(stored(manifests.package("p", "n", "e", deployment=archive))).immutable == immutable
+
+
+def built(source, content_hash, generation=3, build="succeeded"):
+    """A Package whose status was written of generation 2."""
+    raw = stored(manifests.package("p", "n", "e", "old build"))
+    raw["metadata"]["generation"], raw["spec"]["source"] = generation, source
+    condition = {"type": "BuildSucceeded", "status": "True", "observedGeneration": 2}
+    status = {"buildstatus": build, "contentHash": content_hash, "conditions": [condition]}
+    return Package.parse(raw | {"status": status})
+
+
+# The hashes are from Fission's own function.
+@pytest.mark.parametrize(
+    ("source", "content_hash"),
+    [
+        (
+            {"type": "literal", "literal": "b25l"},
+            "sha256:76daea16bf7bb79d11b5bc1203f35f5bd89f885c4ab816e0225b2d557461e834",
+        ),
+        (
+            {"type": "url", "url": "http://s/a", "checksum": {"type": "sha256", "sum": "ab"}},
+            "sha256:89bdf4aa64154ea9198c5c27c3dacd4c06fb6f905e056c931b0f46e3b597da1e",
+        ),
+        (
+            {"type": "url", "url": "http://s/a"},
+            "sha256:436899c4200df25812b308ad9d99941d8b8d6e7cbd9a33f16ff68a77ac3f6abf",
+        ),
+    ],
+)
+def test_a_package_whose_status_is_of_another_source_is_being_built(source, content_hash):
+    assert built(source, content_hash).build == "succeeded"
+    assert built(source, "sha256:other").build == "pending"
+    assert built(source, "sha256:other", build="failed").build == "pending"
+    assert built(source, "a hash of a later Fission", generation=2).build == "succeeded"
+    assert built(source, "").edited_since_build and not built(source, "", generation=2).edited_since_build

@@ -84,6 +84,8 @@ class Access:
         reply = await self.request(method, f"/v2/{kind}?{query}")
         if reply.status == 401:
             raise UserError(f"{route.name} wants a signature: set {KEY_VARIABLE} to its key, or use no URL")
+        if reply.status == 404 and kind == "verdict":
+            raise UserError(f"{route.name} gives no verdict: that takes warmpool 0.3 or later")
         if reply.status != 200:
             self._route = None
             failure = Unavailable if reply.status == 429 or reply.status >= 500 else UserError

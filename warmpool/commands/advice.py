@@ -6,6 +6,12 @@ from shared import labels
 from shared.wire import Json
 
 PASSING = {Cause.BUILDING, Cause.CONCURRENCY, Cause.EMPTY_POOL, Cause.OVERLOAD}  # these end by themselves
+OF_CALLS = {Cause.CALL_TIMEOUT, Cause.SERVER_ERRORS, Cause.CRASHED, Cause.OUT_OF_MEMORY}  # not of loads
+
+MOVABLE = (
+    "its code comes from a tag or URL that can move, so the last good code may be lost;"
+    " give the Package's archive a checksum, or name its image by digest"
+)
 
 ADVICE: dict[str, str] = {
     Cause.IMAGE_PULL: (

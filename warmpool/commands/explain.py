@@ -63,17 +63,23 @@ def _waited(start: Json) -> str:
 def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
     pool, pods = function["pool"], function["pods"]
     blocker, error, crash = function["blocker"], function["lastError"], function["lastCrash"]
+    hung = crash and crash["exitCode"] is None
     yield "Function:", f"{function['namespace']}/{function['name']}"
-    if blocker and blocker["cause"] == "load-failed" and crash:
+    if blocker and blocker["cause"] == "load-failed" and crash and not hung:
         yield "Blocked by:", Styled(f"{crash['cause']}: it crashes as it loads", BAD)
     elif blocker:
         style = DOUBTFUL if blocker["cause"] in advice.PASSING else BAD
         yield "Blocked by:", Styled(f"{blocker['cause']}: {blocker['message']}", style)
         yield "What to do:", blocker["advice"]
-    elif function["failing"]:
+    elif function["failing"] and error and error["cause"] not in advice.OF_CALLS:
         yield "Blocked by:", Styled("its last load failed; the next call tries again", BAD)
+    elif function["failing"]:
+        yield "Blocked by:", Styled("its code fails, and there is no good revision to go back to", BAD)
+    elif status.is_rolled_back(function):
+        yield "Blocked by:", Styled("nothing, but its new code has failed and is rolled back", DOUBTFUL)
     elif crash:
-        yield "Blocked by:", Styled("nothing now, but it has crashed", DOUBTFUL)
+        what = "a call has timed out" if hung else "it has crashed"
+        yield "Blocked by:", Styled(f"nothing now, but {what}", DOUBTFUL)
     else:
         yield "Blocked by:", Styled("nothing", GOOD)
     if not function["served"]:
@@ -81,6 +87,8 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
 
     for text in (*function["ignored"], *(pool["ignored"] if pool else ())):
         yield "Warning:", Styled(text, DOUBTFUL)
+    if function["rollout"].get("movable"):
+        yield "Warning:", Styled(advice.MOVABLE, DOUBTFUL)
     stuck = function["rollout"]["blocker"]
     if status.is_changing(function):
         yield from _rollout(function)
@@ -91,8 +99,10 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
     elif not crash:
         yield "Last error:", "none"
     if crash:
-        yield "Last crash:", Styled(f"{span(now - crash['time'])} ago: {crash['message']}", BAD)
-        yield "What to do:", crash["advice"]
+        heading = "Last timeout:" if hung else "Last crash:"
+        yield heading, Styled(f"{span(now - crash['time'])} ago: {crash['message']}", BAD)
+        if crash["cause"] != (stuck or {}).get("cause"):
+            yield "What to do:", crash["advice"]
     if failed := function["failedPod"]:
         yield from _log(failed)
     if pool:
@@ -102,7 +112,7 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
             yield "", Styled(pool["limit"].capitalize(), DOUBTFUL)
         if pool["obstacle"] and not (blocker and blocker["cause"] == pool["obstacle"]["cause"]):
             yield "", Styled(f"It cannot refill: {pool['obstacle']['message']}", DOUBTFUL)
-    states = [pod["state"] for pod in pods]
+    states = [pod["state"] for pod in pods if not pod.get("reserve")]
     yield (
         "Pods:",
         f"{states.count('serving')} serving, {states.count('loading')} loading, of at most"
@@ -132,13 +142,20 @@ def _rollout(function: Json) -> Iterator[tuple[str, Cell]]:
     pods = ", ".join(f"{number} {name}" for name, number in counts.items() if number) or "none yet"
     target = f", to revision {rollout['revision']}" if rollout["revision"] else ""
     yield "Rollout:", f"{rollout['strategy']}{target}; pods: {pods}"
+    if status.on_probation(function):
+        yield "", Styled("It is on probation: it serves, and is not yet proven", DOUBTFUL)
     for pod in function["pods"]:
-        if pod["outdated"]:
+        if pod.get("reserve"):
+            yield "", f"{pod['name']} is in reserve, and serves again if the new code fails"
+        elif pod["outdated"]:
             yield "", f"{pod['name']} serves until it is replaced ({pod['outdated']})"
         elif pod["state"] == "retired":
             yield "", f"{pod['name']} is retiring, with {count(pod['leases'], 'lease')}"
     if stuck := rollout["blocker"]:
-        yield "", Styled(f"It is blocked by {stuck['cause']}: {stuck['message']}", BAD)
+        how = "was rolled back for" if status.is_rolled_back(function) else "is blocked by"
+        yield "", Styled(f"It {how} {stuck['cause']}: {stuck['message']}", BAD)
+        if stand_in := status.stand_in(function):
+            yield "", f"Meanwhile {stand_in}"
         if stuck["cause"] != (function["blocker"] or {}).get("cause"):
             yield "What to do:", stuck["advice"]
 

@@ -10,13 +10,13 @@ from controller.kube.client import ApiError
 from shared import settings
 from shared.errors import UserError, printable
 from shared.wire import Json
-from warmpool.commands import access, arguments, costs, output
+from warmpool.commands import access, advice, arguments, costs, output
 from warmpool.commands.access import Access
 from warmpool.commands.output import BAD, DOUBTFUL, FAINT, GOOD, Cell, Page, Styled, Table
 
 POOLS = ("ENVIRONMENT", "READY", "WANTED", "WAITING", "REFILL", "STATE")
 FUNCTIONS = ("FUNCTION", "PODS", "LEASES", "WEBSOCKETS", "WAITING", "COLD-STARTS", "REAP-IN", "STATE")
-ROLLOUTS = ("ROLLOUT", "STRATEGY", "UP-TO-DATE", "OUTDATED", "LOADING", "RETIRING", "STATE")
+ROLLOUTS = ("ROLLOUT", "STRATEGY", "UP-TO-DATE", "OUTDATED", "RESERVE", "LOADING", "RETIRING", "STATE")
 
 
 def main(argv: Sequence[str]) -> int:
@@ -76,12 +76,14 @@ def page(report: Json, namespace: str) -> Page:
         return Table(("NAMESPACE", *header), rows)
 
     rollouts = [_rollout(function) for function in report["functions"] if is_changing(function)]
+    movable = [function["name"] for function in report["functions"] if function["rollout"].get("movable")]
     return [
         *warnings(report),
         table("Environments", POOLS, list(map(_pool, report["pools"]))),
         "",
         table("Functions", FUNCTIONS, list(map(_function, report["functions"]))),
         *(["", table("rollouts", ROLLOUTS, rollouts)] if rollouts else []),
+        *(["", f"{output.listed(movable)}: {advice.MOVABLE}."] if movable else []),
         *costs.page(report["pools"], namespace),
     ]
 
@@ -120,30 +122,72 @@ def _pool(pool: Json) -> list[Cell]:
 
 
 def is_changing(function: Json) -> bool:
-    return bool(function["rollout"]["inProgress"] or pod_counts(function)["retiring"])
+    rollout = function["rollout"]
+    unsettled = rollout["inProgress"] or rollout.get("rolledBack") or on_probation(function)
+    return bool(unsettled or pod_counts(function)["retiring"])
+
+
+def on_probation(function: Json) -> bool:
+    return bool(function["rollout"].get("verdict") == "probation")
+
+
+def is_rolled_back(function: Json) -> bool:
+    """Its stored code was tried, and has failed. The last good code also stands in during a build."""
+    return bool(function["rollout"].get("rolledBack") and function["rollout"]["revision"])
+
+
+def stand_in(function: Json) -> str:
+    """What serves in place of its stored code, if anything does."""
+    rollout = function["rollout"]
+    if not rollout.get("rolledBack"):
+        return ""
+    good = rollout["lastGood"]
+    for_now = "" if good["loadable"] else " while its pods last, but cannot be loaded again"
+    return f"the last good revision, {good['revision']}, serves{for_now}"
+
+
+def _pod_state(pod: Json) -> str:
+    return "reserve" if pod.get("reserve") else "outdated" if pod["outdated"] else str(pod["state"])
 
 
 def pod_counts(function: Json) -> dict[str, int]:
-    states = ["outdated" if pod["outdated"] else pod["state"] for pod in function["pods"]]
-    names = {"up to date": "serving", "outdated": "outdated", "loading": "loading", "retiring": "retired"}
+    states = list(map(_pod_state, function["pods"]))
+    names = {
+        "up to date": "serving",
+        "outdated": "outdated",
+        "in reserve": "reserve",
+        "loading": "loading",
+        "retiring": "retired",
+    }
     return {name: states.count(state) for name, state in names.items()}
 
 
 def _rollout(function: Json) -> list[Cell]:
+    strategy, counts = function["rollout"]["strategy"], pod_counts(function).values()
+    return [function["namespace"], function["name"], strategy, *counts, _rollout_state(function)]
+
+
+def _rollout_state(function: Json) -> Styled:
     rollout = function["rollout"]
-    state = Styled("replacing", DOUBTFUL) if rollout["inProgress"] else Styled("finishing", FAINT)
-    blocked = rollout["blocker"] and Styled(f"blocked: {rollout['blocker']['cause']}", BAD)
-    counts = pod_counts(function).values()
-    return [function["namespace"], function["name"], rollout["strategy"], *counts, blocked or state]
+    if blocker := rollout["blocker"]:
+        if is_rolled_back(function):
+            lost = "" if rollout["lastGood"]["loadable"] else " (no new pods)"
+            return Styled(f"rolled back{lost}: {blocker['cause']}", BAD)
+        return Styled(f"blocked: {blocker['cause']}", BAD)
+    if on_probation(function):
+        return Styled("probation", DOUBTFUL)
+    return Styled("replacing", DOUBTFUL) if rollout["inProgress"] else Styled("finishing", FAINT)
 
 
 def _function(function: Json) -> list[Cell]:
     pods, blocker = function["pods"], function["blocker"]
-    serving = sum(pod["state"] == "serving" for pod in pods)
+    serving = sum(pod["state"] == "serving" and not pod.get("reserve") for pod in pods)
     due = [pod["reapInSeconds"] for pod in pods if pod["reapInSeconds"] is not None]
     state = Styled("warm", GOOD) if serving else Styled("cold", FAINT)
     if function["failing"]:
         state = Styled("failing", BAD)
+    elif is_rolled_back(function):
+        state = Styled(f"{state.text}, rolled back", DOUBTFUL)
     elif crash := function["lastCrash"]:
         ago = output.span(time.time() - crash["time"])
         state = Styled(f"{state.text}, {crash['cause']} {ago} ago", DOUBTFUL)

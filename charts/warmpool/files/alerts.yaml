@@ -61,8 +61,19 @@ groups:
           summary: >-
             Cold starts keep failing. Run
             `warmpool explain -n {{ $labels.function_namespace }} {{ $labels.function_name }}`.
+      - alert: WarmpoolRolledBack
+        expr: >-
+          max by (function_namespace, function_name) (warmpool_function_rolled_back) > 0
+          or sum by (function_namespace, function_name) (increase(warmpool_function_rollbacks_total[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            New code of {{ $labels.function_namespace }}/{{ $labels.function_name }} has failed, and the last good
+            code serves. Run `warmpool explain -n {{ $labels.function_namespace }} {{ $labels.function_name }}`.
       - alert: WarmpoolRolloutBlocked
-        expr: max by (function_namespace, function_name) (warmpool_function_rollout_blocked) > 0
+        expr: >-
+          max by (function_namespace, function_name) (warmpool_function_rollout_blocked) > 0
+          unless max by (function_namespace, function_name) (warmpool_function_rolled_back) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

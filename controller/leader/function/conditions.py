@@ -120,7 +120,7 @@ class Conditions:
         if stored.ready or stored.serving or stored.awaited or function.safe or ready.status != "Unknown":
             said = migrations.condition(stored.ready, ready.generation, ready.revision)
             wanted = _Status(None if said == ready else ready, serving)
-        if wanted.serving and (stored.awaited or stored.progress.generation > 0):
+        if wanted.serving and (stored.awaited or stored.progress.generation):
             wanted = wanted._replace(progress=function_status.progress(function, serving))
         if function.spec.provisioning or stored.provisioned:
             wanted = wanted._replace(provisioned=function_status.provisioned(function, now))

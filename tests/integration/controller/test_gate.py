@@ -1,12 +1,14 @@
 """What a pipeline is told: by `warmpool wait`, by the condition Serving, and by Helm."""
 
 import asyncio
+import json
 import sys
 
 from hack import manifests
 from hack.waiting import eventually
 from shared import labels
-from tests.integration.controller.helpers import QUICK, condition
+from tests.command import Warmpool
+from tests.integration.controller.helpers import QUICK, condition, until
 
 SAFE = {labels.ROLLOUT: "safe"}
 
@@ -72,3 +74,82 @@ async def test_serving_ends_at_once_when_only_a_secret_changes(space, controller
     async with asyncio.timeout(4):  # other news waits for 5 s
         await condition(space, function, "Unknown", kind="Serving")
     load.release()
+
+
+async def test_wait_does_not_pass_the_build_of_an_earlier_source(space, controller):
+    await space.function()
+    assert (await wait(space, controller))[0] == 0
+    was_built = {"type": "BuildSucceeded", "status": "True", "observedGeneration": 1}
+    await space.patch("Package", "hello", {"spec": {"source": manifests.literal("new source")}})
+    for content_hash in (None, "sha256:earlier"):  # up to Fission v1.27, and after it
+        status = {"buildstatus": "succeeded", "conditions": [was_built], "contentHash": content_hash}
+        await space.patch("Package", "hello", {"status": status}, subresource="status")
+        status, text = await wait(space, controller, timeout="2s")
+        assert status == 1 and "(Building)" in text
+
+
+def helm(space, folder, entry, **spec):
+    """Installs or upgrades a chart of one Function. Its Package is made outside the chart."""
+    function = manifests.function("shop", space.name, "python", entry=entry, **spec)
+    (folder / "templates").mkdir(exist_ok=True)
+    (folder / "templates/function.yaml").write_text(json.dumps(function))
+    (folder / "Chart.yaml").write_text("{apiVersion: v2, name: shop, version: 1.0.0}")
+    where = (f"--kubeconfig={space.cluster.kubeconfig}", f"--namespace={space.name}")
+    command = ("upgrade", "--install", "shop", folder, "--wait", "--timeout=30s", *where)
+    return run(space.cluster.programs / "helm", *command)
+
+
+async def test_helm_waits_for_the_verdict_on_a_function_that_nobody_calls(space, controller, tmp_path):
+    await space.package("shop", "python", "code")
+    broken = space.node.on_load(space.name, status=500, text="ImportError")
+    failing = asyncio.create_task(helm(space, tmp_path, "main.broken"))
+    await eventually(lambda: space.find("Function", "shop"))
+    assert (await condition(space, "shop", "True", kind="Stalled"))["reason"] == "LoadFailed"
+    status, text = await failing
+    assert status == 1 and "Function" in text, text
+    broken.release()
+    status, text = await helm(space, tmp_path, "main.main")
+    assert status == 0, text
+    conditions = (await space.get("Function", "shop"))["status"]["conditions"]
+    assert {item["type"]: item["status"] for item in conditions} == {"Ready": "True", "Serving": "True"}
+    status, text = await helm(space, tmp_path, "main.main", annotations={labels.SERVE: "false"}, retainPods=1)
+    assert status == 0, text  # it is not ours to judge
+
+
+async def test_the_commands_show_a_probation_and_a_rollback(space):
+    await space.environment()
+    warmpool, where = Warmpool.of(space), f"--namespace={space.name}"
+    first = await space.controller(*QUICK, "--probation=100ms")
+    function = await space.function(annotations=SAFE, retainPods=1)
+    await first.call(function)
+    await until(first, function, lambda found: found["rollout"]["verdict"] == "proven")
+    await first.stop()
+    controller = await space.controller(*QUICK, "--probation=1h")
+
+    await space.patch("Function", function, {"spec": {"package": {"functionName": "exits"}}})
+    await until(controller, function, lambda found: any(pod["reserve"] for pod in found["pods"]))
+    explained = (await warmpool("explain", "hello", where)).out
+    assert "It is on probation" in explained and "is in reserve" in explained
+
+    (new,) = space.node.loads(function)[1:]
+    space.node.pod(new.pod).restart_runtime()
+    await until(controller, function, lambda found: found["rollout"]["rolledBack"] and not found["failing"])
+    shown, explained, checked = await asyncio.gather(
+        warmpool("status", where),
+        warmpool("explain", "hello", where),
+        warmpool("doctor", "--check=functions", where),
+    )
+    assert shown.row("hello")["STATE"] == "warm, rolled back" and "rolled back: crashed" in shown.out
+    assert "It was rolled back for crashed" in explained.out and "the last good revision" in explained.out
+    assert "its new code was rolled back" in checked.out
+
+
+async def test_doctor_warns_of_a_function_that_keeps_crashing(space, controller):
+    function = await space.function()
+    for times in (1, 2):
+        space.node.pod((await controller.call(function)).address).restart_runtime()
+        await until(
+            controller, function, lambda f, n=times: f["lastCrash"] and f["lastCrash"]["inLastHour"] == n
+        )
+    checked = await Warmpool.of(space)("doctor", "--check=functions", f"--namespace={space.name}")
+    assert "it keeps crashing or hanging, at least 2 times" in checked.out

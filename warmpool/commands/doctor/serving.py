@@ -91,19 +91,32 @@ async def functions(site: Site) -> AsyncIterator[Finding]:
         yield finding
     if all(result != "failed" for result, _ in findings):
         others = f", and {passed_on} passed on to {forwards}" if passed_on else ""
-        yield "ok", f"{count(len(ours), 'function')} can be served{others}{unseen}"
+        on_trial = [name_of(function) for function in ours if status.on_probation(function)]
+        probation = f"; on probation: {listed(on_trial)}" if on_trial else ""
+        yield "ok", f"{count(len(ours), 'function')} can be served{others}{unseen}{probation}"
 
 
 def _troubles(function: Json) -> Iterator[Finding]:
     """They do not name the function, so that others with the same cause have the same words."""
-    blocker, error = function["blocker"], function["lastError"]
+    blocker, error, crash = function["blocker"], function["lastError"], function["lastCrash"]
     if blocker:
         cause = blocker["message"].replace(f"Function {name_of(function)}", "the Function")
         yield "warning" if blocker["cause"] in advice.PASSING else "failed", cause
+    elif function["failing"] and error and error["cause"] in advice.OF_CALLS:
+        yield "failed", f"its code fails, and there is no good revision to go back to: {error['message']}"
     elif stuck := function["rollout"]["blocker"]:
-        yield "warning", f"its rollout is blocked: {stuck['message']}"
+        what = "its new code was rolled back" if status.is_rolled_back(function) else "its rollout is blocked"
+        stand_in = status.stand_in(function)
+        yield "warning", f"{what}{stand_in and f', and {stand_in}'}: {stuck['message']}"
+    elif crash and (times := crash.get("inLastHour", 0)) > 1:
+        yield (
+            "warning",
+            f"it keeps crashing or hanging, at least {times} times in an hour: {crash['message']}",
+        )
     elif explain.unresolved(function) and error["cause"].startswith("load-"):
         yield "warning", f"its last load failed: {error['message']}"
+    if function["rollout"].get("movable"):
+        yield "warning", advice.MOVABLE
     for ignored in function["ignored"]:
         yield "warning", ignored
 

@@ -82,4 +82,10 @@ spec:
                 onceOnly: {type: boolean}
                 retainPods: {type: integer}
                 streaming: {type: object, x-kubernetes-preserve-unknown-fields: true}
-            status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              # Helm and Flux take a Function that has no status yet for one that is done.
+              default: {observedGeneration: -1}
+              properties:
+                observedGeneration: {type: integer}

@@ -58,6 +58,9 @@ spec:
               "disable-owner-references" (not .Values.pools.ownerReferences)
               "disruption-budgets" .Values.pools.disruptionBudgets
               "rollout" $own.rollout
+              "probation" $own.probation
+              "router-metrics-port" $own.routerMetricsPort
+              "deleted-secret-grace" $own.deletedSecretGrace
               "staging-budget" .Values.pools.stagingBudget
               "min-size" .Values.pools.minSize
               "max-size" .Values.pools.maxSize
