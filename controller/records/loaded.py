@@ -1,7 +1,7 @@
 """The annotations that list the functions in a pod, so that the next leader can adopt it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Self
 
 import orjson
@@ -10,6 +10,7 @@ from controller.records.meta import Key, stored_number
 
 IN_FULL = 50  # entries. The others of a shared pod take 56 bytes each, where these take up to 550.
 UNNAMED = Key("", "")
+_OPTIONAL = ("unproven", "content")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,10 @@ class Loaded:
 
     @staticmethod
     def encode(entries: Iterable["Loaded"]) -> str:
-        return orjson.dumps(list(entries), default=str).decode()
+        """`unproven` and `content` only where they say something, as most entries have neither."""
+        records = (asdict(entry) | {"function": str(entry.function)} for entry in entries)
+        brief = [{k: v for k, v in record.items() if v or k not in _OPTIONAL} for record in records]
+        return orjson.dumps(brief).decode()
 
     @classmethod
     def decode(cls, text: str, more: str = "") -> tuple[Self, ...]:

@@ -88,9 +88,10 @@ async def test_wait_does_not_pass_the_build_of_an_earlier_source(space, controll
         assert status == 1 and "(Building)" in text
 
 
-def helm(space, folder, entry, **spec):
+def helm(space, folder, entry, **metadata):
     """Installs or upgrades a chart of one Function. Its Package is made outside the chart."""
-    function = manifests.function("shop", space.name, "python", entry=entry, **spec)
+    function = manifests.function("shop", space.name, "python", entry=entry)
+    function["metadata"] |= metadata
     (folder / "templates").mkdir(exist_ok=True)
     (folder / "templates/function.yaml").write_text(json.dumps(function))
     (folder / "Chart.yaml").write_text("{apiVersion: v2, name: shop, version: 1.0.0}")
@@ -112,27 +113,25 @@ async def test_helm_waits_for_the_verdict_on_a_function_that_nobody_calls(space,
     assert status == 0, text
     conditions = (await space.get("Function", "shop"))["status"]["conditions"]
     assert {item["type"]: item["status"] for item in conditions} == {"Ready": "True", "Serving": "True"}
-    status, text = await helm(space, tmp_path, "main.main", annotations={labels.SERVE: "false"}, retainPods=1)
+    status, text = await helm(space, tmp_path, "main.other", annotations={labels.SERVE: "false"})
     assert status == 0, text  # it is not ours to judge
 
 
 async def test_the_commands_show_a_probation_and_a_rollback(space):
     await space.environment()
     warmpool, where = Warmpool.of(space), f"--namespace={space.name}"
-    first = await space.controller(*QUICK, "--probation=100ms")
-    function = await space.function(annotations=SAFE, retainPods=1)
-    await first.call(function)
-    await until(first, function, lambda found: found["rollout"]["verdict"] == "proven")
-    await first.stop()
     controller = await space.controller(*QUICK, "--probation=1h")
+    function = await space.function(retainPods=1)  # under `immediate`, to load is to be proven
+    await controller.call(function)
 
-    await space.patch("Function", function, {"spec": {"package": {"functionName": "exits"}}})
+    edit = {"metadata": {"annotations": SAFE}, "spec": {"package": {"functionName": "main.other"}}}
+    await space.patch("Function", function, edit)
     await until(controller, function, lambda found: any(pod["reserve"] for pod in found["pods"]))
     explained = (await warmpool("explain", "hello", where)).out
     assert "It is on probation" in explained and "is in reserve" in explained
 
     (new,) = space.node.loads(function)[1:]
-    space.node.pod(new.pod).restart_runtime()
+    await space.node.pod(new.pod).restart_runtime()
     await until(controller, function, lambda found: found["rollout"]["rolledBack"] and not found["failing"])
     shown, explained, checked = await asyncio.gather(
         warmpool("status", where),
@@ -147,7 +146,7 @@ async def test_the_commands_show_a_probation_and_a_rollback(space):
 async def test_doctor_warns_of_a_function_that_keeps_crashing(space, controller):
     function = await space.function()
     for times in (1, 2):
-        space.node.pod((await controller.call(function)).address).restart_runtime()
+        await space.node.pod((await controller.call(function)).address).restart_runtime()
         await until(
             controller, function, lambda f, n=times: f["lastCrash"] and f["lastCrash"]["inLastHour"] == n
         )
