@@ -213,3 +213,13 @@ def test_a_package_whose_status_is_of_another_source_is_being_built(source, cont
     assert built(source, "sha256:other", build="failed").build == "pending"
     assert built(source, "a hash of a later Fission", generation=2).build == "succeeded"
     assert built(source, "").edited_since_build and not built(source, "", generation=2).edited_since_build
+
+
+@pytest.mark.parametrize(
+    ("manager", "by_cli"),
+    [("fission", True), ("fission-cli", True), ("fission-bundle", False), ("helm", False)],
+)
+def test_a_package_tells_when_fissions_cli_wrote_it(manager, by_cli):
+    raw = stored(manifests.package("p", "n", "e", "code"))
+    raw["metadata"]["managedFields"] = [{"manager": manager, "time": "1970-01-01T00:01:00Z"}]
+    assert Package.parse(raw).edited_by_cli == (60 if by_cli else 0)

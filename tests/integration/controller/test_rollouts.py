@@ -24,6 +24,15 @@ from tests.integration.controller.helpers import (
 )
 
 SAFE = {labels.ROLLOUT: "safe"}
+FLAGS = (*QUICK, "--probation=200ms")
+
+
+@pytest.fixture
+async def controller(space):
+    await space.environment("python")
+    controller = await space.controller(*FLAGS, proxy=True)
+    await space.warm("python", 2)
+    return controller
 
 
 async def rotate(space, value="2"):
@@ -44,7 +53,9 @@ async def edit_environment(space):
 async def warm_function(space, controller, **spec):
     await space.create("Secret", "login", stringData={"password": "1"})
     function = await space.function(secrets=["login"], **{"requestsPerPod": 5, **spec})
-    return function, await specialized(space, controller, function)
+    address = await specialized(space, controller, function)
+    await until(controller, function, lambda found: found["rollout"]["verdict"] == "proven")
+    return function, address
 
 
 async def flows(replies):
@@ -99,10 +110,9 @@ async def test_a_broken_safe_deploy_takes_no_traffic_and_says_so_until_it_is_men
         assert "SyntaxError" in (await eventually(lambda: space.events("RolloutBlocked")))[0]["message"]
         series = f'function_rollout_blocked{{function_name="hello",function_namespace="{space.name}"}} 1.0'
         assert series in (await controller.read("/metrics")).text
-        assert "blocked: load-failed" in await warmpool(controller, "status", "-n", space.name)
+        assert "rolled back: load-failed" in await warmpool(controller, "status", "-n", space.name)
         explained = await warmpool(controller, "explain", "hello", "-n", space.name)
-        assert f"{space.node.pod(old).name} serves until it is replaced (function-changed)" in explained
-        assert "It is blocked by load-failed" in explained
+        assert "It was rolled back for load-failed" in explained and "the last good revision" in explained
         assert {reply.address for reply in replies} == {old}
 
         broken.release()
@@ -112,7 +122,7 @@ async def test_a_broken_safe_deploy_takes_no_traffic_and_says_so_until_it_is_men
 
 
 async def test_kubectl_wait_gates_a_safe_function_with_no_call_also_when_only_its_package_changes(space):
-    await space.controller(*QUICK, "--rollout=safe")
+    await space.controller(*FLAGS, "--rollout=safe")
     await space.environment(real=True, poolsize=0, terminationGracePeriod=1)
     function = await space.function()
     assert (
@@ -215,7 +225,7 @@ async def test_a_broken_edit_of_an_environment_leaves_its_idle_pods_serving_also
 
 
 async def test_the_new_pod_is_in_the_functions_service_before_the_old_one_leaves(space):
-    controller = await space.controller(*QUICK, "--function-services")
+    controller = await space.controller(*FLAGS, "--function-services")
     await space.environment()
     function, old = await warm_function(space, controller, annotations=SAFE)
     (service,) = await eventually(lambda: space.list("Service"))
@@ -238,7 +248,7 @@ async def test_the_new_pod_is_in_the_functions_service_before_the_old_one_leaves
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
 async def test_a_failover_in_mid_rollout_keeps_the_old_pod_until_the_successor_has_replaced_it(space, end):
-    flags = (*QUICK, "--lease-duration=4s")
+    flags = (*FLAGS, "--lease-duration=4s")
     leader = await space.controller(*flags)
     await space.environment()
     function, old = await warm_function(space, leader, annotations=SAFE, functionTimeout=2)
