@@ -131,6 +131,7 @@ async def restart_etcd(world: World, dice: random.Random) -> None:
     await world.space.cluster.plane.restart_etcd(after=dice.uniform(0, 2))
 
 
+OUTAGES = (restart_the_api_server, restart_etcd)
 ALL = (
     kill_before_the_fetcher_call,
     kill_during_the_load,
@@ -138,6 +139,5 @@ ALL = (
     kill_before_the_record_and_deliver_it_late,
     kill_after_the_record,
     stop_the_leader_cleanly,
-    restart_the_api_server,
-    restart_etcd,
+    *OUTAGES,
 )

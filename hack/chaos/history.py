@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from shared.wire import Json
 
@@ -25,6 +26,22 @@ class Answer:
     time: float  # when the address was lent
     body: Json | None  # None if nothing is at that address, or the pod there does not hold the function
     seconds: float = 0  # that the call then took
+    entrypoint: str = ""  # of that function in the simulated pod at that address, even if it never answered
+
+
+class Change(NamedTuple):
+    time: float
+    value: str  # an entry point, or a password
+
+
+@dataclass(frozen=True)
+class BadDeploy:
+    function: str
+    entrypoint: str
+    good_address: str  # of a pod with proven code
+    began: float
+    loaded: float
+    ended: float
 
 
 @dataclass(frozen=True)
@@ -37,13 +54,13 @@ class Span:
 
 
 class Losses:
-    """Pods that ended where a controller could not know it at once. For a while it may lend their address."""
+    """The times in which a fault excuses something, by the address or the function that it struck."""
 
     def __init__(self) -> None:
         self._spans: dict[str, list[Span]] = {}
 
-    def add(self, address: str, start: float, end: float) -> None:
-        self._spans.setdefault(address, []).append(Span(start, end))
+    def add(self, struck: str, start: float, end: float) -> None:
+        self._spans.setdefault(struck, []).append(Span(start, end))
 
-    def cover(self, address: str, start: float, end: float) -> bool:
-        return any(span.overlaps(start, end) for span in self._spans.get(address, ()))
+    def cover(self, struck: str, start: float, end: float) -> bool:
+        return any(span.overlaps(start, end) for span in self._spans.get(struck, ()))

@@ -3,15 +3,19 @@
 import functools
 from collections.abc import Iterable, Iterator
 
+from hack.chaos.contents import SECRET
 from hack.chaos.history import Answer, Losses
 from hack.chaos.traffic import Traffic
 from hack.chaos.world import INFINITE, PATIENCE, World
 from hack.local.pod import Pod
 from hack.local.real import Real
+from hack.local.simulated import Flaw
 from hack.namespace import is_ready, name_of
 from hack.waiting import eventually
 from shared import labels
 from shared.wire import Json
+
+BAD_CODE = "bad code"  # which `contents` judges
 
 
 def loads_of(pod: Pod) -> int:
@@ -38,6 +42,8 @@ def double_loads(world: World) -> Iterator[str]:
 def mistake(answer: Answer) -> str:
     """What is wrong with it, if anything."""
     called, got = answer.function["metadata"], answer.body
+    if got is None and Flaw.of(answer.entrypoint):
+        return BAD_CODE
     if got is None:
         return "gone or empty pod"
     if got["function"] != called["name"]:
@@ -51,23 +57,27 @@ def wrong_answers(answers: Iterable[Answer], losses: Losses) -> Iterator[str]:
     for answer in answers:
         # A fault that ends a pod breaks the calls in it, though their address was right when it was lent.
         until = answer.time + (answer.seconds if answer.body is None else 0)
-        if (what := mistake(answer)) and not losses.cover(answer.address, answer.time, until):
+        if (what := mistake(answer)) not in ("", BAD_CODE) and not losses.cover(
+            answer.address, answer.time, until
+        ):
             called = f"{name_of(answer.function)}, generation {answer.function['metadata']['generation']}"
             yield f"{what}: {called}, got {answer.body} from {answer.address} at {answer.time:.3f}"
 
 
 async def stuck_rollouts(world: World, traffic: Traffic) -> list[str]:
-    """Once the faults have ended, every function must come to run its latest code."""
+    """Once the faults have ended, every function must come to run its latest code, with today's Secret."""
 
     async def is_current(function: Json) -> bool:
-        return bool((await traffic.insist(function))["generation"] >= function["metadata"]["generation"])
+        answer = await traffic.insist(function)
+        rotated = answer["secrets"][SECRET]["password"] == world.rotations[-1].value
+        return bool(rotated and answer["generation"] >= function["metadata"]["generation"])
 
     stuck = []
     for name, function in world.functions.items():
         try:
             await eventually(functools.partial(is_current, function), PATIENCE, interval=0.2)
         except AssertionError:
-            stuck.append(f"stuck rollout: {name} still runs old code")
+            stuck.append(f"stuck rollout: {name} still has old code or an old Secret")
     return stuck
 
 

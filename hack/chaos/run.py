@@ -11,7 +11,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from hack.chaos import failovers, judge, limits, rivals, troubles
+from hack.chaos import contents, failovers, judge, limits, rivals, troubles
+from hack.chaos.history import Span
 from hack.chaos.traffic import Traffic
 from hack.chaos.world import BUSY, INFINITE, MAX_POOL_SIZE, QUIET, REAL, Stalled, World
 from hack.local.real import Real
@@ -42,11 +43,11 @@ async def run(space: Space, seed: int, faults: int, kinds: Sequence[Strike] = FA
 
     def violations() -> list[str]:
         wrong = judge.wrong_answers(world.answers, world.losses)
-        return [*judge.double_loads(world), *wrong, *judge.crashes(world)]
+        return [*judge.double_loads(world), *wrong, *_wrong_contents(world), *judge.crashes(world)]
 
     await world.start()
     try:
-        async with traffic.flowing():
+        async with world.metrics, traffic.flowing():
             while struck.total() < faults and not violations():
                 strikes = [*next(major), *next(minor)]
                 names = [strike.__name__.replace("_", " ") for strike in strikes]
@@ -65,6 +66,13 @@ async def run(space: Space, seed: int, faults: int, kinds: Sequence[Strike] = FA
     return Report(struck, _outcomes(world), _coverage(world, usages), found)
 
 
+def _wrong_contents(world: World) -> Iterator[str]:
+    yield from contents.unchecked_code(world.answers)
+    yield from contents.lasting_bad_code(world.bad_deploys, world.answers, world.losses, world.upheavals)
+    yield from contents.old_contents(world.answers, world.deploys, world.rotations, world.outages)
+    yield from contents.wrong_rollbacks(world.rollbacks(), world.deploys, world.crashes)
+
+
 def _outcomes(world: World) -> Counter[str]:
     return world.failures + Counter(judge.mistake(answer) or "answered" for answer in world.answers)
 
@@ -81,6 +89,16 @@ def _coverage(world: World, usages: Sequence[limits.Usage]) -> dict[str, int]:
         "loads by real fetchers": sum(judge.loads_of(pod) for pod in pods if isinstance(pod.sandbox, Real)),
         "loads that a simulated fence refused": sum(pod.history.refused.count("/specialize") for pod in pods),
         "pods at a reused address": len(addresses) - len(set(addresses)),
+        "bad deploys with a way back": sum(
+            not contents.has_lost_its_way_back(deploy, world.losses, world.upheavals)
+            for deploy in world.bad_deploys
+        ),
+        "rollbacks": len(world.rollbacks()),
+        "calls that got a rotated Secret": sum(
+            answer.body["secrets"][contents.SECRET]["password"] != world.rotations[0].value
+            for answer in world.answers
+            if answer.body
+        ),
         "leases that reached requestsPerPod": full["requestsPerPod"],
         "leases that reached concurrency": full["concurrency"],
     }
@@ -98,9 +116,13 @@ async def _round(world: World, traffic: Traffic, strikes: list[tuple[Strike, ran
         return True
 
     for _ in range(TRIES):
+        began = time.time()
         async with asyncio.TaskGroup() as tasks:
             tries = {item: tasks.create_task(struck(*item)) for item in strikes}
         await _recover(world, traffic)
+        if any(strike in failovers.OUTAGES for strike, _ in strikes):
+            world.outages.append(Span(began, time.time()))
+            world.upheaval(began, time.time())
         if not (strikes := [item for item, task in tries.items() if not task.result()]):
             return
     raise Stalled(f"{strikes[0][0].__name__} missed its moment {TRIES} times")

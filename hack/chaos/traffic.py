@@ -11,6 +11,7 @@ import aiohttp
 from hack.chaos.history import Answer, Lease
 from hack.chaos.world import PATIENCE, Stalled, World
 from hack.local.programs import Controller
+from hack.local.simulated import Flaw
 from hack.namespace import name_of
 from hack.router import Refused
 from hack.waiting import eventually
@@ -19,6 +20,7 @@ from shared.wire import Json
 CALLERS = 6
 BURSTS = (1, 1, 2, 5)  # calls of one function at once, so that its limits are reached
 WAIT, LONG_WAIT = 3, 20  # seconds before a caller leaves
+CALLER_LEFT = 499
 _FAILURES = (aiohttp.ClientError, TimeoutError)
 
 
@@ -61,9 +63,11 @@ class Traffic:
                 address = await controller.get(function)
         except Refused as refusal:
             world.failures[f"refused with {refusal.status}"] += 1
+            world.metrics.count(function, refusal.status)
             return None
-        except _FAILURES:
+        except _FAILURES as error:
             world.failures["no answer from a controller"] += 1
+            world.metrics.count(function, CALLER_LEFT if isinstance(error, TimeoutError) else 500)
             return None
         lease = Lease(function, address, asked, time.time())
         world.leases.append(lease)
@@ -73,14 +77,24 @@ class Traffic:
 
     async def _invoke(self, controller: Controller, lease: Lease) -> Json | None:
         path = f"/?sleep={self._dice.uniform(0, 0.1):.3f}"
+        entrypoint = self._code_at(lease)
+        # Sound code is waited for, since a busy machine is not what is under test.
+        patience = lease.function["spec"]["functionTimeout"] if Flaw.of(entrypoint) else None
         try:
-            reply = await controller.invoke(lease.function, lease.address, path)
+            reply = await asyncio.wait_for(controller.invoke(lease.function, lease.address, path), patience)
         except _FAILURES:
             reply = None
         body: Json | None = reply.json() if reply and reply.status == 200 else None
         seconds = time.time() - lease.got
-        self._world.answers.append(Answer(lease.function, lease.address, lease.got, body, seconds))
+        self._world.answers.append(
+            Answer(lease.function, lease.address, lease.got, body, seconds, entrypoint)
+        )
+        self._world.metrics.count(lease.function, reply.status if reply else 502)
         return body
+
+    def _code_at(self, lease: Lease) -> str:
+        loads, uid = self._world.node.pod(lease.address).loads, lease.function["metadata"]["uid"]
+        return next((load.entrypoint for load in reversed(loads) if load.applied and load.uid == uid), "")
 
     async def _untap(self, lease: Lease) -> None:
         lease.returned = time.time()

@@ -6,14 +6,18 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+from hack.chaos import bad_code
+from hack.chaos.contents import BROKEN, SECRET
 from hack.chaos.failovers import moment
-from hack.chaos.world import BROKEN, BUSY, INFINITE, MAX_POOL_SIZE, SECRET, World, retried
+from hack.chaos.history import Change
+from hack.chaos.world import BUSY, INFINITE, MAX_POOL_SIZE, STEADY, World, retried
 from hack.local.faults import Fault
 from hack.local.node import NODES
 from hack.local.pod import Pod
 from hack.local.proxy import Proxy, Request
 from hack.namespace import is_ready
 from hack.waiting import eventually
+from shared import labels
 
 NOTICED_WITHIN = 15  # seconds for a controller to learn of a pod's end; it gives up a silent watch after 10
 
@@ -106,7 +110,19 @@ async def kill_pods(world: World, dice: random.Random) -> None:
 
 
 async def crash_a_runtime(world: World, dice: random.Random) -> None:
-    await _harm(world, dice, 1, lambda pod: moment(pod.restart_runtime()))
+    """New code of a `safe` function is blamed for it, so its author deploys again."""
+
+    async def crash(pod: Pod) -> None:
+        began = time.time()
+        try:
+            await moment(pod.restart_runtime())
+        finally:
+            for name in {load.function for load in pod.loads} & world.functions.keys():
+                if labels.ROLLOUT in world.functions[name]["metadata"].get("annotations", {}):
+                    await world.deploy(name)
+                    world.crashes.add(name, began, time.time())
+
+    await _harm(world, dice, 1, crash)
 
 
 async def resize_a_pool(world: World, dice: random.Random) -> None:
@@ -117,7 +133,9 @@ async def resize_a_pool(world: World, dice: random.Random) -> None:
 
 async def roll_a_pool(world: World, dice: random.Random) -> None:
     image = f"{world.space.image}:{next(world.serial)}"
-    await world.change("Environment", dice.choice((*BUSY, INFINITE)), {"runtime": {"image": image}})
+    env, began = dice.choice((*BUSY, INFINITE, STEADY)), time.time()
+    await world.change("Environment", env, {"runtime": {"image": image}})
+    world.upheaval(began, time.time() + NOTICED_WITHIN, env)
 
 
 async def edit_a_function(world: World, dice: random.Random) -> None:
@@ -142,14 +160,16 @@ async def deploy_broken_code_safely(world: World, dice: random.Random) -> None:
 
 async def rotate_the_secret(world: World, dice: random.Random) -> None:
     password = str(next(world.serial))
+    world.rotations.append(Change(time.time(), password))
     await retried(lambda: world.space.patch("Secret", SECRET, {"stringData": {"password": password}}))
 
 
 async def cordon_a_node(world: World, dice: random.Random) -> None:
-    node = dice.choice(NODES)
+    node, began = dice.choice(NODES), time.time()
     await retried(lambda: world.node.cordon(node))
     await asyncio.sleep(dice.uniform(1, 4))
     await retried(lambda: world.node.cordon(node, False))
+    world.upheaval(began, time.time())
 
 
 ALL = (
@@ -167,6 +187,7 @@ ALL = (
     roll_a_pool,
     edit_a_function,
     deploy_broken_code_safely,
+    *bad_code.ALL,
     rotate_the_secret,
     cordon_a_node,
 )

@@ -11,9 +11,11 @@ from typing import Any, TypeVar
 
 from hack import manifests
 from hack.api import UNREACHABLE, ApiError
-from hack.chaos.history import Answer, Lease, Losses, Span
+from hack.chaos.contents import BROKEN, SECRET
+from hack.chaos.history import Answer, BadDeploy, Change, Lease, Losses, Span
 from hack.local.faults import Fault
 from hack.local.programs import Controller
+from hack.local.router_metrics import RouterMetrics
 from hack.local.space import Space
 from hack.namespace import is_ready, name_of
 from hack.waiting import eventually
@@ -29,41 +31,50 @@ FLAGS = (
     "--reaper-interval=200ms",
     "--watch-timeout=10s",
     "--keep-failed-pods=10s",  # a pod that is kept for its log must be gone when leaks are judged
+    "--probation=12s",  # time enough to read the routers' counts a few times
 )
 SIGNING_SECRET = "chaos" * 8
-SECRET = "login"  # of every function
-BROKEN = "main.broken"  # an entry point that never loads
 
 # Real pods are two processes each, so most pools are simulated.
 BUSY = ("red", "blue")
-INFINITE, REAL, QUIET = "infinite", "real", "quiet"
+INFINITE, REAL, QUIET, STEADY = "infinite", "real", "quiet", "steady"
 MAX_POOL_SIZE = 5
 ENVIRONMENTS: dict[str, Json] = {
     **{name: {"poolsize": 3} for name in BUSY},
     INFINITE: {"poolsize": 1, **manifests.SHARED},
     REAL: {"poolsize": 1, "real": True},
     QUIET: {"poolsize": 3},
+    STEADY: {"poolsize": 1},  # its functions stay warm, so no caller takes the pod that a deploy needs
 }
 
 # The timeouts are short, since they bound how long a pod outlives its last call and its leader.
 DEFAULTS: Json = {"functionTimeout": 2, "idletimeout": 1, "requestsPerPod": 1, "concurrency": 3}
+ONE_POD: Json = {"requestsPerPod": 20, "concurrency": 1, "idletimeout": 15}
 KINDS: dict[str, Json] = {
     "plain": {},
     "shared": {"requestsPerPod": 2, "concurrency": 2},
     "single": {"concurrency": 1},
     "once": {"onceOnly": True},
     "safe": {"annotations": {labels.ROLLOUT: "safe"}, "idletimeout": 5},
+    "guarded": {"annotations": {labels.ROLLOUT: "safe"}, **ONE_POD},
+    "checked": {"annotations": {labels.ROLLOUT: "safe", labels.CHECK: "/"}, **ONE_POD},
     "lasting": {"requestsPerPod": 3, "concurrency": 1, "idletimeout": 8},
 }
 CALLED = {
     **dict.fromkeys(BUSY, ("plain", "shared", "single", "once", "safe")),
+    STEADY: ("guarded", "checked"),
     INFINITE: ("plain", "shared"),
     REAL: ("lasting",),
 }
+GUARDED, CHECKED = f"{STEADY}-guarded", f"{STEADY}-checked"  # which are given bad code
 
 # Answers as a simulated pod does. Each generation of a function has its own entry point, `main.g1` and so on.
 CODE = """
-import asyncio, os
+import asyncio, os, pathlib
+
+(file,) = pathlib.Path(os.environ["WARMPOOL_ROOT"]).glob("secrets/*/{secret}/password")
+secrets = dict({secret}=dict(password=file.read_text()))
+told = dict(pod=os.environ["HOSTNAME"], function="{name}", secrets=secrets)
 
 def __getattr__(entry):
     if not entry.startswith("g"):
@@ -71,7 +82,7 @@ def __getattr__(entry):
 
     async def answer(request):
         await asyncio.sleep(float(request.query["sleep"]))
-        return dict(pod=os.environ["HOSTNAME"], function="{name}", generation=int(entry[1:]))
+        return dict(told, generation=int(entry[1:]), entrypoint="main." + entry)
 
     return answer
 """
@@ -81,11 +92,15 @@ class Stalled(Exception):
     pass
 
 
+def _time_of(record: Json) -> float:
+    return datetime.fromisoformat(record["time"]).timestamp()
+
+
 def terms_of(controller: Controller, died: float = math.inf) -> list[Span]:
     """When it believed that it led, which only its log can tell."""
     terms: list[Span] = []
     for record in controller.logged("leading"):
-        at = datetime.fromisoformat(record["time"]).timestamp()
+        at = _time_of(record)
         if record["message"] == "leading":
             terms.append(Span(at, died))
         elif record["message"] == "no longer leading" and terms and terms[-1].end == died:
@@ -119,7 +134,14 @@ class World:
         self.leases: list[Lease] = []
         self.answers: list[Answer] = []
         self.failures: Counter[str] = Counter()  # of the calls that got no address
-        self.losses = Losses()
+        self.metrics = RouterMetrics()
+        self.deploys: dict[str, list[Change]] = {}  # by function
+        self.bad_deploys: list[BadDeploy] = []
+        self.rotations = [Change(0, "0")]
+        self.losses = Losses()  # pods that ended where a controller could not know it at once, by address
+        self.crashes = Losses()  # runtimes that were killed, by function
+        self.upheavals = Losses()  # in which a function's pods had to move, or their crashes went unseen
+        self.outages: list[Span] = []  # of the API server, until the pools got pods again
         self._died: dict[Controller, float] = {}
         self._deploying = asyncio.Lock()
 
@@ -138,20 +160,36 @@ class World:
             await self.space.warm(env, size)
 
     async def function(self, name: str, env: str, **spec: Any) -> Json:
-        code = CODE.format(name=name)
+        code = CODE.format(name=name, secret=SECRET)
+        self.deploys[name] = [Change(time.time(), "main.g1")]
         return await self.space.function(
             name, env, code, entry="main.g1", secrets=[SECRET], **DEFAULTS | spec
         )
 
-    async def deploy(self, name: str, *, broken: bool = False) -> None:
+    async def deploy(self, name: str, module: str = "main", *, broken: bool = False) -> str:
+        """Gives the new entry point. For a simulated pod, `module` may be a Flaw."""
         async with self._deploying:
-            entry = BROKEN if broken else f"main.g{self.functions[name]['metadata']['generation'] + 1}"
+            entry = BROKEN if broken else f"{module}.g{self.functions[name]['metadata']['generation'] + 1}"
+            self.deploys[name].append(Change(time.time(), entry))
             self.functions[name] = await self.change("Function", name, {"package": {"functionName": entry}})
+        return entry
+
+    def upheaval(self, start: float, end: float, env: str = "") -> None:
+        """In that Environment, or in all."""
+        for name, function in self.functions.items():
+            if env in ("", function["spec"]["environment"]["name"]):
+                self.upheavals.add(name, start, end)
+
+    def rollbacks(self) -> list[Change]:
+        """Those that a controller owns up to, each with its function's name."""
+        records = (record for item in self.space.controllers for record in item.logged("rolled back"))
+        return [Change(_time_of(record), record["function"].partition("/")[2]) for record in records]
 
     async def replenish(self) -> None:
         """Starts controllers until there are two, as their Deployment would."""
         while len(self.controllers) < 2:
-            self.controllers.append(await self.space.controller(*FLAGS, proxy=True, secret=SIGNING_SECRET))
+            flags = (*FLAGS, self.metrics.flag)
+            self.controllers.append(await self.space.controller(*flags, proxy=True, secret=SIGNING_SECRET))
 
     async def end(self, controller: Controller, *, cleanly: bool = False) -> None:
         self.controllers.remove(controller)

@@ -166,11 +166,13 @@ class Simulated(Sandbox):
                 history.pruned.append(orjson.loads(body))
                 return web.json_response(body=protocol.Pruned(0).write())
             case protocol.Inspect():
-                return web.json_response(body=protocol.Inspected(self._abandoned(), history.running).write())
+                ages = self._oldest_call(abandoned=True), self._oldest_call(abandoned=False)
+                return web.json_response(body=protocol.Inspected(*ages).write())
         return await self._specialize(request, order, body)
 
-    def _abandoned(self) -> int:
-        ages = (time.monotonic() - came for came, call in self._running.values() if not call.transport)
+    def _oldest_call(self, *, abandoned: bool) -> int:
+        now = time.monotonic()
+        ages = (now - came for came, call in self._running.values() if (call.transport is None) == abandoned)
         return math.ceil(1000 * max(ages, default=0))
 
     async def _specialize(self, request: web.BaseRequest, order: protocol.Load, body: bytes) -> web.Response:

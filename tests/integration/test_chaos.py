@@ -4,10 +4,11 @@ import random
 
 import pytest
 
-from hack.chaos import judge, limits, rivals, traffic, troubles, unfenced
-from hack.chaos.history import Answer, Lease, Losses, Span
+from hack.chaos import contents, judge, limits, rivals, traffic, troubles, unfenced
+from hack.chaos.history import Answer, BadDeploy, Change, Lease, Losses, Span
 from hack.chaos.run import FAILOVERS, ONE_OF_EACH, run
 from hack.chaos.world import Stalled, World
+from shared import labels
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -39,7 +40,9 @@ async def test_the_judge_notices_a_stuck_rollout_a_leak_a_crash_and_a_stall(spac
     world.functions = {"red-safe": await world.change("Function", "red-safe", {"idletimeout": 600})}
     await callers.insist(world.functions["red-safe"])
     await world.deploy("red-safe", broken=True)
-    assert await judge.stuck_rollouts(world, callers) == ["stuck rollout: red-safe still runs old code"]
+    assert await judge.stuck_rollouts(world, callers) == [
+        "stuck rollout: red-safe still has old code or an old Secret"
+    ]
     assert [leak.partition(":")[0] for leak in await judge.leaks(world)] == ["leak"]
 
     for controller in world.controllers:
@@ -76,6 +79,58 @@ def test_a_fault_under_a_call_excuses_no_answer_but_not_a_wrong_one():
         assert list(judge.wrong_answers([Answer(FUNCTION, "a", 5, body, seconds)], losses))
 
 
+def got(time, entrypoint="main.g1", password="0", function=FUNCTION):
+    body = {"function": "f", "entrypoint": entrypoint, "secrets": {contents.SECRET: {"password": password}}}
+    return Answer(function, "a", time, body if entrypoint.startswith("main") else None, 0, entrypoint)
+
+
+def verdicts_of(violations):
+    return [violation.partition(":")[0] for violation in violations]
+
+
+def test_no_call_may_get_code_that_a_check_would_have_seen():
+    checked = {"metadata": {"name": "f", "annotations": {labels.CHECK: "/"}}}
+    allowed = [got(1, "hangs.g2"), got(1, "dies.g2", function=checked), got(1, function=checked)]
+    assert not list(contents.unchecked_code(allowed))
+    assert verdicts_of(contents.unchecked_code([got(1, "hangs.g2", function=checked)])) == [
+        "failed its check"
+    ]
+
+
+def test_bad_code_must_give_way_to_sound_code_unless_the_way_back_was_lost():
+    due, none, lost = 10 + contents.BAD_FOR, Losses(), Losses()
+    deploys = [BadDeploy("f", "raises.g2", "good", began=5, loaded=10, ended=due + 5)]
+    assert not list(contents.lasting_bad_code(deploys, [got(due - 1, "raises.g2"), got(due + 1)], none, none))
+    lost.add("good", 0, 4)
+    for answers in ([got(due + 1), got(due + 2, "raises.g2")], [got(due - 1)]):
+        assert verdicts_of(contents.lasting_bad_code(deploys, answers, lost, lost)) == ["not rolled back"]
+    lost.add("good", 6, 7)
+    assert not list(contents.lasting_bad_code(deploys, [], lost, none))
+
+
+@pytest.mark.parametrize(
+    ("entrypoint", "password", "verdict"),
+    [("main.g1", "1", "long outdated code"), ("main.g3", "0", "long outdated Secret")],
+)
+def test_old_code_and_an_old_secret_must_end_but_for_outages_and_bad_deploys(entrypoint, password, verdict):
+    deploys = {"f": [Change(0, "main.g1"), Change(100, "exits.g2"), Change(110, "main.g3")]}
+    rotations, outages = [Change(0, "0"), Change(100, "1")], [Span(50, 60), Span(105, 120), Span(900, 910)]
+    for late, verdicts in ((-1, []), (1, [verdict])):
+        answers = [got(120 + contents.OLD_FOR + late, entrypoint, password), got(999, "main.g3", "1")]
+        assert verdicts_of(contents.old_contents(answers, deploys, rotations, outages)) == verdicts
+
+
+@pytest.mark.parametrize(("time", "wrong"), [(99, True), (105, False), (190, True), (201, False)])
+def test_only_bad_code_or_a_killed_runtime_excuses_a_rollback(time, wrong):
+    deploys, crashes = (
+        {"f": [Change(0, "main.g1"), Change(100, "exits.g2"), Change(110, "main.g3")]},
+        Losses(),
+    )
+    crashes.add("f", 200, 202)
+    found = contents.wrong_rollbacks([Change(time, "f")], deploys, crashes)
+    assert verdicts_of(found) == ["sound code rolled back"] * wrong
+
+
 def lease(address, start, end):
     return Lease(FUNCTION, address, asked=start, got=start, returned=end, settled=end)
 
@@ -93,4 +148,4 @@ def lease(address, start, end):
 )
 def test_limits_are_judged_within_a_term(leases, verdicts):
     usages = list(limits.usages(leases, [Span(0, 10), Span(10.5)], Losses()))
-    assert [excess.partition(":")[0] for excess in limits.excesses(usages)] == verdicts
+    assert verdicts_of(limits.excesses(usages)) == verdicts
