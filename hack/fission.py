@@ -9,7 +9,7 @@
 | FISSION_BIN_DIR  | A folder with static `fission-bundle`, `fetcher` and `fission-cli`        |
 | FISSION_CRDS     | The folder of its CRDs: `crds/v1` of its source                           |
 | FISSION_CHART    | Its chart's folder, if not `charts/fission-all` of that same source       |
-| FISSION_RUNTIMES | A folder with `python.tar` and `nodejs.tar`, images of its runtimes       |
+| FISSION_RUNTIMES | A folder of images: `python.tar`, `nodejs.tar` and `python-builder.tar`   |
 """
 
 import json
@@ -81,25 +81,34 @@ class Release:
 
 def runtime_archives() -> dict[str, Path]:
     """By runtime. Raises a UserError that says what is missing."""
+    return {name: _archive(name) for name in ("python", "nodejs")}
+
+
+def builder_archive() -> Path:
+    """Of its builder for Python. Raises a UserError that says what is missing."""
+    return _archive("python-builder")
+
+
+def _archive(name: str) -> Path:
     if not (folder := os.environ.get("FISSION_RUNTIMES")):
         raise UserError("Fission's runtimes are needed: set FISSION_RUNTIMES")
-    archives = {name: Path(folder, f"{name}.tar").resolve() for name in ("python", "nodejs")}
-    for archive in archives.values():
-        if not archive.is_file():
-            raise UserError(f"there is no {archive}: check FISSION_RUNTIMES")
-    return archives
+    if not (archive := Path(folder, f"{name}.tar").resolve()).is_file():
+        raise UserError(f"there is no {archive}: check FISSION_RUNTIMES")
+    return archive
 
 
 def load_runtimes(node: Node) -> dict[str, str]:
     """Gives the node their images, and returns the name of each."""
-    names = {}
-    for runtime, archive in runtime_archives().items():
-        node.load(archive)
-        with tarfile.open(archive) as tar:
-            manifest = tar.extractfile("manifest.json")
-            assert manifest
-            names[runtime] = json.load(manifest)[0]["RepoTags"][0]
-    return names
+    return {runtime: load_image(node, archive) for runtime, archive in runtime_archives().items()}
+
+
+def load_image(node: Node, archive: Path) -> str:
+    """Returns its name."""
+    node.load(archive)
+    with tarfile.open(archive) as tar:
+        manifest = tar.extractfile("manifest.json")
+        assert manifest
+        return str(json.load(manifest)[0]["RepoTags"][0])
 
 
 class Fission:

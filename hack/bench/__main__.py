@@ -18,6 +18,7 @@ from hack.bench import (
     changes,
     churn,
     cold,
+    deploys,
     idle,
     load,
     neighbour,
@@ -93,6 +94,14 @@ ROWS: dict[str, tuple[str, Row]] = {
     "packages": (
         "Real packages through Fission's router; needs the same, FISSION_RUNTIMES and npm",
         _on_node("packages", packages.run, fission.runtime_archives, samples.build),
+    ),
+    "bad-deploys": (
+        "Bad code and a hung call, through Fission's router; needs the same but for npm",
+        _on_node("bad-deploys", deploys.bad, fission.runtime_archives),
+    ),
+    "sound-deploys": (
+        "Good code that meets killed pods, a failover and 404s; needs the same",
+        _on_node("sound-deploys", deploys.sound, fission.runtime_archives),
     ),
     "changes": ("What callers feel of a change; beside Fission, if it is there", _local(changes.run)),
     "ahead": ("Provisioned pods, headroom and timers; beside Fission, if it is there", _local(ahead.run)),

@@ -54,34 +54,42 @@ class Side:
 class Gateway:
     def __init__(self, node: Node, api: Api, http: aiohttp.ClientSession) -> None:
         self.space = Namespace(api, "default", "")
-        self._node = node
-        self._http = http
+        self.node = node
+        self.http = http
         self._stock = fission.Fission(node, fission.Release.find())
         self._images: dict[str, str] = {}
         self._made = 0
         self.sides: list[Side] = []  # Fission's, then ours
 
-    async def install(self) -> None:
+    async def install(self, values: Json) -> None:
         self._stock.load()
-        self._images = fission.load_runtimes(self._node)
-        self._stock.install(
-            {"internalAuth": {"secret": SECRET}, "executor": CPU_SHARE, "router": {"replicas": 1}}
-        )
+        self._images = fission.load_runtimes(self.node)
+        shares = {
+            "executor": CPU_SHARE,
+            "router": {"replicas": 1, **CPU_SHARE},
+            "webhook": {"replicas": 1, **CPU_SHARE},
+        }
+        self._stock.install({"internalAuth": {"secret": SECRET}, **shares}, executor_url=WARMPOOL_URL)
         await self._spare_router()
         await self.space.api.create(await self._second_router())
-        self.install_warmpool(staging=False)
+        await self.install_warmpool(values)
         self.sides = [
-            Side("Fission", await self._router("router"), f"managed=true,!{labels.POOL}"),
-            Side("warmpool", await self._router("second"), f"{labels.STATE}={labels.IDLE},{labels.POOL}"),
+            Side("Fission", await self._router("second"), f"managed=true,!{labels.POOL}"),
+            Side("warmpool", await self._router("router"), f"{labels.STATE}={labels.IDLE},{labels.POOL}"),
         ]
 
-    def install_warmpool(self, *, staging: bool) -> None:
+    async def install_warmpool(self, values: Json) -> None:
+        """With the chart's defaults, but for Fission's signing key and these values."""
         signing = {"existingSecret": "fission-internal-auth", "existingSecretNamespace": fission.NAMESPACE}
-        values = {"signing": signing, "controller": {"replicas": 1, **CPU_SHARE}, "webhook": {"replicas": 1}}
-        self._node.install(values | ({"pools": {"stagingBudget": "0"}} if not staging else {}))
+        self.node.install({"signing": signing, **values})
 
-    async def environment(self, runtime: str, size: int) -> None:
-        await self.space.environment(runtime, image=self._images[runtime], poolsize=size, **BRIEF)
+        async def rolled() -> bool:
+            return all(map(is_ready, await self.space.api.list("Pod", "warmpool")))
+
+        await eventually(rolled, PATIENCE, interval=1)
+
+    async def environment(self, runtime: str, size: int, **spec: Json) -> None:
+        await self.space.environment(runtime, image=self._images[runtime], poolsize=size, **BRIEF, **spec)
 
     async def filled(self, runtime: str, size: int) -> None:
         async def ready() -> bool:
@@ -117,7 +125,7 @@ class Gateway:
         found = await eventually(untapped)
         warm = await self.call(self.sides[1], function)
         start = found["recentColdStarts"][0]
-        log = self._node.run("kubectl", "logs", start["pod"], f"--container={labels.FETCHER_CONTAINER}")
+        log = self.node.run("kubectl", "logs", start["pod"], f"--container={labels.FETCHER_CONTAINER}")
         (line,) = (orjson.loads(line) for line in log.splitlines() if "loaded a function" in line)
         return Profile(start["loadSeconds"], line["seconds"], warm.seconds)
 
@@ -143,22 +151,22 @@ class Gateway:
             await self.space.function(
                 name, runtime, None, package=source, secrets=secrets, functionTimeout=120
             )
-            await eventually(lambda: self._finalized(name), interval=0.3)
-            route = {
-                "relativeurl": f"/{name}",
-                "methods": ["GET"],
-                "functionref": {"type": "name", "name": name},
-            }
-            await self.space.create("HTTPTrigger", name, spec=route)
-            await eventually(lambda: self._routed(name), interval=0.3)
+            await self.route(name)
 
         await eventually(self._admits, interval=0.5)
         await each(names, make)
         return names
 
+    async def route(self, name: str) -> None:
+        """Gives a new function a trigger, and waits until both routers know it."""
+        await eventually(lambda: self._finalized(name), interval=0.3)
+        route = {"relativeurl": f"/{name}", "methods": ["GET"], "functionref": {"type": "name", "name": name}}
+        await self.space.create("HTTPTrigger", name, spec=route)
+        await eventually(lambda: self._routed(name), interval=0.3)
+
     async def call(self, side: Side, function: str) -> Call:
         sent, began = time.time(), time.perf_counter()
-        async with self._http.get(f"{side.router}/{function}") as reply:
+        async with self.http.get(f"{side.router}/{function}") as reply:
             body = await reply.read()
         seconds = time.perf_counter() - began
         if reply.status != 200:
@@ -186,7 +194,7 @@ class Gateway:
 
     async def _routed(self, function: str) -> bool:
         for side in self.sides:  # the wrong method shows a route without calling its function
-            async with self._http.put(f"{side.router}/{function}") as reply:
+            async with self.http.put(f"{side.router}/{function}") as reply:
                 if reply.status != 405:
                     return False
         return True
@@ -198,13 +206,13 @@ class Gateway:
         self._stock.restart("router")
 
     async def _second_router(self) -> Json:
-        """A router calls one executor. This is a copy of Fission's that calls warmpool."""
+        """A router calls one executor. The chart's calls warmpool, and this copy of it calls Fission's."""
         spec = copy.deepcopy((await self.space.api.get("Deployment", "router", fission.NAMESPACE))["spec"])
         spec["selector"] = {"matchLabels": {"svc": "second"}}
         spec["template"]["metadata"]["labels"] = {"svc": "second"}
         arguments = spec["template"]["spec"]["containers"][0]["args"]
         at = arguments.index("--executorUrl") + 1
-        arguments[at] = arguments[at].replace(fission.EXECUTOR_URL, WARMPOOL_URL)
+        arguments[at] = arguments[at].replace(WARMPOOL_URL, fission.EXECUTOR_URL)
         return {
             "kind": "Deployment",
             "metadata": {"name": "second", "namespace": fission.NAMESPACE},
@@ -230,11 +238,11 @@ async def _status(query: str = "") -> Json:
 
 
 @contextlib.asynccontextmanager
-async def installed(node: Node) -> AsyncIterator[Gateway]:
+async def installed(node: Node, values: Json) -> AsyncIterator[Gateway]:
     api = Api.from_kubeconfig(node.kubeconfig)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(api.close)
-        http = await stack.enter_async_context(aiohttp.ClientSession())
+        http = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
         gateway = Gateway(node, api, http)
-        await gateway.install()
+        await gateway.install(values)
         yield gateway

@@ -15,9 +15,12 @@ from hack.bench import gateway, samples, usage
 from hack.bench.common import no_new_pods
 from hack.bench.gateway import Call, Gateway
 from hack.bench.report import Report, in_turns, percentile, spread
+from hack.bench.versus import CPU_SHARE
 from hack.node.cluster import Node
 from shared.errors import UserError
+from shared.wire import Json
 
+SINGLE: Json = {"controller": {"replicas": 1, **CPU_SHARE}, "webhook": {"replicas": 1}}  # as Fission runs
 SMALL = "small"
 Calls = list[list[Call]]  # Fission's, then ours
 
@@ -25,7 +28,7 @@ Calls = list[list[Call]]  # Fission's, then ours
 async def run(report: Report, node: Node) -> None:
     turns = report.size(9, 2)
     pools = {"python": report.size(10, 3), "nodejs": turns}
-    async with gateway.installed(node) as site:
+    async with gateway.installed(node, SINGLE | {"pools": {"stagingBudget": "0"}}) as site:
         await _deploy(report, site, pools)
         _idle_fetchers(report)
         await _small(report, site, pools["python"])
@@ -34,7 +37,7 @@ async def run(report: Report, node: Node) -> None:
             _unstaged(report, sample.runtime, await _one_by_one(site, sample.runtime, turns))
         for refills in (False, True):
             await _bursts(report, site, pools["python"], refills=refills)
-        site.install_warmpool(staging=True)
+        await site.install_warmpool(SINGLE)
         await site.rolled_for_staging()
         for runtime, size in pools.items():
             await site.filled(runtime, size)

@@ -10,12 +10,16 @@ GUIDE = ROOT / "docs/migrating.md"
 TEAM = "team"  # a second namespace of functions
 
 
-def blocks(heading, language="sh"):
-    text = GUIDE.read_text()
+def blocks_of(page, heading, language="sh"):
+    text = page.read_text()
     (section,) = re.findall(rf"^#+ (?:\d\. )?{re.escape(heading)}\n(.*?)(?=^##|\Z)", text, re.M | re.S)
     found = re.findall(rf"^```{language}\n(.*?)^```", section, re.M | re.S)
     assert found, f"no {language} under {heading}"
-    return "".join(found)
+    return found
+
+
+def blocks(heading, language="sh"):
+    return "".join(blocks_of(GUIDE, heading, language))
 
 
 async def follow(site, folder, heading):
