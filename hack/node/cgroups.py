@@ -12,6 +12,7 @@ MOUNT = Path("/sys/fs/cgroup")
 V1_CONTROLLERS = {"cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids", "name=systemd"}
 V2_CONTROLLERS = {"cpu", "cpuset", "memory", "pids"}
 PODS = "pods"  # the kubelet's root, inside the node's cgroup
+MEMORY = 12 * 2**30  # bytes, for all that runs in a node
 WEIGHT = 10  # the node is many programs, and competes for a busy machine's CPU as this many would
 
 
@@ -59,6 +60,9 @@ def create(folder: Path) -> None:
     for name, default in (("cpu.shares", 1024), ("cpu.weight", 100)):
         if (folder / name).exists():
             (folder / name).write_text(str(WEIGHT * default))
+    for name in ("memory.limit_in_bytes", "memory.max"):
+        if (folder / name).exists():
+            (folder / name).write_text(str(MEMORY))
 
 
 def join(folder: Path) -> None:
