@@ -14,7 +14,7 @@ from pathlib import Path
 from hack import ROOT
 from shared.errors import UserError
 
-KUBERNETES = "1.34.3"
+KUBERNETES = os.environ.get("TEST_KUBERNETES", "1.34.3")
 GROUPS = {
     "local": (
         "etcd==3.4.16",
@@ -36,11 +36,11 @@ def prefix(*groups: str) -> Path:
         raise UserError(f"the groups of programs are {', '.join(GROUPS)}, not {list(groups)}")
     names = sorted(set(groups))
     specs = [spec for name in names for spec in GROUPS[name]]
-    target = TOOLS / "-".join(names)
+    target = TOOLS / "-".join([*names, KUBERNETES] if "local" in names or "node" in names else names)
     receipt = target / "installed.txt"
 
     TOOLS.mkdir(exist_ok=True)
-    with target.with_suffix(".lock").open("w") as lock:
+    with (TOOLS / f"{target.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not receipt.exists() or receipt.read_text().split() != specs:
             print(f"Installing from conda-forge: {', '.join(specs)}", file=sys.stderr, flush=True)

@@ -65,8 +65,14 @@ def create(folder: Path) -> None:
             (folder / name).write_text(str(MEMORY))
 
 
-def join(folder: Path) -> None:
-    (folder / "cgroup.procs").write_text("0")
+def nested(name: str) -> list[Path]:
+    """For a worker, from inside the first node."""
+    return [MOUNT / name] if _unified() else [_mount_point(names) / name for names in _hierarchies()]
+
+
+def join(*folders: Path) -> None:
+    for folder in folders:
+        (folder / "cgroup.procs").write_text("0")
 
 
 def mount_inside() -> None:

@@ -47,6 +47,14 @@ def check() -> None:
         raise UserError(f"a real node needs namespaces of its own: {probe.stderr.strip()}")
 
 
+def entering(unshare: int) -> list[str]:
+    """Goes before a command, to run it in the namespaces that this process has made."""
+    files = {"mount": "mnt", "pid": "pid_for_children"} | {
+        name: name for name in ("net", "uts", "ipc", "cgroup")
+    }
+    return ["nsenter", *(f"--{flag}=/proc/{unshare}/ns/{file}" for flag, file in files.items())]
+
+
 class Node:
     def __init__(self, folder: Path) -> None:
         self.folder = folder  # its state, and a log for each of its programs
@@ -170,10 +178,7 @@ class Node:
             return list(command)
         if not self.running:
             raise UserError(f"the node {self.folder.name} is not running")
-        namespaces = Path("/proc", (self.folder / "unshare.pid").read_text(), "ns")
-        files = {"mount": "mnt", "net": "net", "uts": "uts", "ipc": "ipc", "pid": "pid_for_children"}
-        flags = [f"--{flag}={namespaces / file}" for flag, file in files.items()]
-        return ["nsenter", *flags, f"--cgroup={namespaces / 'cgroup'}", "env", "-C", Path.cwd(), *command]
+        return [*entering(int((self.folder / "unshare.pid").read_text())), "env", "-C", Path.cwd(), *command]
 
     def _environment(self) -> dict[str, str]:
         # Nothing of the caller's own cluster, containerd or proxy may reach the node's programs.

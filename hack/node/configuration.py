@@ -20,9 +20,10 @@ _KUBECONFIG = "--kubeconfig=kubeconfig"
 _ALONE = f"{_KUBECONFIG} --leader-elect=false --secure-port=0"
 
 # Paths are relative to the node's folder.
+CONTAINERD = "containerd --config=containerd.toml"
 BEFORE_API = [
     "etcd --data-dir=etcd",
-    "containerd --config=containerd.toml",
+    CONTAINERD,
     f"kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address={ADDRESS}"
     " --cert-dir=tls --token-auth-file=tokens.csv"
     f" --authorization-mode=RBAC --service-cluster-ip-range={SERVICE_RANGE}"
@@ -33,15 +34,30 @@ AFTER_API = [
     f"kube-controller-manager {_ALONE} --service-account-private-key-file=accounts.key"
     f" --root-ca-file={CERTIFICATE} --flex-volume-plugin-dir=/run/flex",
     f"kube-scheduler {_ALONE}",
-    f"kubelet {_KUBECONFIG} --config=kubelet.json --node-ip={ADDRESS} --volume-plugin-dir=/run/flex",
-    # The zeros keep kube-proxy from changing settings of the whole machine.
-    f"kube-proxy {_KUBECONFIG} --oom-score-adj=0 --conntrack-max-per-core=0"
-    " --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0",
     "coredns -conf Corefile",
-    f"kube-network-policies --nfqueue-id={QUEUE} --disable-nri --netfilter-bug-1766-fix=false",
 ]
 # The enforcer's own rules need CONFIG_NFT_QUEUE, which some kernels lack. It judges whatever is queued.
 ASK_THE_ENFORCER = f"iptables -I FORWARD -m conntrack --ctstate NEW -j NFQUEUE --queue-num {QUEUE}"
+
+
+def on_every_node(address: str) -> list[str]:
+    return [
+        f"kubelet {_KUBECONFIG} --config=kubelet.json --node-ip={address} --volume-plugin-dir=/run/flex",
+        # The zeros keep kube-proxy from changing settings of the whole machine.
+        f"kube-proxy {_KUBECONFIG} --oom-score-adj=0 --conntrack-max-per-core=0"
+        " --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0",
+        f"kube-network-policies --nfqueue-id={QUEUE} --disable-nri --netfilter-bug-1766-fix=false",
+    ]
+
+
+def write_worker(folder: Path, pod_range: str) -> None:
+    """Its folder is in the first node's."""
+    (folder / "cni").mkdir(parents=True, exist_ok=True)
+    (folder / "cni/10-node.conflist").write_text(json.dumps(_network(pod_range)))
+    for name in ("kubeconfig", "kubelet.json", "containerd.toml"):
+        (folder / name).write_text(
+            (folder.parent / name).read_text().replace(f'"{folder.parent}/', f'"{folder}/')
+        )
 
 
 def write(folder: Path, programs: Path) -> None:
@@ -49,7 +65,7 @@ def write(folder: Path, programs: Path) -> None:
     files = {
         "tokens.csv": f"{secrets.token_hex(16)},admin,admin,system:masters\n",
         "kubelet.json": json.dumps(_kubelet()),
-        "cni/10-node.conflist": json.dumps(_network()),
+        "cni/10-node.conflist": json.dumps(_network(POD_RANGE)),
         "containerd.toml": _containerd(folder, programs),
         "Corefile": f"cluster.local:53 {{\n bind {ADDRESS}\n kubernetes cluster.local {{\n"
         "  kubeconfig kubeconfig local\n }\n}\n",
@@ -59,11 +75,17 @@ def write(folder: Path, programs: Path) -> None:
         (folder / name).write_text(text)
 
 
+def _credentials(folder: Path) -> tuple[str, str]:
+    return (folder / CERTIFICATE).read_text(), (folder / "tokens.csv").read_text().partition(",")[0]
+
+
 def write_kubeconfig(folder: Path) -> None:
-    token = (folder / "tokens.csv").read_text().partition(",")[0]
-    authority = (folder / CERTIFICATE).read_text()
-    keys.write_kubeconfig(folder / "kubeconfig", f"https://{ADDRESS}:6443", authority, token)
-    # The enforcer reads no kubeconfig, only what a pod has. This is in the node's own /run.
+    keys.write_kubeconfig(folder / "kubeconfig", f"https://{ADDRESS}:6443", *_credentials(folder))
+
+
+def write_service_account(folder: Path) -> None:
+    """The enforcer reads no kubeconfig, only what a pod has. This is in the node's own /run."""
+    authority, token = _credentials(folder)
     (account := Path("/run/secrets/kubernetes.io/serviceaccount")).mkdir(parents=True)
     (account / "token").write_text(token)
     (account / "ca.crt").write_text(authority)
@@ -92,9 +114,9 @@ def _kubelet() -> object:
     }
 
 
-def _network() -> object:
+def _network(pod_range: str) -> object:
     """Routed, not bridged, so that Services need no br_netfilter in the kernel."""
-    addresses = {"type": "host-local", "subnet": POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}]}
+    addresses = {"type": "host-local", "subnet": pod_range, "routes": [{"dst": "0.0.0.0/0"}]}
     return {"cniVersion": "1.0.0", "name": NAME, "plugins": [{"type": "ptp", "ipam": addresses}]}
 
 

@@ -25,6 +25,11 @@ def run(*command: str | Path) -> None:
     subprocess.run(command, check=True, timeout=120)
 
 
+def ip(*commands: str) -> None:
+    for command in commands:
+        run("ip", *command.split())
+
+
 def shadow(target: Path, text: str) -> None:
     if target.is_symlink() and not target.exists():  # systemd's resolv.conf points into the /run we replaced
         target.resolve().parent.mkdir(parents=True, exist_ok=True)
@@ -35,27 +40,19 @@ def shadow(target: Path, text: str) -> None:
         run("mount", "--bind", copy, target)
 
 
-def isolate(folder: Path) -> None:
-    socket.sethostname(configuration.NAME)
+def isolate(folder: Path, hostname: str) -> None:
+    socket.sethostname(hostname)
     run("mount", "--make-rshared", "/")  # among ourselves only: unshare has cut the ties to the host's mounts
     for path in ("/run", "/var/log", "/var/lib"):
         run("mount", "-t", "tmpfs", "tmpfs", path)
     for kubelet in (folder / "kubelet", Path("/var/lib/kubelet")):
-        kubelet.mkdir()
+        kubelet.mkdir(exist_ok=True)
     run("mount", "--bind", folder / "kubelet", "/var/lib/kubelet")
     cgroups.mount_inside()
     for name, value in KUBELET_SYSCTLS.items():
         shadow(Path("/proc/sys", name), f"{value}\n")
     shadow(Path("/etc/resolv.conf"), f"nameserver {ADDRESS}\nsearch svc.cluster.local\noptions ndots:2\n")
-    for command in (
-        "link set lo up",
-        "link add node0 type veth peer name void0",
-        f"address add {ADDRESS}/24 dev node0",
-        "link set node0 up",
-        "link set void0 up",
-        "route add default dev node0",  # a dead end: Service addresses need some route to be rewritten
-    ):
-        run("ip", *command.split())
+    ip("link set lo up")
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
 
 
@@ -87,11 +84,23 @@ class Programs:
         sys.exit(f"{name} ended:\n{Path(f'{name}.log').read_text(errors='replace')[-2000:]}")
 
 
+def join(programs: Programs, name: str, address: str) -> None:
+    """Starts what every node runs, and waits until it is Ready."""
+    os.environ.update(KUBERNETES_SERVICE_HOST=ADDRESS, KUBERNETES_SERVICE_PORT="6443")
+    programs.start(configuration.on_every_node(address))
+    run(*configuration.ASK_THE_ENFORCER.split())
+    programs.wait_for(f"grep -w {configuration.QUEUE} /proc/net/netfilter/nfnetlink_queue")
+    programs.wait_for(f"kubectl wait --for=condition=Ready node/{name} --timeout=5s")
+
+
 def main(folder: Path, prefix: Path) -> None:
     if os.getpid() != 1:
         sys.exit("this runs only inside a node's namespaces; see `python -m hack.node --help`")
     os.chdir(folder)
-    isolate(folder)
+    isolate(folder, configuration.NAME)
+    ip("link add node0 type veth peer name void0", f"address add {ADDRESS}/24 dev node0")
+    ip("link set node0 up", "link set void0 up")
+    ip("route add default dev node0")  # a dead end: Service addresses need some route to be rewritten
     configuration.write(folder, prefix)
     programs = Programs()
     programs.start(configuration.BEFORE_API)
@@ -101,11 +110,9 @@ def main(folder: Path, prefix: Path) -> None:
     programs.wait_for(f"test -e {configuration.KEY}")
     configuration.write_kubeconfig(folder)
     programs.wait_for("kubectl get --raw /readyz")
-    os.environ.update(KUBERNETES_SERVICE_HOST=ADDRESS, KUBERNETES_SERVICE_PORT="6443")
+    configuration.write_service_account(folder)
     programs.start(configuration.AFTER_API)
-    run(*configuration.ASK_THE_ENFORCER.split())
-    programs.wait_for(f"grep -w {configuration.QUEUE} /proc/net/netfilter/nfnetlink_queue")
-    programs.wait_for(f"kubectl wait --for=condition=Ready node/{configuration.NAME} --timeout=5s")
+    join(programs, configuration.NAME, ADDRESS)
     programs.wait_for("kubectl get serviceaccount default")
     (folder / "ready").touch()
     programs.reap()

@@ -24,17 +24,12 @@ def main(folder: Path, prefix: Path, owner: int) -> None:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         (folder / "supervisor.pid").write_text(str(os.getpid()))
         groups = cgroups.folders(f"warmpool-node-{secrets.token_hex(4)}")
-
-        def join() -> None:
-            for group in groups:
-                cgroups.join(group)
-
         node = None
         try:
             for group in groups:
                 cgroups.create(group)
             command = [*UNSHARE.split(), sys.executable, "-m", "hack.node.init", str(folder), str(prefix)]
-            node = subprocess.Popen(command, preexec_fn=join)
+            node = subprocess.Popen(command, preexec_fn=lambda: cgroups.join(*groups))
             (folder / "unshare.pid").write_text(str(node.pid))
             select.select([os.pidfd_open(pid) for pid in (node.pid, owner) if pid], [], [])
         finally:
