@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -73,9 +74,8 @@ class Caches:
             self._watch(resources.FUNCTION_VERSIONS, own, records.FunctionVersion.parse, optional=True),
             self._watch(resources.FUNCTION_ALIASES, own, records.Alias.parse, optional=True),
         )
-        self.cordoned = self._watch(
-            resources.NODES, [""] if settings.watch_nodes else [], _name, fields="spec.unschedulable=true"
-        )
+        parse_node = functools.partial(records.Node.parse, settings.departure_taints)
+        self.nodes = self._watch(resources.NODES, [""] if settings.watch_nodes else [], parse_node)
         self.time_triggers = self._watch(
             resources.TIME_TRIGGERS,
             own if settings.load_before_timers else (),
@@ -138,6 +138,12 @@ class Caches:
     async def synced(self) -> None:
         for informer in self._required:
             await informer.synced()
+
+    async def start_over(self) -> None:
+        """For when etcd has been restored: a watch from a version that it has not reached just waits."""
+        for informer in self.all:
+            informer.start_over()
+        await self.synced()
 
     def serves(self, namespace: str) -> bool:
         """Of a namespace that is watched. Under tenancy all are, so that leftovers can be removed."""
@@ -218,10 +224,6 @@ class Caches:
         except ApiError as error:
             message = f"cannot read Package {resolved.package.key}: {error}"
             raise Blocked(Problem(Cause.API_SERVER, message, Owner.PLATFORM)) from None
-
-
-def _name(raw: Json) -> str:
-    return str(raw["metadata"]["name"])
 
 
 def _tenant(raw: Json) -> str:

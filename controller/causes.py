@@ -66,7 +66,9 @@ class RetireReason(enum.StrEnum):
     ROLLED_BACK = "rolled-back"
     SECRET_DELETED = "secret-deleted"
     ENVIRONMENT_CHANGED = "environment-changed"
-    CORDONED = "cordoned"
+    CORDONED = "cordoned"  # or tainted, or NotReady
+    EVICTED = "evicted"
+    CROWDED = "crowded"
     FUNCTION_REMOVED = "function-removed"
     ENVIRONMENT_REMOVED = "environment-removed"
 
@@ -77,9 +79,13 @@ class RetireReason(enum.StrEnum):
     FINISHED = "finished"
     DELETED = "deleted"
     UNREADY = "unready"
+    SILENT = "silent"
     FENCED = "fenced"
 
     # It is idle, and its pool has no use for it
     SURPLUS = "surplus"
     STALE_ADMISSION = "stale-admission"
     STALE_KEY = "stale-key"
+
+
+DEPARTURES = (RetireReason.CORDONED, RetireReason.EVICTED, RetireReason.SILENT)  # from a node

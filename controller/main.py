@@ -49,10 +49,12 @@ async def _serve(config: Settings, stop: asyncio.Event) -> None:
 
         listeners = await stack.enter_async_context(contextlib.AsyncExitStack())
         await listeners.enter_async_context(serving.listen(server.app(), config.host, config.port))
-        if config.metrics_port:
-            await listeners.enter_async_context(
-                serving.listen(server.metrics_app(), config.host, config.metrics_port)
-            )
+        for app, port in (
+            (server.metrics_app, config.metrics_port),
+            (server.eviction_app, config.eviction_port),
+        ):
+            if port:
+                await listeners.enter_async_context(serving.listen(app(), config.host, port))
 
         async def work() -> None:
             await caches.synced()

@@ -24,6 +24,20 @@ from shared.settings import (
 )
 from shared.wire import Json, Malformed
 
+DEPARTURE_TAINTS = ",".join(
+    (
+        "karpenter.sh/disrupted",
+        "karpenter.sh/disruption",
+        "ToBeDeletedByClusterAutoscaler",
+        "cloud.google.com/impending-node-termination",
+        "aws-node-termination-handler/spot-itn",
+        "aws-node-termination-handler/asg-lifecycle-termination",
+        "aws-node-termination-handler/scheduled-maintenance",
+        "node.cloudprovider.kubernetes.io/shutdown",
+        "node.kubernetes.io/out-of-service",
+    )
+)
+
 quantity = matching(r"([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?", "a quantity")
 _pull_policy = one_of("IfNotPresent", "Always", "Never")
 _url = matching(r"https?://[^\s/?#@]+/?", "a URL such as http://executor.fission")
@@ -56,6 +70,8 @@ class Settings(AdmissionSettings):
     """Port of the executor API."""
     metrics_port: int = setting(_port_of, "0", "METRICS_ADDR")
     """An extra port that serves only /metrics. 0 for none."""
+    eviction_port: int = setting(port_number, "0")
+    """An extra port, on which the webhook asks whether a pod may be evicted. 0 for none."""
     kubeconfig: str = setting(str, "", "KUBECONFIG")
     """Kubeconfig file. Empty to use the pod's ServiceAccount."""
 
@@ -78,10 +94,13 @@ class Settings(AdmissionSettings):
     """Let a Function refer to an Environment, Package, Secret or ConfigMap in another namespace, as Fission
     did before v1.24."""
     watch_nodes: bool = setting(boolean, "true")
-    """Watch Nodes, and move functions off those that are cordoned."""
+    """Watch Nodes, and move functions off those that are cordoned, tainted or not ready."""
+    departure_taints: tuple[str, ...] = setting(
+        list_of(matching(r"[-\w./]+", "a taint's key")), DEPARTURE_TAINTS
+    )
+    """Keys of the taints that say that a node is about to go."""
     disruption_budgets: bool = setting(boolean, "true")
-    """Give each pool a PodDisruptionBudget, so that a node drain waits until the node's functions have moved.
-    Has no effect without --watch-nodes."""
+    """Hold the eviction of a pool pod until its functions have moved and its calls have ended."""
     istio_caller_namespaces: tuple[str, ...] = setting(list_of(namespace_name), "")
     """Namespaces of Fission's routers. If set, Istio sends each pool pod's Service only to the sidecars there
     and in the controller's namespace. Empty for the whole mesh."""
@@ -180,7 +199,7 @@ class Settings(AdmissionSettings):
     """Timeout for loading a function. A Function's SpecializationTimeout can only raise it."""
     drain_timeout: float = setting(duration, "10m")
     """How long a retiring pod may stay to finish its websockets and streams. It is also the longest that a
-    pod holds up a node drain."""
+    pod holds up its eviction, but for calls that began in that time."""
     keep_failed_pods: float = setting(duration_or_zero, "1h")
     """How long the pod of a function's last crash or failed load is kept, so that its log can be read. 0s
     keeps none."""
@@ -235,7 +254,8 @@ class Settings(AdmissionSettings):
     webhook_service: str = setting(object_name, "warmpool-webhook")
     """The webhook's Service, whose DNS name goes into the certificate."""
     webhook_configuration: str = setting(object_name, "")
-    """MutatingWebhookConfiguration whose caBundle the controller keeps up to date. Empty for none."""
+    """Name of the Mutating and ValidatingWebhookConfiguration whose caBundle the controller keeps up to date.
+    Empty for none."""
     issue_certificate: bool = setting(boolean, "true")
     """Issue and rotate the webhook's certificate. If false, only copy the Secret's ca.crt to the caBundle."""
     certificate_lifetime: float = setting(duration, "365d")
@@ -296,11 +316,6 @@ class Settings(AdmissionSettings):
     def publishes(self, function: Function) -> bool:
         """A router that admits calls by itself would bypass `onceOnly` and our queue."""
         return self.data_plane and not (function.once_only or function.queue)
-
-    @property
-    def holds_drains(self) -> bool:
-        """Without a watch on nodes no pod would ever move, and a drain would never end."""
-        return self.disruption_budgets and self.watch_nodes
 
     @property
     def makes_services(self) -> bool:

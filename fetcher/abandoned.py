@@ -5,11 +5,13 @@ containers share their network, and sock_diag(7) needs no privilege. A runtime t
 its code runs on shows nothing here, and neither does a caller who resets the connection.
 """
 
-import contextlib
 import socket
 import struct
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from shared.protocol import Inspected
 
 NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, DUMP_REQUEST = 4, 20, 0x301
 INET_DIAG_INFO, ESTABLISHED, CLOSE_WAIT = 2, 1, 8
@@ -37,14 +39,22 @@ class Connection(NamedTuple):
         return self.unread > 1 or (self.segments_received > 0 and silent)
 
 
-def oldest(host: str, port: int, state: int = CLOSE_WAIT) -> int:
-    """Milliseconds since the oldest came to that address. 0 for none, or if the kernel cannot tell."""
-    ages = [0]
-    for family in (socket.AF_INET, socket.AF_INET6):
-        with contextlib.suppress(OSError, struct.error):
-            found = _connections(family, host, port, state)
-            ages += (max(1, connection.since_received) for connection in found if connection.unanswered)
-    return max(ages)
+def inspect(host: str, port: int) -> Inspected:
+    try:
+        abandoned, awaited = _ages(host, port, CLOSE_WAIT), _ages(host, port, ESTABLISHED)
+    except (OSError, struct.error):
+        return Inspected(0)
+    return Inspected(max(abandoned, default=0), max(awaited, default=0), len(abandoned) + len(awaited))
+
+
+def _ages(host: str, port: int, state: int) -> list[int]:
+    """Milliseconds since each unanswered request came to that address."""
+    found = (
+        item
+        for family in (socket.AF_INET, socket.AF_INET6)
+        for item in _connections(family, host, port, state)
+    )
+    return [max(1, connection.since_received) for connection in found if connection.unanswered]
 
 
 def _connections(family: int, host: str, port: int, state: int) -> Iterator[Connection]:
@@ -65,7 +75,9 @@ def _dump(query: bytes) -> Iterator[bytes]:
         kernel.send(_HEADER.pack(_HEADER.size + len(query), SOCK_DIAG_BY_FAMILY, DUMP_REQUEST) + query)
         while True:
             for kind, message in _records(kernel.recv(32768), _HEADER):
-                if kind != SOCK_DIAG_BY_FAMILY:  # the end, or an error
+                if kind != SOCK_DIAG_BY_FAMILY:  # the end, or an error: both begin with its number
+                    if error := int.from_bytes(message[:4], sys.byteorder, signed=True):
+                        raise OSError(-error, "sock_diag")
                     return
                 yield message
 

@@ -34,7 +34,6 @@ from shared.protocol import (
     Fenced,
     Fetched,
     Inspect,
-    Inspected,
     Load,
     Order,
     Prune,
@@ -82,6 +81,7 @@ class Loader:
             raise Refusal(409, "this address now belongs to another pod")
         match order:
             case Load():
+                self._runtime.check_listens_on(host)
                 limit = self._settings.load_timeout
                 content = self._load(watched(min(order.timeout or limit, limit)), order)
                 return Fetched(content[:CONTENT_DIGITS]) if order.to else None
@@ -92,10 +92,7 @@ class Loader:
             case Fence():
                 return self._fence(order)
             case Inspect():
-                port = self._settings.runtime_port
-                return Inspected(
-                    abandoned.oldest(host, port), abandoned.oldest(host, port, abandoned.ESTABLISHED)
-                )
+                return abandoned.inspect(host, self._settings.runtime_port)
             case _:
                 assert_never(order)
         return None

@@ -33,6 +33,17 @@ class Runtime:
                 self._seen = True
         return self._seen
 
+    def check_listens_on(self, host: str) -> None:
+        """Most runtimes listen on IPv4 alone. In a pod without it they would load, and refuse every call."""
+        if ":" in host and self.started():
+            try:
+                socket.create_connection((host, self._settings.runtime_port), 0.5).close()
+            except ConnectionRefusedError:
+                message = (
+                    f"the runtime does not listen on the pod's IPv6 address {host}: have it listen on ::"
+                )
+                raise Refusal(422, message) from None
+
     def load(self, scope: Scope, order: Load, path: Path) -> None:
         """Only a failure to connect is retried: most runtimes refuse a second load."""
         url, kind, body = self._v1, "text/plain", b""

@@ -12,7 +12,7 @@ POOL = "warmpool/pool"  # on every pool pod and its Deployment: the Deployment's
 STATE = "warmpool/state"  # the ReplicaSet selects IDLE, so CLAIMED takes a pod out of it
 IDLE, CLAIMED = "idle", "claimed"
 POD = "warmpool/pod"  # under Istio, the pod's UID, which its own Service selects
-PROTECTED = "warmpool/protected"  # on a used pod that its pool's PodDisruptionBudget selects
+PROTECTED = "warmpool/protected"  # 0.2.0 put it on used pods, for its PodDisruptionBudget
 SERVICE = "warmpool/service"  # on our Services: "pod", "istio" or "function"
 MANAGED_BY, WARMPOOL = "app.kubernetes.io/managed-by", "warmpool"  # on all else that the controller makes
 
@@ -31,7 +31,7 @@ TERM = "warmpool/term"  # the leader's term that holds the pod
 LOADED = "warmpool/loaded"  # JSON list of the functions in the pod
 LOADED_MORE = "warmpool/loaded-more"  # the rest of a long list, as words of uid:generation:revision
 LONGEST_TIMEOUT = "warmpool/longest-timeout"  # in seconds, of any call that it has been given
-DEPARTURE = "warmpool/departure"  # JSON: since when it must leave its node, and by when
+DEPARTURE = "warmpool/departure"  # when its eviction was first asked for, in Unix seconds
 RESOURCES = "warmpool/resources"  # the runtime's, before any resize
 FAILURE = "warmpool/failure"  # JSON: why it failed, while it is kept for its logs
 WEBSOCKET = "warmpool/websocket"  # when a websocket was opened, in Unix nanoseconds
@@ -43,6 +43,7 @@ CONTROLLER = "warmpool/controller"
 NUDGE = "warmpool/nudge"
 ADDRESS = "warmpool/address"
 POD_VERSIONS = "warmpool/pod-versions"
+CALLS = "warmpool/calls"
 
 # Annotations that users write
 MIN_SIZE, MAX_SIZE = "warmpool/min-size", "warmpool/max-size"  # Environment

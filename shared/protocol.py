@@ -286,14 +286,17 @@ class Inspected(NamedTuple):
 
     abandoned: int  # whose caller has left
     awaited: int = 0  # whose caller still waits
+    calls: int | None = None  # how many of either kind there are, if the kernel says
 
     def write(self) -> bytes:
-        return orjson.dumps({"abandonedMilliseconds": self.abandoned, "awaitedMilliseconds": self.awaited})
+        ages = {"abandonedMilliseconds": self.abandoned, "awaitedMilliseconds": self.awaited}
+        return orjson.dumps(ages if self.calls is None else ages | {"calls": self.calls})
 
     @classmethod
     def read(cls, body: bytes) -> Self:
         fields = Fields(decode(body))
-        return cls(_amount(fields, "abandonedMilliseconds"), _amount(fields, "awaitedMilliseconds"))
+        calls = _amount(fields, "calls") if "calls" in fields.raw else None
+        return cls(_amount(fields, "abandonedMilliseconds"), _amount(fields, "awaitedMilliseconds"), calls)
 
 
 Order = Load | Stage | Prune | Fence | Inspect

@@ -4,9 +4,12 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 
+import aiohttp
+
 from shared import logs, serving, settings
 from shared.podspec import patch_file
 from webhook.certificate import Certificate
+from webhook.evictions import Evictions
 from webhook.mutation import Mutation
 from webhook.review import Reviewer
 from webhook.server import Server
@@ -28,8 +31,11 @@ def main(argv: Sequence[str]) -> int:
         if doubts:
             log.warning("the patch may not be read as it was meant", doubts=doubts)
         certificate = Certificate(config.tls_cert, config.tls_key)
-        server = Server(Reviewer(mutation), lambda: certificate.expiry)
         async with contextlib.AsyncExitStack() as stack:
+            connector = aiohttp.TCPConnector(force_close=True)  # so that each try may find another replica
+            session = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
+            evictions = Evictions(config.controller_url, session)
+            server = Server(Reviewer(mutation), evictions, lambda: certificate.expiry)
             await stack.enter_async_context(
                 serving.listen(server.admission_app(), config.host, config.port, tls=certificate.context)
             )

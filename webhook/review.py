@@ -27,6 +27,18 @@ class Verdict(NamedTuple):
 _IGNORED = Verdict("ignored", {"allowed": True})
 
 
+class Review:
+    def __init__(self, body: bytes) -> None:
+        review = wire.Fields(wire.request(body))
+        self.request, self._version = review.child("request"), review.get("apiVersion", API_VERSION)
+        if not self.request.get("uid", ""):
+            raise Malformed("request.uid is missing: the body is not an AdmissionReview")
+
+    def reply(self, response: Json) -> bytes:
+        response = {"uid": self.request.get("uid", ""), **response}
+        return orjson.dumps({"apiVersion": self._version, "kind": "AdmissionReview", "response": response})
+
+
 class Reviewer:
     def __init__(self, mutation: Mutation) -> None:
         self._mutation = mutation
@@ -34,15 +46,9 @@ class Reviewer:
 
     def answer(self, body: bytes) -> tuple[str, bytes]:
         """The result's name and the reply. Raises Malformed if `body` is not a review."""
-        review = wire.Fields(wire.request(body))
-        request = review.child("request")
-        uid = request.get("uid", "")
-        if not uid:
-            raise Malformed("request.uid is missing: the body is not an AdmissionReview")
-        result, response = self._verdict(request)
-        version = review.get("apiVersion", API_VERSION)
-        reply = {"apiVersion": version, "kind": "AdmissionReview", "response": {"uid": uid, **response}}
-        return result, orjson.dumps(reply)
+        review = Review(body)
+        result, response = self._verdict(review.request)
+        return result, review.reply(response)
 
     def _verdict(self, request: wire.Fields) -> Verdict:
         if request.get("operation", "") != "CREATE" or request.child("kind").get("kind", "Pod") != "Pod":

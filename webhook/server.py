@@ -10,7 +10,8 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 from shared import serving
 from shared.errors import Refusal
 from shared.wire import Malformed
-from webhook.review import Reviewer
+from webhook.evictions import Evictions
+from webhook.review import Review, Reviewer
 
 MAX_BODY = 7 * 1024 * 1024  # the API server takes 3 MiB an object, and a review can hold two
 
@@ -19,9 +20,10 @@ BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1)
 
 
 class Server:
-    def __init__(self, reviewer: Reviewer, expiry: Callable[[], float]) -> None:
+    def __init__(self, reviewer: Reviewer, evictions: Evictions, expiry: Callable[[], float]) -> None:
         self.stopping = False
         self._reviewer = reviewer
+        self._evictions = evictions
         self._registry = registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=registry)
         admissions = prometheus.Counter(
@@ -43,6 +45,7 @@ class Server:
     def admission_app(self) -> web.Application:
         app = self.metrics_app()
         app.router.add_post("/mutate", self._mutate)
+        app.router.add_post("/evict", self._evict)
         return app
 
     def metrics_app(self) -> web.Application:
@@ -63,6 +66,16 @@ class Server:
         self._duration.observe(time.perf_counter() - started)
         if self.stopping:
             response.force_close()
+        return response
+
+    async def _evict(self, request: web.Request) -> web.Response:
+        try:
+            review = Review(await serving.read_body(request))
+            reply = review.reply(await self._evictions.response(review.request))
+            response = web.Response(body=reply, content_type="application/json")
+        except (Refusal, Malformed) as error:
+            response = serving.refusal_response(error)
+        response.force_close()  # a kept connection that broke would let an eviction through
         return response
 
     async def _ready(self, request: web.Request) -> web.Response:

@@ -14,6 +14,8 @@ class Settings(AdmissionSettings):
     """Port on which the API server calls the webhook, over TLS."""
     metrics_port: int = setting(port_number, "0")
     """Port that serves /metrics and the health probes without TLS. 0 for none."""
+    controller_url: str = setting(str, "")
+    """URL of the controllers' --eviction-port. If empty, every eviction is allowed."""
     tls_cert: str = setting(str, "")
     """PEM file with the serving certificate. It is reloaded when it changes."""
     tls_key: str = setting(str, "")

@@ -105,8 +105,7 @@ pools:
   # Set ownerReferences on pools' Deployments and functions' Services, so that Kubernetes deletes them with
   # their Environment or Function.
   ownerReferences: true
-  # Give each pool a PodDisruptionBudget, so that a node drain waits until the node's functions have moved.
-  # Has no effect without controller.watchNodes.
+  # Hold the eviction of a pool pod until its functions have moved and its calls have ended.
   disruptionBudgets: true
   # Disk space that each idle pod may use to unpack, before any call, the archive that its pool is most likely
   # to need. 0 turns this off.
@@ -150,8 +149,14 @@ controller:
   replicas: 2
   # Lowest level to log. One of `debug`, `info`, `warning`, `error`.
   logLevel: info
-  # Watch Nodes, and move functions off those that are cordoned. This takes a ClusterRole.
+  # Watch Nodes, and move functions off those that are cordoned, tainted or not ready. This takes a
+  # ClusterRole.
   watchNodes: true
+  # Keys of the taints that say that a node is about to go.
+  departureTaints: [karpenter.sh/disrupted, karpenter.sh/disruption, ToBeDeletedByClusterAutoscaler,
+    cloud.google.com/impending-node-termination, aws-node-termination-handler/spot-itn,
+    aws-node-termination-handler/asg-lifecycle-termination, aws-node-termination-handler/scheduled-maintenance,
+    node.cloudprovider.kubernetes.io/shutdown, node.kubernetes.io/out-of-service]
   # How long the Lease lasts without renewal. If the leader crashes, a standby takes over after about this
   # long.
   leaseDuration: 10s
@@ -164,7 +169,7 @@ controller:
   # Timeout for loading a function. A Function's SpecializationTimeout can only raise it.
   specializationTimeout: 2m
   # How long a retiring pod may stay to finish its websockets and streams. It is also the longest that a pod
-  # holds up a node drain.
+  # holds up its eviction, but for calls that began in that time.
   drainTimeout: 10m
   # How long the pod of a function's last crash or failed load is kept, so that its log can be read. 0s keeps
   # none.

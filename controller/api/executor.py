@@ -113,6 +113,11 @@ class Executor:
         fields = {field: getattr(condition, field) for field in ("status", "reason", "message", "revision")}
         return web.Response(body=orjson.dumps(fields), content_type="application/json")
 
+    async def eviction(self, request: web.Request, term: Term) -> web.Response:
+        """The body says why the pod must stay for now, and is empty if it may go."""
+        namespace, name, uid = (request.query.get(field, "") for field in ("namespace", "name", "uid"))
+        return web.Response(text=term.eviction_asked(Key(namespace, name), uid))
+
     async def probe(self, request: web.Request, term: Term) -> web.Response:
         """Goes the way of a cold start, to the leader and on to the pools, and loads nothing."""
         return web.Response(body=orjson.dumps(await term.probe()), content_type="application/json")

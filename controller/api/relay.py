@@ -26,6 +26,7 @@ PEERS = "warmpool-peers"  # the chart's headless Service
 SIDECAR_ADDRESSES = ("127.0.0.6", "::6")  # from which Istio's sidecar delivers outside calls
 # They tell about every team, and change nothing, except that a verdict may take a trial load.
 REPORTS = ("/v2/status", "/v2/verdict", "/v2/probe", "/metrics")
+EVICTION = "/v2/eviction"
 RETRY_EVERY = 0.1
 PATIENCE_WHEN_STOPPING = 2.0
 
@@ -60,12 +61,12 @@ def caller(request: web.Request) -> str:
     return request.remote or ""
 
 
-def is_local_report(request: web.Request) -> bool:
-    """Such a request needs no signature: it came by a port-forward, which the API server has authorized.
+def needs_no_signature(request: web.Request) -> bool:
+    """An eviction, or a report that came by a port-forward, which the API server has authorized.
 
     A sidecar may deliver from the same addresses, but says that it passed the request on, as a standby does.
     """
-    return (
+    return request.path == EVICTION or (
         request.remote in ("127.0.0.1", "::1")
         and request.path in REPORTS
         and not any(name in request.headers for name in (RELAYED, "X-Forwarded-Proto", "X-Forwarded-For"))
@@ -114,14 +115,14 @@ class Relay:
             if (term := leadership.term) and not term.allocator.closing:
                 with contextlib.suppress(Deposed):
                     return await answer(term)
-            if RELAYED in request.headers and not leadership.election.term:
+            if RELAYED in request.headers and (self._stop.is_set() or not leadership.election.term):
                 raise Refusal(NOT_LEADER, "this controller does not lead")
             unanswered = False  # sent, so that a leader may have acted on it
             async with leadership.until_change():  # a frozen leader would never answer
                 if (address := leadership.leader_address) and not leadership.election.term:
                     try:
                         headers = {"Host": host, RELAYED: caller(request)}
-                        if is_local_report(request):  # it will not be local at the leader
+                        if needs_no_signature(request):  # it will not be local at the leader
                             headers |= self._signature(request, body)
                         unanswered = True
                         response = await self._send(f"http://{address}", request, body, headers)

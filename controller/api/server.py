@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from controller.api.executor import Action, Executor
-from controller.api.relay import NOT_LEADER, RELAYED, is_local_report
+from controller.api.relay import EVICTION, NOT_LEADER, RELAYED, needs_no_signature
 from controller.keyring import Keyring
 from controller.telemetry.metrics import Metrics
 from shared import serving, signing, tracing
@@ -36,6 +36,7 @@ class Server:
             ("GET", "/v2/debugInfo", executor.at_leader(executor.debug_info)),
             ("GET", "/v2/status", executor.at_leader(executor.status)),
             ("POST", "/v2/verdict", executor.at_leader(executor.verdict)),
+            ("POST", EVICTION, executor.at_leader(executor.eviction)),
             ("POST", "/v2/probe", executor.at_leader(executor.probe)),
         ):
             app.router.add_route(method, path, self._guarded(action, path, method))
@@ -45,6 +46,12 @@ class Server:
     def metrics_app(self) -> web.Application:
         """For a port of its own, since Prometheus cannot sign. A NetworkPolicy says who reaches it."""
         return self._bare_app(self._metrics.scrape)
+
+    def eviction_app(self) -> web.Application:
+        """For the webhook, which has no key. Anyone can send that a review, so a key would prove nothing."""
+        app, action = web.Application(), self._executor.at_leader(self._executor.eviction)
+        app.router.add_post(EVICTION, self._guarded(action, EVICTION, "POST"))
+        return app
 
     def _bare_app(self, metrics: Handler) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY)
@@ -97,6 +104,6 @@ class Server:
 
     def _authentic(self, request: web.Request, body: bytes) -> bool:
         keys = self._keyring.executor_keys
-        if is_local_report(request) or (not keys and self._keyring.ready.is_set()):
+        if needs_no_signature(request) or (not keys and self._keyring.ready.is_set()):
             return True
         return signing.verify(keys, request.method, request.raw_path, body, request.headers, time.time())

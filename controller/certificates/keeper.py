@@ -13,7 +13,7 @@ from controller.certificates import issuing
 from controller.certificates.issuing import Material
 from controller.kube.client import Client
 from controller.kube.informer import Informer
-from controller.kube.resources import SECRETS, WEBHOOK_CONFIGURATIONS
+from controller.kube.resources import EVICTION_CONFIGURATIONS, SECRETS, WEBHOOK_CONFIGURATIONS
 from controller.kube.workqueue import WorkQueue
 from controller.settings import Settings
 from shared import labels, logs
@@ -64,14 +64,10 @@ class Keeper:
         self._secrets = Informer(
             api, SECRETS, [settings.namespace], _secret, name=settings.webhook_secret, watch_seconds=seconds
         )
-        self._configurations = Informer(
-            api,
-            WEBHOOK_CONFIGURATIONS,
-            [""] if name else [],
-            _configuration,
-            name=name,
-            watch_seconds=seconds,
-        )
+        self._configurations = [
+            Informer(api, kind, [""] if name else [], _configuration, name=name, watch_seconds=seconds)
+            for kind in (WEBHOOK_CONFIGURATIONS, EVICTION_CONFIGURATIONS)
+        ]
         self._queue: WorkQueue[str] = WorkQueue("certificate", self._reconcile)
         self._pending: Material | None = None  # kept over retries, so that they add no CAs to the bundle
 
@@ -79,12 +75,13 @@ class Keeper:
         def changed(old: object, new: object) -> None:
             self._queue.add(self._settings.webhook_secret)
 
-        with self._secrets.listening(changed), self._configurations.listening(changed):
+        mutating, validating = self._configurations
+        with self._secrets.listening(changed), mutating.listening(changed), validating.listening(changed):
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._secrets.run())
-                tasks.create_task(self._configurations.run())
+                for informer in (self._secrets, mutating, validating):
+                    tasks.create_task(informer.run())
                 await self._secrets.synced()
-                await self._configurations.synced()
+                await mutating.synced()  # without the other, pods are admitted all the same
                 changed(None, None)
                 await self._queue.run()
 
@@ -105,7 +102,7 @@ class Keeper:
 
     async def _rotate(self, secret: _Secret | None, now: float) -> None:
         # The webhooks go on serving the files of a deleted Secret, whose CA only the caBundle remembers.
-        configuration = self._configurations.items.get(self._configuration_key)
+        configuration = self._configurations[0].items.get(self._configuration_key)
         published = b"\n".join(configuration.bundles) if configuration else b""
         trusted = (secret.material.authorities if secret else b"") + b"\n" + published
         lifetime = self._settings.certificate_lifetime
@@ -119,7 +116,11 @@ class Keeper:
         log.info("issued the webhook's certificate", secret=self._settings.webhook_secret, host=self._host)
 
     async def _publish(self, bundle: bytes) -> None:
-        configuration = self._configurations.items.get(self._configuration_key)
+        for configurations in self._configurations:
+            await self._publish_in(configurations, bundle)
+
+    async def _publish_in(self, configurations: Informer[_Configuration], bundle: bytes) -> None:
+        configuration = configurations.items.get(self._configuration_key)
         if configuration is None or all(published == bundle for published in configuration.bundles):
             return
         patch: list[Json] = [
@@ -127,8 +128,8 @@ class Keeper:
             for index in range(len(configuration.bundles))
         ]
         patch.append({"op": "replace", "path": "/metadata/resourceVersion", "value": configuration.version})
-        path = WEBHOOK_CONFIGURATIONS.path(*self._configuration_key)
-        self._configurations.put(await self._api.patch(path, patch))
+        path = configurations.resource.path(*self._configuration_key)
+        configurations.put(await self._api.patch(path, patch))
         log.info("published the webhook's CA", configuration=self._settings.webhook_configuration)
 
     async def _store(self, material: Material, old: _Secret | None) -> None:

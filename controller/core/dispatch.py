@@ -5,11 +5,10 @@ from collections.abc import Collection
 from itertools import islice
 
 from controller.causes import RetireReason
-from controller.core.function import demand, keep
+from controller.core.function import demand, keep, placement
 from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization
 from controller.core.pod.state import PodState
-from controller.core.pool import staging
 from controller.core.pool.state import Need, Pool
 from controller.core.state import LeaderState, Load
 from shared import labels
@@ -47,19 +46,38 @@ def make_room(state: LeaderState, function: FunctionState, now: float) -> None:
 
 
 def urgent_loads(state: LeaderState, pool: Pool, now: float) -> None:
+    _repay_departure(state, pool, now)
     for need in (Need.CALLERS, Need.REDEPLOY):
         passed_over = 0
         while len(pool.queues[need]) > passed_over and can_load_now(state, pool, need):
             passed_over = 0 if _take_turn(state, pool, need, now) else passed_over + 1
+    _repay_departure(state, pool, now)
+
+
+def _repay_departure(state: LeaderState, pool: Pool, now: float) -> None:
+    """One that a caller has overtaken gets the next pod, or cold starts could hold it up for good."""
+    owed = pool.overtaken and pool.queues[Need.DEPARTURE] and state.may_claim
+    if owed and any(not pod.outdated for pod in loadable(state, pool, Need.DEPARTURE)):
+        _take_turn(state, pool, Need.DEPARTURE, now)
 
 
 def background_load(state: LeaderState, now: float) -> None:
-    """One, in the namespace whose turn is the longest ago, for the most urgent need there."""
+    """One: a departure, or else the most urgent need in the namespace whose turn is the longest ago."""
     turns: dict[str, float] = {}
     for key, pool in state.pools.items():
         turns[key.namespace] = max(turns.get(key.namespace, 0), pool.background_at)
+    latest = max(turns, key=turns.__getitem__, default="")  # which does not go first twice in a row
     candidates = [
-        ((turns[key.namespace], urgency, pool.background_at), pool, need)
+        (
+            (
+                need is not Need.DEPARTURE or key.namespace == latest,
+                turns[key.namespace],
+                urgency,
+                pool.background_at,
+            ),
+            pool,
+            need,
+        )
         for key, pool in state.pools.items()
         if pool.has_pod_for_background
         for urgency, need in enumerate(Need)
@@ -91,9 +109,8 @@ def _load(state: LeaderState, function: FunctionState, need: Need, now: float) -
     )
     inputs = revision.inputs
     assert inputs
-    pod = staging.best_pod(
-        (pod for pod in loadable(state, pool, need) if pod.accepts(inputs)), inputs.package
-    )
+    suitable = (pod for pod in loadable(state, pool, need) if pod.accepts(inputs))
+    pod = placement.best_pod(function, need, inputs.package, suitable, state.nodes)
     if pod is None or (pod.shared and any(item.pod is pod for item in function.loading)):
         return False
     assert pod.environment
@@ -104,6 +121,7 @@ def _load(state: LeaderState, function: FunctionState, need: Need, now: float) -
     )
     install(function, item, now)
     pool.index(pod)
+    pool.overtaken = bool(pool.queues[Need.DEPARTURE]) and not need.background
     if not (pod.shared or need.background):
         pool.demand, function.cold_started_at = pool.demand.claimed(now), now
         pool.bursts.note(waiter.since if waiter else now, pool.refill)

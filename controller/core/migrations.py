@@ -1,9 +1,11 @@
 """Reads what earlier releases stored, where that differs from what this one stores."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from controller.core.resolve import ResolvedFunction
-from controller.records import Function, Readiness
+from controller.records import Function, Pod, Readiness
+from controller.records.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from shared import labels
 
 
@@ -27,3 +29,19 @@ def verdict(function: Function, digest: str) -> Readiness | None:
     """The condition that judges this revision. Before 0.3.0 there was no Serving, and to load was enough."""
     stored = function.serving, condition(function.ready, function.generation, digest)
     return next((item for item in stored if item and item.revision == digest), None)
+
+
+def lift_guards(
+    pod: Pod,
+    environment: Mapping[str, str],
+    pod_labels: dict[str, str | None],
+    annotations: dict[str, str | None],
+) -> None:
+    """Earlier releases marked a used pod for life, so that nothing would ask to evict it. What its
+    Environment's own annotations say stays."""
+    if labels.PROTECTED in pod.guards:
+        pod_labels[labels.PROTECTED] = None
+    if SAFE_TO_EVICT in pod.guards and SAFE_TO_EVICT not in environment:
+        annotations[SAFE_TO_EVICT] = "true"
+    if DO_NOT_DISRUPT in pod.guards and DO_NOT_DISRUPT not in environment:
+        annotations[DO_NOT_DISRUPT] = None

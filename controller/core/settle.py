@@ -1,14 +1,14 @@
 """Draws the consequences of an event. It visits only what is on the agenda, and always in one order."""
 
-from controller.causes import RetireReason
+from controller.causes import DEPARTURES, RetireReason
 from controller.core import dispatch
 from controller.core.function import demand, probation, problems, replacement
 from controller.core.function.state import FunctionState
-from controller.core.pod import departure
 from controller.core.pod.specialization import Specialization
 from controller.core.pod.state import Phase, PodState, Retirement
 from controller.core.pool.state import Pool
 from controller.core.state import LeaderState
+from controller.records import Node
 
 
 def settle(state: LeaderState, now: float) -> None:
@@ -42,14 +42,22 @@ def settle(state: LeaderState, now: float) -> None:
 
 
 def _index_pod(state: LeaderState, pod: PodState) -> None:
-    pool, cordon = state.pool(pod.observed.environment), state.cordons.get(pod.observed.node)
-    departure.review(pod, cordon, state.settings.drain_timeout)
+    pool, node = state.pool(pod.observed.environment), state.node(pod.observed.node)
+    if pod.phase is Phase.GONE:
+        node.pods.pop(pod, None)
+        node.born_leaving.discard(pod)
+        node.silent &= bool(node.pods)  # or nothing would ever say that it is back
+        if not node.pods and Node.DELETED in node.observed.taints:
+            del state.nodes[node.observed.name]
+    else:
+        node.pods[pod] = None
     if pod.active and pod.phase is not Phase.INHERITED:
-        reason = replacement.why_pod_is_outdated(pod, pool, cordon)
+        reason = replacement.why_pod_is_outdated(pod, pool, node)
         if reason is not pod.outdated:
             pod.outdated = reason
             state.agenda.mark(*pod.specializations)
-        if reason in (RetireReason.CORDONED, RetireReason.TIMED_OUT) and pod.takes_loads:
+        waits_there = reason is RetireReason.SILENT and not pod.used  # see `sizing`
+        if reason in (*DEPARTURES, RetireReason.TIMED_OUT) and pod.takes_loads and not waits_there:
             pod.spare = True  # so that its ReplicaSet makes another elsewhere
     pool.index(pod)
     if (item := pod.sole) and pod.active:

@@ -1,6 +1,7 @@
 """All that one leader knows, and what it can ask of the world."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -8,17 +9,16 @@ from controller.causes import RetireReason
 from controller.core.agenda import Agenda
 from controller.core.function import evidence
 from controller.core.function.state import FunctionState, Waiter
+from controller.core.node import NodeState
 from controller.core.pod.actions import Situation
-from controller.core.pod.departure import Cordon
 from controller.core.pod.specialization import Specialization
 from controller.core.pod.state import PodState
 from controller.core.pool.nudges import Nudges
 from controller.core.pool.state import Namespace, Need, Pool
 from controller.core.resolve import ResolvedFunction
 from controller.problem import Problem
-from controller.records import Environment, Function, Key
+from controller.records import Environment, Function, Key, Node
 from controller.records.failure import PodFailure
-from controller.records.pod import SAFE_TO_EVICT
 from controller.settings import Settings
 
 
@@ -63,6 +63,7 @@ class LeaderState:
     settings: Settings
     term: str
     effects: Effects
+    handed_over: Mapping[str, int] | None = None  # the calls in each pod, if the last leader has said
     agenda: Agenda = field(default_factory=Agenda)
     pods: dict[str, PodState] = field(default_factory=dict)  # by the pod's UID
     pools: dict[Key, Pool] = field(default_factory=dict)
@@ -72,7 +73,7 @@ class LeaderState:
     own_pods: dict[str, Specialization] = field(default_factory=dict)  # by address, the latest there
     namespaces: dict[str, Namespace] = field(default_factory=lambda: defaultdict(Namespace))
     namespace_uids: dict[str, str] = field(default_factory=dict)  # of those where pools run
-    cordons: dict[str, Cordon] = field(default_factory=dict)  # by node
+    nodes: dict[str, NodeState] = field(default_factory=dict)  # "" has the pods that are on none yet
     nudges: Nudges = field(default_factory=Nudges)
     stopping: bool = False
 
@@ -91,6 +92,12 @@ class LeaderState:
         if key not in self.pools:
             self.pools[key] = Pool(key, self.namespaces[key.namespace], self.settings, self.agenda)
         return self.pools[key]
+
+    def node(self, name: str) -> NodeState:
+        """Creates it if need be."""
+        if name not in self.nodes:
+            self.nodes[name] = NodeState(Node(name))
+        return self.nodes[name]
 
     def pool_or_blank(self, key: Key) -> Pool:
         return self.pools.get(key) or Pool(key, Namespace(), self.settings, self.agenda)
@@ -125,11 +132,13 @@ class LeaderState:
     def situation(self, pod: PodState, now: float) -> Situation:
         pool = self.pool_or_blank(pod.observed.environment)
         failed = self.functions.get(pod.failure.uid) if pod.failure else None
+        node = self.nodes.get(pod.observed.node)
+        leaving = pod.evicted_at or (node and node.observed.taints)
         return Situation(
             self.settings,
             self.term,
             may_hold=pool.may_hold(pod),
-            kept=failed is not None and evidence.is_kept(failed, pod, now),
-            evictable=bool(pool.environment and pool.environment.annotations.get(SAFE_TO_EVICT) == "true"),
+            kept=failed is not None and not leaving and evidence.is_kept(failed, pod, now),
+            annotations=pool.environment.annotations if pool.environment else {},
             namespace_uid=self.namespace_uids.get(pod.observed.key.namespace, ""),
         )

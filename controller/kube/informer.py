@@ -130,6 +130,13 @@ class Informer(Generic[T]):
         while self._behind():
             await asyncio.sleep(POLL)
 
+    def start_over(self) -> None:
+        """Lists everything again, which `synced` then waits for."""
+        for stream in self._streams.values():
+            stream.healthy = False
+            stream.settled.clear()
+            stream.start_over.set()
+
     def _behind(self) -> list[_Stream]:
         return [each for each in self._streams.values() if each.version < each.latest and not each.refused]
 
@@ -212,6 +219,11 @@ class Informer(Generic[T]):
                     stream.healthy, stream.listed = True, False
                     stream.settled.set()
                     await asyncio.sleep(self.watch_seconds)
+                    continue
+                if error.status == 410 and stream.listed:
+                    log.debug("watch expired", resource=self.resource.plural, namespace=stream.namespace)
+                    stream.healthy = stream.listed = False
+                    await asyncio.sleep(MIN_BACKOFF * random.random())
                     continue
                 stream.healthy, stream.refused = False, error.status == 403
                 self.restarts += 1

@@ -6,6 +6,7 @@ import math
 import secrets
 import socket
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from controller.caches import Caches
@@ -23,6 +24,8 @@ RETRY_EVERY = 0.05
 ANSWER_WITHIN = 0.3
 TRUSTED = 0.8  # the rest is for clocks that run unevenly, and for requests already on their way
 
+MAX_NOTE = 200_000  # bytes, within Kubernetes' limit on annotations: about 5,000 busy pods
+
 
 class Election:
     def __init__(self, caches: Caches) -> None:
@@ -31,6 +34,8 @@ class Election:
         self.address = host_port(settings.advertise_host, settings.port)
         self.term = ""  # while the Lease is ours, as far as we know
         self.epoch = 0  # the Lease's resourceVersion as that term began, so a later term's is higher
+        self.handed_over: dict[str, int] | None = None  # the calls that the last holder said it left running
+        self._caches = caches
         self._api = caches.api
         self._pods = caches.pods
         self._leases = caches.lease
@@ -40,6 +45,7 @@ class Election:
         self._renewed = asyncio.Event()
         self._unconfirmed: dict[tuple[str, str], float] = {}  # when each holder and renewTime was sent
         self._timed_out = False  # whether the last write of the Lease timed out
+        self._restored = False  # etcd has gone back in time, so all that we know may be wrong
 
     @property
     def lease(self) -> LeaderLease | None:
@@ -78,12 +84,21 @@ class Election:
             self._renewed.set()
 
     async def _campaign(self) -> None:
-        term = f"{self.name}_{secrets.token_hex(4)}"
+        while not self.term:
+            if self._restored:
+                log.warning("the cluster's state has gone back in time, so all is listed again")
+                await self._caches.start_over()
+                self._restored = False
+            await self._try_for(f"{self.name}_{secrets.token_hex(4)}")
+            if self._restored:
+                self._end_term()
+
+    async def _try_for(self, term: str) -> None:
         seen, expiry = self.lease, 0.0
         # We listen on that address now, so a holder with our name and address is a process that has died.
         if seen and (seen.holder.rpartition("_")[0], seen.address) != (self.name, self.address):
             expiry = _expiry(seen)
-        while self.term != term:
+        while self.term != term and not self._restored:
             lease = self.lease
             if lease and lease != seen:  # a deleted Lease does not stop its holder before its time
                 seen, expiry = lease, 0 if lease.holder == term else _expiry(lease)
@@ -92,6 +107,8 @@ class Election:
                 continue
             if seen:
                 self._pods.expect(seen.pod_versions)
+            if not (lease and lease.holder == term):  # else our last try has landed
+                self.handed_over = lease.calls if lease else None
             try:
                 await self._write(term, lease)
             except ApiError as error:
@@ -102,7 +119,7 @@ class Election:
 
     async def _renew(self) -> None:
         due = time.monotonic() + RENEW_EVERY * self._duration
-        while (lease := self.lease) is None or lease.holder == self.term:
+        while not self._restored and ((lease := self.lease) is None or lease.holder == self.term):
             if lease and time.monotonic() < due:
                 await self._pause(due - time.monotonic())
                 continue
@@ -114,18 +131,23 @@ class Election:
                 await self._pause(RETRY_EVERY * self._duration, since=lease)
                 due = 0
 
-    async def release(self) -> None:
-        """Lets a standby take over at once. If that fails, the Lease runs out by itself."""
+    async def release(self, calls: Mapping[str, int] | None = None) -> None:
+        """Lets a standby take over at once, and tells it of the calls that still run in each pod.
+
+        If that fails, the Lease runs out by itself.
+        """
+        words = " ".join(f"{uid}={count}" for uid, count in (calls or {}).items())
+        notes = {labels.CALLS: words} if calls is not None and len(words) <= MAX_NOTE else {}
         term = self.term
         self._end_term()
         for _ in range(2):  # an interrupted renewal may have landed
             if (lease := self.lease) and lease.holder == term:
                 try:
-                    await self._write("", lease)
+                    await self._write("", lease, notes)
                 except ApiError as error:
                     await self._recover(error, "cannot release the Lease")
 
-    async def _write(self, holder: str, lease: LeaderLease | None) -> None:
+    async def _write(self, holder: str, lease: LeaderLease | None, notes: Mapping[str, str] = {}) -> None:
         began, stamp = time.monotonic(), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         same = lease is not None and lease.holder == holder
         versions = ",".join(f"{namespace}={version}" for namespace, version in self._pods.latest.items())
@@ -137,6 +159,7 @@ class Election:
                 "annotations": {
                     labels.ADDRESS: self.address if holder else "",
                     labels.POD_VERSIONS: versions,
+                    **notes,
                 },
             },
             "spec": {
@@ -152,12 +175,14 @@ class Election:
         self._unconfirmed = {write: sent for write, sent in self._unconfirmed.items() if sent > expired}
         if holder:
             self._unconfirmed[holder, stamp] = began
-        timeout = self._timeout
+        timeout, known = self._timeout, self._leases.latest[self._key.namespace]
         try:
             raw = await self._api.request("PUT" if lease else "POST", path, body, timeout=timeout)
         finally:
             self._timed_out = time.monotonic() - began >= 0.95 * timeout
-        self._on_lease(None, self._leases.put(raw))
+        written = self._leases.put(raw)
+        self._restored |= int(written.version) < known
+        self._on_lease(None, written)
 
     @property
     def _timeout(self) -> float:
@@ -168,7 +193,10 @@ class Election:
         if isinstance(error, Conflict | NotFound):  # the watch is behind, and may be stalled
             with contextlib.suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(self._timeout):
-                    await self._leases.read(self._key)
+                    known, stored = self.lease, await self._leases.read(self._key)
+                    self._restored |= bool(known and stored and int(stored.version) < int(known.version))
+                    if known and not stored:  # deleted, or restored to before it was made
+                        self._leases.start_over()
         if not isinstance(error, Conflict):
             log.warning(message, lease=str(self._key), error=error)
 

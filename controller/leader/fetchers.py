@@ -47,10 +47,12 @@ class Fetchers:
             raise NoAnswer(f"status {status} {text}")
         return FenceReply.REFUSED
 
-    async def inspect(self, pod: PodState) -> protocol.Inspected:
-        """A fetcher that cannot tell is taken to have found nothing. Raises NoAnswer."""
+    async def inspect(self, pod: PodState, host: str = "") -> protocol.Inspected | None:
+        """None from a fetcher that does not know the order. Raises NoAnswer."""
         try:
-            status, text = await self.send(pod, protocol.Inspect(self.addressee(pod)), QUICK_TIMEOUT)
+            status, text = await self.send(pod, protocol.Inspect(self.addressee(pod)), QUICK_TIMEOUT, host)
+            if status == 404:
+                return None
             return protocol.Inspected.read(text.encode()) if status == 200 else protocol.Inspected(0)
         except (TimeoutError, Malformed) as error:
             raise NoAnswer(str(error)) from None

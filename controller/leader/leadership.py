@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from controller.caches import Caches
+from controller.core.events import adoption
 from controller.keyring import Keyring
 from controller.leader.election import Election
 from controller.leader.term import Term
@@ -52,15 +53,17 @@ class Leadership:
         with self._caches.lease.listening(
             lambda old, new: None if old and new and old.holder == new.holder else self._changed()
         ):
+            calls = None
             while not stop.is_set():
                 async with asyncio.TaskGroup() as tasks:
                     campaign = tasks.create_task(self.election.campaign())
                     await _first(campaign, tasks.create_task(stop.wait()))
                 if self.election.term and not stop.is_set():
-                    await self._lead(stop)
-            await self.election.release()
+                    calls = await self._lead(stop)
+            await self.election.release(calls)
 
-    async def _lead(self, stop: asyncio.Event) -> None:
+    async def _lead(self, stop: asyncio.Event) -> dict[str, int] | None:
+        """Gives the calls that it leaves running, if it has handed over."""
         term = Term(self._caches, self._keyring, self._recorder, self.election)
 
         async def serve() -> None:
@@ -79,6 +82,7 @@ class Leadership:
             term.allocator.close()
             self._changed()
         log.info("no longer leading", term=term.state.term)
+        return adoption.calls_to_hand_over(term.state) if term.state.stopping else None
 
 
 async def _first(*tasks: asyncio.Task[object]) -> None:

@@ -25,10 +25,14 @@ from controller.leader.fetchers import Fetchers
 from controller.leader.function import secrets
 from controller.leader.function.aliases import Aliases
 from controller.leader.function.allocator import Allocator
+from controller.leader.function.census import Census
 from controller.leader.function.reconciler import FunctionReconciler
 from controller.leader.function.routers import Routers
 from controller.leader.function.scheduler import Scheduler
 from controller.leader.function.verdicts import Verdicts
+from controller.leader.node.drains import DrainSupport
+from controller.leader.node.replicas import Replicas
+from controller.leader.node.silence import Silence
 from controller.leader.pod.adopter import Adopter
 from controller.leader.pod.loader import Loader
 from controller.leader.pod.pruner import Pruner
@@ -36,13 +40,12 @@ from controller.leader.pod.reconciler import PodReconciler
 from controller.leader.pod.stager import Stager
 from controller.leader.pod.watchdog import Watchdog
 from controller.leader.pool import probes
-from controller.leader.pool.drains import DrainSupport
 from controller.leader.pool.fetcher_access import FetcherAccess
 from controller.leader.pool.offboarding import Offboarding
 from controller.leader.pool.reconciler import Pools
 from controller.leader.pool.services import Services
 from controller.problem import Problem
-from controller.records import Environment, Pod, SocketEvent
+from controller.records import Environment, Key, Node, Pod, SocketEvent
 from controller.records.failure import PodFailure
 from controller.telemetry.recorder import Recorder
 from shared import logs
@@ -61,7 +64,7 @@ class Term:
     """It is also the state's `Effects`."""
 
     def __init__(self, caches: Caches, keyring: Keyring, recorder: Recorder, election: Election) -> None:
-        self.state = LeaderState(caches.settings, election.term, self)
+        self.state = LeaderState(caches.settings, election.term, self, election.handed_over)
         self._caches = caches
         self._election = election
         self._upkeep: list[asyncio.Task[None]] = []
@@ -85,7 +88,8 @@ class Term:
         self._pruner = Pruner(context)
         self._watchdog = Watchdog(context)
         self._routers = Routers(context)
-        self.allocator = Allocator(context, self._functions, self._routers.note)
+        self._census = Census(context)
+        self.allocator = Allocator(context, self._functions, self._census, self._routers.note)
         self.verdicts = Verdicts(context, self._functions)
 
     @contextlib.asynccontextmanager
@@ -98,12 +102,12 @@ class Term:
                 await asyncio.wait_for(caches.pods.catch_up(), CATCH_UP)
             except TimeoutError:
                 log.warning("leading with a cache of pods that is behind the last leader's")
-            with contextlib.suppress(TimeoutError):  # or a pod's stored departure would seem to be over
-                await asyncio.wait_for(caches.cordoned.synced(), LIST_NODES)
+            with contextlib.suppress(TimeoutError):  # or a pod that is being moved would seem one too many
+                await asyncio.wait_for(caches.nodes.synced(), LIST_NODES)
             stack.enter_context(caches.environments.listening(self._on_environment))
             stack.enter_context(caches.pods.listening(self._on_pod))
             stack.enter_context(caches.socket_events.listening(self._on_socket_event))
-            stack.enter_context(caches.cordoned.listening(self._on_cordon))
+            stack.enter_context(caches.nodes.listening(self._on_node))
             stack.enter_context(caches.tenants.listening(self._on_tenant))
             await self._take_stock()
 
@@ -113,8 +117,11 @@ class Term:
             work += [DrainSupport(context).run(), Stager(context, self._loader.under_way).run()]
             work += [self._offboarding.run(), *periodic.all_of(context, self._functions)]
             work += [self._watchdog.run(), self._routers.run(), secrets.withdraw_deleted(context)]
+            work += [self._census.run(), Silence(context).run()]
             if caches.settings.webhook_secret:
                 work.append(keeper.Keeper(caches.api, caches.settings).run())
+            if caches.settings.webhook_configuration:  # so the chart has installed us
+                work.append(Replicas(context).run())
             self._upkeep = [tasks.create_task(job) for job in work]
             last = [tasks.create_task(self._pod_reconciler.run()), tasks.create_task(self._loader.run())]
             yield
@@ -126,7 +133,8 @@ class Term:
 
     async def _take_stock(self) -> None:
         caches = self._caches
-        self._on_cordon(None, None)
+        async for node in yielding(caches.nodes.items):
+            self._on_node(None, caches.nodes.items.get(node))
         for environment in caches.environments.items.values():
             self._on_environment(None, environment)
         async for key in yielding(caches.pods.items):
@@ -164,8 +172,17 @@ class Term:
         if new and observed and (pod := self.state.pods.get(observed.uid)):
             self._context.apply(pod_events.socket_event, pod, new)
 
-    def _on_cordon(self, old: str | None, new: str | None) -> None:
-        self._context.apply(node_events.cordons_seen, set(self._caches.cordoned.items.values()))
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if new:
+            self._context.apply(node_events.seen, new)
+        elif old:
+            self._context.apply(node_events.removed, old.name)
+
+    def eviction_asked(self, key: Key, uid: str) -> str:
+        """Why that pod must stay for now, if it must."""
+        observed = self._caches.pods.items.get(key)
+        pod = self.state.pods.get(observed.uid) if observed and uid in ("", observed.uid) else None
+        return self._context.apply(node_events.eviction_asked, pod) if pod else ""
 
     async def hand_over(self) -> None:
         """Leaves the cluster so that the successor finds every pod either loaded or unheld."""

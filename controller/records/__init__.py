@@ -7,6 +7,7 @@ from controller.records.cluster import (
     Deployment,
     LeaderLease,
     NetworkPolicy,
+    Node,
     ReplicaSets,
     Service,
     SocketEvent,

@@ -1,6 +1,7 @@
 """The other Kubernetes objects that the controller watches."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +11,7 @@ from controller.records.meta import Key, unix_time
 from shared import labels
 from shared.wire import Json, shortened
 
+ZONE = "topology.kubernetes.io/zone"
 EXPORT_TO = "networking.istio.io/exportTo"
 SERVICE_SUBJECT = "warmpool/for"  # annotation of a Service: namespace/name of its Function or pod
 
@@ -168,6 +170,33 @@ class SocketEvent:
 
 
 @dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    zone: str = ""
+    taints: frozenset[str] = frozenset()  # the keys of those that say that it is leaving
+
+    CORDON = "node.kubernetes.io/unschedulable"
+    NOT_READY = "node.kubernetes.io/not-ready"
+    DELETED = "deleted"
+
+    @property
+    def ready(self) -> bool:
+        return self.NOT_READY not in self.taints
+
+    @classmethod
+    def parse(cls, departure_taints: Collection[str], raw: Json) -> Self:
+        """A cordon and a failed Ready condition count at once, before Kubernetes has made taints of them."""
+        metadata, spec, conditions = raw["metadata"], raw["spec"], raw.get("status", {}).get("conditions", ())
+        firm = (taint for taint in spec.get("taints") or () if taint["effect"] != "PreferNoSchedule")
+        taints = {taint["key"] for taint in firm if taint["key"] in departure_taints}
+        if spec.get("unschedulable"):
+            taints.add(cls.CORDON)
+        if any(item["type"] == "Ready" and item["status"] != "True" for item in conditions):
+            taints.add(cls.NOT_READY)
+        return cls(metadata["name"], metadata.get("labels", {}).get(ZONE, ""), frozenset(taints))
+
+
+@dataclass(frozen=True, slots=True)
 class LeaderLease:
     version: str
     holder: str
@@ -177,12 +206,17 @@ class LeaderLease:
     transitions: int
     renewed: str
     pod_versions: dict[str, int]  # by namespace, the last change to a pod that its writer knew of
+    calls: dict[str, int] | None = (
+        None  # that a leader left running as it gave the Lease up, by the pod's UID
+    )
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
         metadata, spec = raw["metadata"], raw.get("spec", {})
         annotations = metadata.get("annotations", {})
         versions = re.findall(r"([^=,]*)=(\d{1,20})", annotations.get(labels.POD_VERSIONS, ""))
+        calls = re.findall(r"(\S+)=(\d{1,10})", annotations.get(labels.CALLS, ""))
+        handed_over = labels.CALLS in annotations and not spec.get("holderIdentity")
         return cls(
             metadata["resourceVersion"],
             spec.get("holderIdentity", ""),
@@ -192,4 +226,5 @@ class LeaderLease:
             spec.get("leaseTransitions", 0),
             spec.get("renewTime", ""),
             {namespace: int(version) for namespace, version in versions},
+            {uid: int(count) for uid, count in calls} if handed_over else None,
         )

@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass, field
 from sys import intern
-from typing import NamedTuple, Self
+from typing import Self
 
 import orjson
 
@@ -11,7 +11,7 @@ from controller.causes import Cause
 from controller.problem import Owner, Problem
 from controller.records.failure import Exit, PodFailure
 from controller.records.loaded import Loaded
-from controller.records.meta import Key, amount, stored_number, unix_time, whole_number
+from controller.records.meta import Key, amount, unix_time, whole_number
 from controller.records.resources import Resources, total_requests
 from shared import labels, overlay
 from shared.podspec.safety import STATE_VOLUME
@@ -22,6 +22,7 @@ DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
+_NO_TAINTS: frozenset[str] = frozenset()  # one for all pods, since each empty set takes 216 bytes
 _RESERVED_BYTES = 2048  # for annotations that are written later
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 _START_FAILURES = {
@@ -30,23 +31,6 @@ _START_FAILURES = {
     "CreateContainerError",
     "RunContainerError",
 }
-
-
-class Departure(NamedTuple):
-    """A used pod must leave its node. Both are Unix times."""
-
-    since: int
-    deadline: int  # from when it may be evicted, although its functions have not moved
-
-    def encode(self) -> str:
-        return orjson.dumps(self._asdict()).decode()
-
-    @classmethod
-    def decode(cls, text: str) -> Self | None:
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            if text and (raw := orjson.loads(text)):
-                return cls(*(int(stored_number(raw[name])) for name in cls._fields))
-        return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,12 +57,13 @@ class Pod:
     resources: Resources = field(default_factory=Resources)  # of the runtime, as asked of its node
     requests: Resources = field(default_factory=Resources)  # what the whole pod reserves there
     disk_limit: float = 0  # bytes of ephemeral storage
-    tolerates_cordon: bool = False
+    tolerated: frozenset[str] = frozenset()  # the keys of taints that it can be scheduled past; "" for all
 
     # From its node
     node: str = ""
-    ip: str = ""
+    ips: tuple[str, ...] = ()  # IPv4 first, since most runtimes listen on no other
     ready: bool = False
+    stranded: bool = False  # Kubernetes has made it unready, because its node no longer reports
     restarts: int = 0  # of the runtime
     last_exit: Exit | None = None
     memory_limit: int = 0  # that the runtime really has
@@ -93,12 +78,10 @@ class Pod:
     claimed: bool = False
     function_uid: str = ""
     function_generation: str = ""
-    protected: bool = False  # by a PodDisruptionBudget
-    safe_to_evict: bool = True  # as the cluster autoscaler is told
-    told_karpenter: bool = False  # whether it may be disrupted, by us or by the Environment
+    guards: tuple[str, ...] = ()  # the label and annotations that keep drains and autoscalers off it
     loaded: tuple[Loaded, ...] = ()
     longest_timeout: int = 0
-    departure: Departure | None = None
+    evicted_at: int = 0
     failure: PodFailure | None = None
     original_resources: Resources | None = None
     has_more_loaded: bool = False
@@ -107,6 +90,10 @@ class Pod:
     websocket: int = 0
     low_deletion_cost: bool = False  # its ReplicaSet will delete it first
     foreign_id: bool = False  # Fission's executor has marked it as its own
+
+    @property
+    def ip(self) -> str:
+        return self.ips[0] if self.ips else ""
 
     @property
     def service(self) -> Key:
@@ -123,12 +110,10 @@ class Pod:
         statuses = status.get("containerStatuses", ())
         running: Json = next((item for item in statuses if item["name"] == container), {})
         conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
-        ready = bool(
-            status.get("podIP")
-            and conditions.get("Ready", {}).get("status") == "True"
-            and len(statuses) >= len(spec["containers"])
-            and all(item["ready"] for item in statuses)
-        )
+        ips = [item["ip"] for item in status.get("podIPs", ())] or list(filter(None, [status.get("podIP")]))
+        started = bool(ips) and len(statuses) >= len(spec["containers"])
+        started = started and all(item["ready"] for item in statuses)
+        ready = started and conditions.get("Ready", {}).get("status") == "True"
         return cls(
             key=Key(intern(metadata["namespace"]), metadata["name"]),
             uid=metadata["uid"],
@@ -153,10 +138,11 @@ class Pod:
             resources=Resources.of(runtime.get("resources", {})),
             requests=_requests(spec),
             disk_limit=sum(_limit(item, "ephemeral-storage") for item in spec["containers"]),
-            tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations", ()))),
+            tolerated=_tolerated(spec),
             node=intern(spec.get("nodeName", "")),
-            ip=status.get("podIP", ""),
+            ips=tuple(sorted(ips, key=lambda ip: ":" in ip)),
             ready=ready,
+            stranded=started and not ready,
             restarts=running.get("restartCount", 0),
             last_exit=Exit.find(running),
             memory_limit=Resources.of(running.get("resources", {})).memory_limit,
@@ -169,12 +155,10 @@ class Pod:
             claimed=pod_labels.get(labels.STATE) != labels.IDLE,
             function_uid=pod_labels.get(labels.FUNCTION_UID, ""),
             function_generation=pod_labels.get(labels.FUNCTION_GENERATION, ""),
-            protected=labels.PROTECTED in pod_labels,
-            safe_to_evict=annotations.get(SAFE_TO_EVICT) != "false",
-            told_karpenter=DO_NOT_DISRUPT in annotations,
+            guards=_guards(pod_labels, annotations),
             loaded=Loaded.decode(annotations.get(labels.LOADED, ""), annotations.get(labels.LOADED_MORE, "")),
             longest_timeout=min(whole_number(annotations.get(labels.LONGEST_TIMEOUT, "")) or 0, 2**31),
-            departure=Departure.decode(annotations.get(labels.DEPARTURE, "")),
+            evicted_at=min(whole_number(annotations.get(labels.DEPARTURE, "")) or 0, 2**40),
             failure=PodFailure.decode(annotations.get(labels.FAILURE, "")),
             original_resources=_original_resources(annotations.get(labels.RESOURCES, "")),
             has_more_loaded=labels.LOADED_MORE in annotations,
@@ -221,10 +205,20 @@ def _room_for_loaded(annotations: dict[str, str]) -> int:
     return overlay.MAX_BYTES - _RESERVED_BYTES - len("".join(others).encode())
 
 
-def _tolerates_cordon(toleration: Json) -> bool:
-    return toleration.get("key", "") in ("", "node.kubernetes.io/unschedulable") and (
-        toleration.get("effect", "") in ("", "NoSchedule")
+def _tolerated(spec: Json) -> frozenset[str]:
+    tolerations = (
+        item for item in spec.get("tolerations", ()) if item.get("effect", "") in ("", "NoSchedule")
     )
+    return frozenset(item.get("key", "") for item in tolerations) or _NO_TAINTS
+
+
+def _guards(pod_labels: Json, annotations: Json) -> tuple[str, ...]:
+    found = {
+        labels.PROTECTED: labels.PROTECTED in pod_labels,
+        SAFE_TO_EVICT: annotations.get(SAFE_TO_EVICT) == "false",
+        DO_NOT_DISRUPT: DO_NOT_DISRUPT in annotations,
+    }
+    return tuple(name for name, present in found.items() if present)
 
 
 def _problem(status: Json, scheduled: Json) -> Problem | None:

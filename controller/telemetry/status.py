@@ -9,6 +9,7 @@ from controller.causes import Cause
 from controller.core.events import call
 from controller.core.function import evidence, ignored, keep, problems, status
 from controller.core.function.state import FunctionState
+from controller.core.node import NodeState
 from controller.core.pod.occupancy import Empty
 from controller.core.pod.specialization import Specialization
 from controller.core.pool import sizing
@@ -61,6 +62,7 @@ class Status:
         return {
             "controller": self._controller(state),
             "failingReconciles": _failing(state, namespace),
+            "nodes": list(filter(None, (_node(node, namespace) for node in state.nodes.values()))),
             "pools": pools,
             "functions": functions,
         }
@@ -175,6 +177,21 @@ def _failing(state: LeaderState, namespace: str) -> list[Json]:
     ]
 
 
+def _node(node: NodeState, namespace: str) -> Json | None:
+    """Only of one that is in trouble, and has pods for that namespace."""
+    if not (node.silent or node.observed.taints):
+        return None
+    pods = sum(namespace in ("", pod.observed.environment.namespace) for pod in node.pods)
+    lost = node.silent or not node.observed.ready
+    entry = {
+        "name": node.observed.name,
+        "silent": node.silent,
+        "taints": sorted(node.observed.taints),
+        "pods": pods,
+    }
+    return entry if pods or (lost and not namespace) else None
+
+
 def _problem(problem: Problem | None) -> Json | None:
     return {"cause": problem.cause, "message": problem.message} if problem else None
 
@@ -246,6 +263,7 @@ def _pod(function: FunctionState, item: Specialization, retained: bool) -> Json:
     return {
         "namespace": item.pod.observed.key.namespace,
         "name": item.pod.observed.key.name,
+        "node": item.pod.observed.node,
         "address": item.address,
         "state": item.state.value,
         "revision": item.revision.digest,

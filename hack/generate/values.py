@@ -203,6 +203,7 @@ VALUES = Group(
         ),
         logLevel=flag(CONTROLLER["--log-level"]),
         watchNodes=flag(CONTROLLER["--watch-nodes"], "This takes a ClusterRole."),
+        departureTaints=flag(CONTROLLER["--departure-taints"]),
         leaseDuration=flag(CONTROLLER["--lease-duration"]),
         idleTimeout=flag(CONTROLLER["--idle-timeout"]),
         reaperInterval=flag(CONTROLLER["--reaper-interval"]),

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+import shutil
 import signal
 from collections.abc import Iterator
 from pathlib import Path
@@ -68,12 +69,32 @@ class ControlPlane:
 
     async def restart_etcd(self, *, after: float = 0) -> None:
         """Kills it, and starts it `after` so many seconds. Returns once the API server reads from it."""
+        await self._replace_etcd(after)
+        await self._processes["etcd"].until(lambda: self._answers("/api/v1/namespaces/default"))
+
+    def back_up_etcd(self) -> Path:
+        etcd, backup = self._processes["etcd"], self._folder / f"etcd-{secrets.token_hex(4)}"
+        etcd.signal(signal.SIGSTOP)
+        try:
+            return Path(shutil.copytree(self._folder / "etcd", backup))
+        finally:
+            etcd.signal(signal.SIGCONT)
+
+    async def restore_etcd(self, backup: Path) -> None:
+        """With no bump of its revision. The API server starts anew, as Kubernetes' manual asks."""
+        await self.stop_api_server()
+        self._processes["etcd"].signal(signal.SIGSTOP)
+        shutil.rmtree(self._folder / "etcd")
+        backup.rename(self._folder / "etcd")
+        await self._replace_etcd(0)
+        await self.start_api_server()
+
+    async def _replace_etcd(self, after: float) -> None:
         await self._processes.pop("etcd").kill()
         for url in (ETCD, ETCD_PEER):
             (self._folder / url.removeprefix("unix://")).unlink()
         await asyncio.sleep(after)
         await self._start_etcd()
-        await self._processes["etcd"].until(lambda: self._answers("/api/v1/namespaces/default"))
 
     async def _start_etcd(self) -> None:
         etcd = await self._run(

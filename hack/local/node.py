@@ -18,7 +18,7 @@ import random
 import resource
 import shutil
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ from hack.local.pod import Pod
 from hack.local.real import Real
 from hack.local.sandbox import Sandbox
 from hack.local.simulated import Bare, Load, Simulated
+from hack.namespace import is_ready
 from hack.waiting import eventually
 from shared import labels
 from shared.errors import UserError
@@ -59,6 +60,7 @@ class Node:
         self._abandoned: set[str] = set()
         self._ipv6: set[str] = set()
         self._reusing: set[str] = set()
+        self._back: dict[tuple[str, str], asyncio.Event] = {}  # by node and namespace
         self._turn = itertools.count()
         self._writes = asyncio.Semaphore(16)
         self._claim = socket.socket()
@@ -107,13 +109,39 @@ class Node:
         await self._api.patch("Node", name, "", {"spec": {"unschedulable": cordoned}})
         await eventually(lambda: self._nodes[name]["spec"].get("unschedulable", False) == cordoned)
 
+    async def taint(self, name: str, key: str = "") -> None:
+        """In place of any other. Without a key, it has none."""
+        taints = [{"key": key, "effect": "NoSchedule"}] if key else None
+        await self._api.patch("Node", name, "", {"spec": {"taints": taints}})
+        await eventually(lambda: self._nodes[name]["spec"].get("taints") == taints)
+
+    @contextlib.asynccontextmanager
+    async def silent(self, name: str, namespace: str) -> AsyncIterator[list[Pod]]:
+        """Gives that namespace's simulated pods there, which take no connection. No pod starts or ends."""
+        there = (pod for pod in self.pods(namespace) if pod.manifest["spec"].get("nodeName") == name)
+        pods = {
+            pod: pod.sandbox for pod in there if isinstance(pod.sandbox, Simulated) and is_ready(pod.manifest)
+        }
+        pods = {pod: sandbox for pod, sandbox in pods.items() if not pod.deleted}
+        back = self._back[name, namespace] = asyncio.Event()
+        try:
+            for sandbox in pods.values():
+                await sandbox.set_silent(True)
+            yield list(pods)
+        finally:
+            for sandbox in pods.values():
+                await sandbox.set_silent(False)
+            back.set()
+
     async def restore(self) -> None:
-        """Ends all faults and cordons."""
+        """Ends all faults, cordons and taints."""
         self.load_faults.clear()
         self.readiness_faults.clear()
         for name in NODES:
             if self._nodes[name]["spec"].get("unschedulable"):
                 await self.cordon(name, False)
+            if self._nodes[name]["spec"].get("taints"):
+                await self.taint(name)
 
     async def abandon(self, namespace: str) -> None:
         """Kills and forgets the pods of a namespace, and never runs another there."""
@@ -215,6 +243,11 @@ class Node:
         await self.write("POST", pod, "binding", binding)
         pod.manifest["spec"].setdefault("nodeName", name)
         return []
+
+    async def reachable(self, pod: Pod) -> None:
+        """Returns once its node is not silent."""
+        if back := self._back.get((pod.manifest["spec"].get("nodeName"), pod.namespace)):
+            await back.wait()
 
     def allocate(self, pod: Pod) -> str:
         if pod.namespace in self._ipv6:

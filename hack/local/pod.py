@@ -29,6 +29,7 @@ class Host(Protocol):
     readiness_faults: Faults["Pod"]
 
     async def bind(self, pod: "Pod") -> list[str]: ...
+    async def reachable(self, pod: "Pod") -> None: ...
     def allocate(self, pod: "Pod") -> str: ...
     def sandbox(self, pod: "Pod", image: str) -> Sandbox | None: ...
     async def write(self, method: str, pod: "Pod", subresource: str, body: Json) -> None: ...
@@ -132,6 +133,7 @@ class Pod:
         while obstacles := await self._node.bind(self):
             await self._write(status.unschedulable(obstacles))
             await asyncio.sleep(0.1)
+        await self._node.reachable(self)
         self.ip = self._node.allocate(self)
         for container in self._containers.values():
             if container not in self._run_for_real:
@@ -202,6 +204,7 @@ class Pod:
             await self._publish()
 
     async def _terminate(self) -> None:
+        await self._node.reachable(self)
         deadline = time.monotonic() + self.manifest["metadata"]["deletionGracePeriodSeconds"]
 
         async def end(container: status.Container) -> None:

@@ -36,6 +36,8 @@ class Webhook:
         self._log = log
         self._port = free_port()
         self.url = f"https://127.0.0.1:{self._port}"
+        self._eviction_port = free_port()
+        self.eviction_flag = f"--eviction-port={self._eviction_port}"  # for the controller that it is to ask
         self.tls = ssl.create_default_context(cadata=plane.ca)
         self.flags: tuple[str, ...] = ()
         self.process: Process | None = None
@@ -48,6 +50,7 @@ class Webhook:
         own = [
             "--host=127.0.0.1",
             f"--port={self._port}",
+            f"--controller-url=http://127.0.0.1:{self._eviction_port}",
             f"--tls-cert={self._plane.certificate}",
             f"--tls-key={self._plane.key}",
         ]

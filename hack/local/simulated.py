@@ -10,6 +10,7 @@ An entry point such as `hangs` or `hangs.v2` stands for bad code: see `Flaw`. An
 
 import asyncio
 import base64
+import contextlib
 import enum
 import math
 import time
@@ -20,6 +21,7 @@ import orjson
 from aiohttp import web
 
 from hack.api import UNREACHABLE, Api, ApiError
+from hack.local.black_hole import black_hole
 from hack.local.faults import Faults
 from hack.local.listener import Listener, body_of, drop
 from hack.local.sandbox import CannotStart, Sandbox
@@ -93,6 +95,7 @@ class Simulated(Sandbox):
             labels.FETCHER_PORT: Listener(self._fetcher),
             labels.RUNTIME_PORT: Listener(self._runtime),
         }
+        self._silence = contextlib.ExitStack()
         self._stopped = {port: asyncio.Event() for port in self._listeners}
 
     async def start(self, container: Json) -> bool:
@@ -122,6 +125,7 @@ class Simulated(Sandbox):
             self._functions.clear()
             while self._exits:
                 self._exits.pop().cancel()
+        self._silence.close()
         await self._listeners[port].close()
         self._stopped[port].set()
 
@@ -132,6 +136,16 @@ class Simulated(Sandbox):
     async def cut_off_fetcher(self) -> None:
         """It refuses connections, and its pod stays ready."""
         await self._listeners[labels.FETCHER_PORT].close()
+
+    async def set_silent(self, silent: bool) -> None:
+        """It answers no new connection, not even with a refusal."""
+        self._silence.close()
+        for port, listener in self._listeners.items():
+            if silent and not self._stopped[port].is_set():
+                listener.stop_accepting()
+                self._silence.enter_context(black_hole(self._ip, port))
+            elif not self._stopped[port].is_set():
+                await self._listen(port)
 
     async def _listen(self, port: int) -> None:
         await self._listeners[port].open(self._ip, port)
@@ -167,7 +181,7 @@ class Simulated(Sandbox):
                 return web.json_response(body=protocol.Pruned(0).write())
             case protocol.Inspect():
                 ages = self._oldest_call(abandoned=True), self._oldest_call(abandoned=False)
-                return web.json_response(body=protocol.Inspected(*ages).write())
+                return web.json_response(body=protocol.Inspected(*ages, len(self._running)).write())
         return await self._specialize(request, order, body)
 
     def _oldest_call(self, *, abandoned: bool) -> int:

@@ -44,6 +44,7 @@ fault (hack/local/faults.py): times=, delay=, hold=True, status=, text=, headers
 space.node (hack/local/node.py). Loads and calls are recorded and spoiled for simulated pods only.
     *loads(fn or namespace) -> [Load: .pod, .function, .uid, .generation, .applied, .body, .headers]
     *on_load(fn or namespace, **fault); *hold_readiness(namespace, delay=0) -> fault; *give_ipv6(namespace)
+    taint(node, key); *silent(node, namespace), an async context
     cordon("node-a" or "node-b", True); *pods(namespace), finished ones too; *reuse_addresses(namespace)
     *pod(address, name or object): .name, .address, .manifest, .loads, .deleted, .finished, .logs (real pods),
         .history (.calls, .running, .most_running, .cut, .epoch, .refused), set_ready(bool),

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from controller.records import Pod
 from hack import ROOT, manifests
 from hack.local.node import SIMULATED_IMAGE
 from hack.waiting import consistently, eventually
@@ -57,6 +58,10 @@ async def serving_release(space, old_controller, flags, functions):
     return old, function, address
 
 
+async def is_unguarded(space, address):
+    return not (Pod.parse(space.node.pod(address).manifest).guards or await space.list("PodDisruptionBudget"))
+
+
 def annotations(space, address):
     return space.node.pod(address).manifest["metadata"]["annotations"]
 
@@ -73,7 +78,7 @@ async def test_its_pods_its_deployment_and_its_lease_are_taken_over_with_no_relo
         await eventually(lambda: len(replies) > 5)  # by way of the old leader
         await old.stop()
         await leads(new)
-        await eventually(lambda: labels.PROTECTED in space.node.pod(address).manifest["metadata"]["labels"])
+        await eventually(lambda: is_unguarded(space, address))
         await consistently(lambda: len(space.node.loads(function)) == 1)
     assert {reply.address for reply in replies} == {address}
     after = [await deployment(space), *await space.list("Lease")]

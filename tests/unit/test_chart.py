@@ -66,6 +66,7 @@ EVERYTHING = {
     "controller": {
         "logLevel": "debug",
         "watchNodes": False,
+        "departureTaints": ["spot"],
         "leaseDuration": "15s",
         "idleTimeout": "1h30m",
         "reaperInterval": "500ms",
@@ -234,9 +235,11 @@ def changed(config):
 
 
 def test_the_charts_defaults_are_the_programs_own():
-    assert changed(default().settings("webhook")) == {"metrics_port", "pod_spec_patch", "tls_cert", "tls_key"}
+    assert changed(default().settings("webhook")) == {
+        *("metrics_port", "pod_spec_patch", "tls_cert", "tls_key", "controller_url")
+    }
     assert changed(default().settings("controller")) == {
-        *("metrics_port", "pod_spec_patch", "namespaces", "fetcher_image", "pool_ingress"),
+        *("metrics_port", "eviction_port", "pod_spec_patch", "namespaces", "fetcher_image", "pool_ingress"),
         *("auth_secret_name", "generate_auth_secret", "webhook_secret", "webhook_configuration"),
     }
 
@@ -373,12 +376,14 @@ def reaching(release, target, port):
             if policy["metadata"]["namespace"] == home and matches(policy["spec"]["podSelector"], labels)
             for rule in policy["spec"]["ingress"]
         ]
-    assert rules and all(rule["from"] for rule in rules)  # or everyone may
+    assert rules and all(
+        rule.get("from") or rule["ports"] == [{"port": 8889}] for rule in rules
+    )  # or everyone may
     return {
         name
         for name, (namespace, labels) in pods.items()
         for rule in rules
-        for peer in rule["from"]
+        for peer in rule.get("from", ())
         if {"port": port} in rule["ports"]
         and matches(peer["namespaceSelector"], {"kubernetes.io/metadata.name": namespace})
         and matches(peer.get("podSelector", {}), labels)
@@ -443,7 +448,7 @@ def test_the_operators_proxy_settings_are_merged_with_ours_and_metrics_can_be_sc
     assert json.loads(notes[config]) == yaml.safe_load(given[config]) | {
         "holdApplicationUntilProxyStarts": True
     }
-    assert notes[ports] == "9000,8080"
+    assert notes[ports] == "9000,8080,8889"
     assert reaching(release, "controller", 15020) == reaching(release, "pool", 15020) == {"prometheus"}
 
 

@@ -34,7 +34,7 @@ UNTAP = b'{"FnMetadata": {"uid": "u"}, "FnExecutorType": "poolmgr", "ServiceURL"
 
 class Term:
     def __init__(self, caches, keyring, recorder, election):
-        self.state = SimpleNamespace(term=election.term, pods={})
+        self.state = SimpleNamespace(term=election.term, pods={}, stopping=False)
         self.allocator = self
         self.closing = False
         self.handing_over = 0  # seconds
@@ -58,6 +58,7 @@ def bare_terms(monkeypatch):
 def request(headers=(), remote="router"):
     return SimpleNamespace(
         method="POST",
+        path=URL(PATH).path,
         raw_path=PATH,
         rel_url=URL(PATH, encoded=True),
         headers=CIMultiDict(headers),

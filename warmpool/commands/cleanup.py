@@ -109,8 +109,8 @@ class _Cleaner:
             for kind in NEEDED_BY_PODS:
                 await self._remove(kind, namespaces)
             await self._remove(SIGNING_KEY, [self._home])
-        configuration = Kind(resources.WEBHOOK_CONFIGURATIONS, CHART, f"fission-warmpool-{self._home}")
-        await self._remove(configuration, [""])
+        for resource in (resources.WEBHOOK_CONFIGURATIONS, resources.EVICTION_CONFIGURATIONS):
+            await self._remove(Kind(resource, CHART, f"fission-warmpool-{self._home}"), [""])
         for kind in OWN:
             await self._remove(kind, [self._home])
         print("Done. The pods were kept." if keep_pods else "Done. Nothing that warmpool made is left.")

@@ -148,7 +148,7 @@ def _rollout(function: Json) -> Iterator[tuple[str, Cell]]:
         if pod.get("reserve"):
             yield "", f"{pod['name']} is in reserve, and serves again if the new code fails"
         elif pod["outdated"]:
-            yield "", f"{pod['name']} serves until it is replaced ({pod['outdated']})"
+            yield "", f"{pod['name']}, on {pod.get('node')}, serves until it is replaced ({pod['outdated']})"
         elif pod["state"] == "retired":
             yield "", f"{pod['name']} is retiring, with {count(pod['leases'], 'lease')}"
     if stuck := rollout["blocker"]:

@@ -96,7 +96,16 @@ def warnings(report: Json) -> Page:
     if controller["failingWatches"]:
         lines.append(f"The leader cannot watch {', '.join(controller['failingWatches'])}.")
     lines = [f"{line} Run `warmpool doctor`." for line in lines]
-    return [Styled(line, BAD) for line in (*lines, *failing_reconciles(report))]
+    return [Styled(line, BAD) for line in (*lines, *failing_reconciles(report), *troubled_nodes(report))]
+
+
+def troubled_nodes(report: Json) -> list[str]:
+    return [
+        f"Node {node['name']} {'is silent' if node['silent'] else 'is leaving'}"
+        + f" ({', '.join(node['taints'])})" * bool(node["taints"])
+        + f", and has {output.count(node['pods'], 'pool pod')}."
+        for node in report.get("nodes", ())
+    ]
 
 
 def failing_reconciles(report: Json) -> list[str]:

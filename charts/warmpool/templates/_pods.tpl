@@ -22,11 +22,10 @@ istio.io/dataplane-mode: none
 {{- if not (hasKey $config $key) }}{{ $_ := set $config $key $value }}{{ end -}}
 {{- end -}}
 {{- $own := dict "proxy.istio.io/config" (toJson $config) -}}
-{{- if .Values.monitoring.serviceMonitor.enabled -}}
-{{- /* Prometheus scrapes the pod's address, in plain text. */ -}}
+{{- /* The webhook is outside the mesh, and Prometheus scrapes the pod's address in plain text. */ -}}
 {{- $key := "traffic.sidecar.istio.io/excludeInboundPorts" -}}
-{{- $_ := set $own $key (list (get $given $key) "8080" | compact | join ",") -}}
-{{- end -}}
+{{- $scraped := ternary "8080" "" (not (empty .Values.monitoring.serviceMonitor.enabled)) -}}
+{{- $_ := set $own $key (list (get $given $key) $scraped "8889" | compact | join ",") -}}
 {{ toJson $own }}
 {{- end }}
 

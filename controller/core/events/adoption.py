@@ -7,6 +7,7 @@ from controller.core import dispatch
 from controller.core.events import load
 from controller.core.function import evidence, replacement
 from controller.core.function.state import FunctionState
+from controller.core.pod.leases import lease_time
 from controller.core.pod.specialization import Specialization
 from controller.core.pod.state import Phase, PodState
 from controller.core.revision import Revision, Verdict
@@ -23,15 +24,22 @@ def adopt(state: LeaderState, now: float, pod: PodState, functions: Mapping[str,
     observed, settings = pod.observed, state.settings
     if pod.phase is not Phase.INHERITED or not observed.loaded:
         return
-    pod.adopt(max((item.spec.timeout for item in functions.values()), default=DEFAULT_FUNCTION_TIMEOUT), now)
+    pod.adopt(max((item.spec.timeout for item in functions.values()), default=DEFAULT_FUNCTION_TIMEOUT))
     if not _is_as_recorded(observed, settings):
         pod.bury(RetireReason.RESTARTED, settings, now)
         return
+    until = now + pod.work.longest_timeout
+    if state.handed_over is None or any(record.uid not in functions for record in observed.loaded):
+        pod.work.keep_until = until  # for calls that no untap may tell us of
+    node = state.node(observed.node)
+    pod.outdated = replacement.why_pod_is_outdated(pod, state.pool(observed.environment), node)
     for record in observed.loaded if pod.shared else observed.loaded[:1]:
         if function := functions.get(record.uid):
             spec, revision = function.spec, function.revision(record.revision, record.content)
             item = Specialization(pod, spec, revision, record.generation, record.address, now, last_used=now)
             item.unpublished = bool(function.published and spec.headroom and not observed.served)
+            until = max(until, now + lease_time(spec))
+            item.leases.inherit(_calls_left(state, item), until, counted=state.handed_over is not None)
             dispatch.install(function, item, now)
             replacement.follow_edit(function, item, None)
             _believe(function, item.revision, record, now)
@@ -41,6 +49,25 @@ def adopt(state: LeaderState, now: float, pod: PodState, functions: Mapping[str,
                 function.retire(item, RetireReason.FUNCTION_CHANGED, now)
     if not pod.specializations:
         pod.drain(RetireReason.FUNCTION_REMOVED, settings, now)
+
+
+def _calls_left(state: LeaderState, item: Specialization) -> int:
+    """Unless the last leader has said, the pod is full until its fetcher or the untaps show otherwise."""
+    if state.handed_over is None:
+        return item.function.requests_per_pod
+    return state.handed_over.get(item.pod.observed.uid, 0)
+
+
+def calls_to_hand_over(state: LeaderState) -> dict[str, int] | None:
+    """For the next leader. Of a shared pod, the most that one function has. None if we do not know."""
+    if any(pod.phase is Phase.INHERITED and pod.observed.loaded for pod in state.pods.values()):
+        return None
+    calls = {
+        uid: max(len(item.leases) + item.leases.inherited for item in pod.specializations)
+        for uid, pod in state.pods.items()
+        if pod.specializations
+    }
+    return {uid: count for uid, count in calls.items() if count}
 
 
 def _believe(function: FunctionState, revision: Revision, record: Loaded, now: float) -> None:
@@ -54,7 +81,7 @@ def _believe(function: FunctionState, revision: Revision, record: Loaded, now: f
 
 def _is_as_recorded(pod: Pod, settings: Settings) -> bool:
     """Its runtime has not restarted, and each address is the pod's own or, in a mesh, its own Service's."""
-    hosts = [pod.ip, *[f"{pod.service.name}.{pod.service.namespace}"] * settings.enable_istio]
+    hosts = [*pod.ips, *[f"{pod.service.name}.{pod.service.namespace}"] * settings.enable_istio]
     addresses = [host_port(host, labels.RUNTIME_PORT) for host in hosts if pod.ip and pod.stamp]
     return all(record.address in addresses and record.restarts == pod.restarts for record in pod.loaded)
 

@@ -26,6 +26,8 @@ def lend(state: LeaderState, now: float, spec: Function, caller: str = "", fresh
 
 def wait(state: LeaderState, now: float, function: FunctionState, waiter: Waiter) -> None:
     """The cold path. Either raises, or the waiter is answered in time unless it is cancelled."""
+    for item in function.serving if waiter.fresh and not function.unpublished else ():
+        item.last_used = now  # the router finds each one busy, and taps none until its call has ended
     if waiter.fresh or not function.can_lend:
         if not function.free and not function.room:  # a pod that cannot serve must not block one that can
             for item in [item for item in function.serving if not item.pod.observed.ready]:
@@ -47,6 +49,8 @@ def refusal(
     spec, pool, room, waiting = function.spec, function.pool, function.room, len(function.waiters)
     places = min(room * spec.requests_per_pod, function.leases_left)
     queue = 0 if fresh else spec.queue or (DEFAULT_QUEUE if pool.shared else 0)
+    if not fresh:  # places that are only taken to be full
+        queue += sum(item.leases.inherited for item in function.serving)
     if waiting >= places + queue:
         at_limit = room + function.pod_count >= function.most_pods or places == function.leases_left
         why = f"its concurrency limit of {spec.concurrency}" if at_limit else f"its limit of {room} loads"
@@ -97,7 +101,7 @@ def released(function: FunctionState, item: Specialization, now: float) -> None:
         function.retire(item, RetireReason.ONCE_ONLY, now)
         if item.revision.verdict is Verdict.PROBATION:  # in case that call has crashed it
             item.pod.work.keep_until = now + probation.KUBELETS_LAG
-    if function.waiters:
+    if function.waiters or item.reserve:
         function.touch()
 
 

@@ -1,6 +1,7 @@
 """News of a pod: from the watch, from its fetcher, and from our own writes."""
 
 from controller.causes import RetireReason
+from controller.core.events import node as node_events
 from controller.core.function import evidence, probation
 from controller.core.pod.holding import FenceReply
 from controller.core.pod.leases import Leases
@@ -22,7 +23,12 @@ def seen(state: LeaderState, now: float, observed: Pod) -> None:
     pod = state.pods.get(observed.uid) or _add(state, observed, now)
     moved = bool(pod.holding.host) and observed.ip != pod.observed.ip
     restarted = (pod.sole or pod.shared) and observed.restarts != pod.occupancy.restarts
+    if observed.node != pod.observed.node:
+        state.node(pod.observed.node).pods.pop(pod, None)
+        _note_birth(state, pod, observed)
     pod.observe(observed, state.term, now)
+    if observed.stranded:
+        node_events.abandon_loads(state, now, pod)
     if observed.terminating:
         lost(state, now, pod)
     elif observed.finished or moved or restarted:
@@ -33,10 +39,16 @@ def seen(state: LeaderState, now: float, observed: Pod) -> None:
 
 
 def _add(state: LeaderState, observed: Pod, now: float) -> PodState:
-    if (cordon := state.cordons.get(observed.node)) and not (observed.ready or observed.claimed):
-        cordon.born_under.add(observed.uid)
     pod = state.pods[observed.uid] = PodState(observed, state.agenda, now, seen_starting=not observed.ready)
+    _note_birth(state, pod, observed)
     return pod
+
+
+def _note_birth(state: LeaderState, pod: PodState, observed: Pod) -> None:
+    """A pod that is put on a cordoned node would have its replacement put there too."""
+    node = state.node(observed.node)
+    if node.observed.taints and node.observed.ready and not (observed.ready or observed.claimed):
+        node.born_leaving.add(pod)
 
 
 def _runtime_ended(state: LeaderState, pod: PodState, by_node: bool, now: float) -> None:
@@ -135,7 +147,17 @@ def socket_event(state: LeaderState, now: float, pod: PodState, event: SocketEve
             work.socket_opened = max(work.socket_opened, event.at)
         else:
             work.socket_closed = max(work.socket_closed, event.at)
-        pod.touch(write_after=now + SOCKET_DELAY)
+        pod.touch(functions_too=bool(pod.outdated), write_after=now + SOCKET_DELAY)
+
+
+def census_taken(state: LeaderState, now: float, pod: PodState, calls: int) -> None:
+    """By its fetcher. No more than these can be an earlier leader's."""
+    for function, item in state.functions_in(pod):
+        if item.leases.inherited and not item.function.streaming:  # whose calls it does not see
+            item.leases.inherited, item.leases.counted = min(calls, item.leases.inherited), True
+            function.index(item)
+            function.touch()
+            pod.touch()
 
 
 def missed(state: LeaderState, now: float, pod: PodState) -> None:

@@ -3,16 +3,15 @@
 from controller.causes import RetireReason
 from controller.core import dispatch
 from controller.core.events import call, health
-from controller.core.function import evidence, keep, problems, replacement
+from controller.core.function import evidence, keep, placement, replacement
 from controller.core.function.state import FunctionState
-from controller.core.pod.holding import SILENCES_TO_GIVE_UP
+from controller.core.pod.holding import FAILURES_TO_GIVE_UP
 from controller.core.pod.specialization import State
 from controller.core.pod.state import PodState
 from controller.core.pool import surplus
 from controller.core.state import LeaderState
 
 UNREADY_GRACE = 30.0
-BLOCKED_MOVE_GRACE = 30.0  # how long a drain is held up for a function that has nowhere to go
 
 
 def background_turn(state: LeaderState, now: float) -> None:
@@ -24,8 +23,12 @@ def sweep_function(state: LeaderState, now: float, function: FunctionState) -> N
         if item.leases and item.leases.expire(now):
             health.overran(state, function, item, now)  # or its router has died, so nobody is blamed
             call.released(function, item, now)
-        if item.state is State.RETIRED and item.pod.shared and not item.leases:
+        if item.leases.inherited and now >= item.leases.inherited_until:
+            item.leases.inherited = 0
+            function.index(item)
+        if item.state is State.RETIRED and item.pod.shared and not item.leases.any:
             function.forget(item)
+    placement.spread(function)
     evidence.end_loops(function, now)
     replacement.drop_idle(function, now)
     for item in keep.idle(function, now) if state.may_claim else ():  # else no pod could take their place
@@ -35,23 +38,20 @@ def sweep_function(state: LeaderState, now: float, function: FunctionState) -> N
 
 
 def sweep_pod(state: LeaderState, now: float, pod: PodState) -> None:
-    if (departure := pod.departure) and departure.since + BLOCKED_MOVE_GRACE <= now < departure.deadline:
-        serving = (function for function, item in state.functions_in(pod) if item.state is State.SERVING)
-        if any(problems.for_rollout(function, now) for function in serving):
-            pod.departure = departure._replace(deadline=int(now))
     if pod.holding.missing:
         pod.holding.missing = False
         pod.touch(functions_too=True)
-    if pod.failure or departure:
-        pod.touch()  # it may no longer be kept, or protected
+    if pod.failure:
+        pod.touch()  # it may no longer be kept
     pool = state.pools.get(pod.observed.environment)
     if not pod.active or pool is None or pool.environment is None:
         return
     unready = pod.unready_since is not None and now - pod.unready_since >= UNREADY_GRACE
-    deaf = pod.holding.silences >= SILENCES_TO_GIVE_UP
-    if (unready and (pod.holding.term or pod.used or pod.outdated is RetireReason.CORDONED)) or (
-        deaf and pod.idle
-    ):
+    deaf = pod.holding.failed_fences >= FAILURES_TO_GIVE_UP
+    unusable = not pod.observed.ready or pod.outdated is RetireReason.SILENT
+    node = state.node(pod.observed.node)
+    doomed = pod.idle and ((unusable and node.sends_away(pod)) or (pod.holding.silent and not node.silent))
+    if (unready and (pod.holding.term or pod.used)) or (deaf and pod.idle) or doomed:
         pod.drain(RetireReason.UNREADY, state.settings, now)
     elif deaf and pod.shared and not pod.spare:
         pod.spare = True  # it serves on, and its ReplicaSet makes one that takes loads

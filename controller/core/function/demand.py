@@ -27,9 +27,11 @@ def desired_pods(function: FunctionState, now: float) -> dict[Need, int]:
     """For each need, the number of up-to-date pods that would meet it. The function gets the largest."""
     plan, most, current, spent = function.plan, function.most_pods, function.up_to_date, len(function.spent)
     callers, to_replace = min(len(function.waiters), function.leases_left), function.unreplaced
+    departing = sum(item.departing and item.new is None for item in function.replacements)
     return {
         Need.CALLERS: current + min(math.ceil(callers / function.spec.requests_per_pod), function.room),
         Need.REDEPLOY: 1 if to_replace and not function.serving else 0,
+        Need.DEPARTURE: min(current + departing, most),
         Need.REPLACEMENT: min(current + to_replace, most),
         Need.TIMER: min(plan.timer and 1 + spent, most),
         Need.PROVISIONED: min(plan.ahead and plan.ahead + spent, most),

@@ -125,7 +125,7 @@ def is_kept(function: FunctionState, pod: PodState, now: float) -> bool:
     pool, found = function.pool, function.target.evidence
     if function.unresolved or not (found and found.failure is pod.failure and pod in pool.namespace.failed):
         return False
-    in_the_way = pod.departure or pool.no_room() or any(map(_needs_room, pool.namespace.pools.values()))
+    in_the_way = pool.no_room() or any(map(_needs_room, pool.namespace.pools.values()))
     return (
         pod.phase is Phase.DRAINING and not in_the_way and now < found.since + pool.settings.keep_failed_pods
     )

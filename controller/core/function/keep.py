@@ -3,7 +3,7 @@
 import math
 from itertools import islice
 
-from controller.causes import RetireReason
+from controller.causes import DEPARTURES
 from controller.core.function import demand, problems
 from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization
@@ -14,7 +14,7 @@ LINGER = 30.0  # the least time that a pod loaded without a call waits for one
 
 def idle_at(function: FunctionState, item: Specialization) -> float | None:
     """None while it is at work. `pods_to_keep` is not considered."""
-    if item.leases or item.pod.work.websocket or item.pod.shared:
+    if item.leases.any or item.pod.work.websocket or item.pod.shared:
         return None
     if item.outdated:
         return item.last_used + function.idle_timeout
@@ -27,7 +27,7 @@ def pods_to_keep(function: FunctionState, now: float) -> int:
     """However idle they are. The last pod that works stays while no other can be had."""
     irreplaceable = function.rolled_back or (
         not function.up_to_date
-        and any(item.outdated is not RetireReason.CORDONED for item in function.outdated)
+        and any(item.outdated not in DEPARTURES for item in function.outdated)
         and problems.for_rollout(function, now) is not None
     )
     one = irreplaceable or function.wanted.verdict is Verdict.PROBATION or function.plan.timer
@@ -38,7 +38,7 @@ def pods_to_keep(function: FunctionState, now: float) -> int:
 
 def idle(function: FunctionState, now: float) -> list[Specialization]:
     """Those to retire now."""
-    spared = {item for pair in function.replacements if pair.doubled for item in (pair.old, pair.new)}
+    spared = {item for pair in function.replacements if not pair.counts for item in (pair.old, pair.new)}
     if demand.headroom_pods(function, now):
         spec = function.spec
         spared.update(islice(function.unpublished, math.ceil(spec.headroom / spec.requests_per_pod)))
@@ -51,4 +51,6 @@ def idle(function: FunctionState, now: float) -> list[Specialization]:
 def is_expendable(function: FunctionState, item: Specialization) -> bool:
     """Whether it gives way when a caller needs its room: it is in reserve, or was loaded for no caller."""
     uncalled = item.last_used == -math.inf and not (function.waiters or function.plan.ahead)
-    return item.reserve or (uncalled and all(item is not other.new for other in function.replacements))
+    return (item.reserve and not item.holds_stream) or (
+        uncalled and all(item is not other.new for other in function.replacements)
+    )

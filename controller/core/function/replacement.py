@@ -3,8 +3,9 @@
 1. `why_pod_is_outdated` and `why_outdated` give every reason. `follow_edit` says which edits are none.
 2. `advance` opens a Replacement for each outdated pod. It is WANTED, so `demand` asks for a load.
 3. `arrived` gives it the pod that has loaded. It is RECORDING, and both pods serve.
-4. Once the cluster shows the new pod, `advance` retires the old one. While the new revision is on PROBATION,
-   it keeps the old one in reserve instead, and gives it back if that fails.
+4. Once the cluster shows the new pod, `advance` retires the old one. While the new revision is on probation,
+   it keeps the old one in RESERVE instead, and gives it back if that fails. So it does with a pod that is
+   only being moved, for as long as that has a websocket.
 
 Only a pod that `must_not_serve` retires before its replacement has loaded.
 Replacements are not stored: a new leader finds them again from what the pods hold.
@@ -14,10 +15,10 @@ import enum
 import math
 from dataclasses import dataclass
 
-from controller.causes import RetireReason
+from controller.causes import DEPARTURES, RetireReason
 from controller.core import migrations
 from controller.core.function.state import FunctionState
-from controller.core.pod.departure import Cordon
+from controller.core.node import NodeState
 from controller.core.pod.specialization import Specialization, State
 from controller.core.pod.state import PodState
 from controller.core.pool.state import Pool
@@ -31,7 +32,7 @@ LONGEST_RESERVE = 10  # probations, for inputs that change so often that no revi
 class Progress(enum.Enum):
     WANTED = "wanted"
     RECORDING = "recording"
-    PROBATION = "probation"
+    RESERVE = "reserve"
     DONE = "done"
 
 
@@ -41,25 +42,44 @@ class Replacement:
     last_used: float = 0  # of the pod that has retired
     new: Specialization | None = None
     deadline: float = math.inf  # for the old pod's time in reserve
+    departing: bool = False  # the old pod must leave its node, which makes it urgent
 
     @property
     def doubled(self) -> bool:
         """Whether both pods are there."""
         return all(item and item.state is State.SERVING for item in (self.old, self.new))
 
+    @property
+    def counts(self) -> bool:
+        """Whether the old pod, if it serves, counts against `concurrency`."""
+        return not (self.doubled or self.silent)
+
+    @property
+    def silent(self) -> bool:
+        """Whether the old pod is. It stays until it is replaced, since it may answer again."""
+        return bool(
+            self.old and self.old.state is State.SERVING and self.old.pod.outdated is RetireReason.SILENT
+        )
+
 
 # 1. The reasons
 
 
-def why_pod_is_outdated(pod: PodState, pool: Pool, cordon: Cordon | None) -> RetireReason | None:
+def why_pod_is_outdated(pod: PodState, pool: Pool, node: NodeState) -> RetireReason | None:
     """Whatever is in it. Such a pod is also the last choice for a load."""
-    if cordon and cordon.moves(pod):
+    if pod.holding.silent or node.silent:
+        return RetireReason.SILENT
+    if node.sends_away(pod):
         return RetireReason.CORDONED
+    if pod.evicted_at:
+        return RetireReason.EVICTED
     if pod.work.hung_by:
         return RetireReason.TIMED_OUT
     environment = pool.environment
     if environment and not environment.error and environment.runtime_hash != pod.observed.runtime_hash:
         return RetireReason.ENVIRONMENT_CHANGED
+    if pod.work.crowded:
+        return RetireReason.CROWDED
     # A shared pod that left its ReplicaSet for a cordon has a replacement, even if the node is uncordoned.
     # One that left for a new template serves on, as every loaded pod does through an upgrade.
     return RetireReason.SURPLUS if pod.shared and pod.spare and not pool.is_old(pod) else None
@@ -149,8 +169,10 @@ def advance(function: FunctionState, now: float) -> None:
     _open(function)
     done = []
     for replacement in function.replacements:
+        if replacement.old:
+            replacement.departing = replacement.old.pod.outdated in DEPARTURES
         old, progress = replacement.old, _step(function, replacement, now)
-        if old and old.reserve != (progress is Progress.PROBATION):
+        if old and old.reserve != (progress is Progress.RESERVE):
             old.reserve = not old.reserve
             function.index(old)
             old.pod.touch()
@@ -178,11 +200,13 @@ def _step(function: FunctionState, replacement: Replacement, now: float) -> Prog
     if not must_not_serve(function, old):
         if new is None or not _is_recorded(new):
             return Progress.RECORDING if new else Progress.WANTED
+        if _moves_with_stream(old):
+            return Progress.RESERVE
         if _is_worth_keeping(function, old, new) and now < replacement.deadline:
             replacement.deadline = min(
                 replacement.deadline, now + LONGEST_RESERVE * function.settings.probation
             )
-            return Progress.PROBATION
+            return Progress.RESERVE
     function.retire(old, old.outdated, now)
     replacement.old, replacement.last_used = None, old.last_used
     if new:
@@ -201,6 +225,12 @@ def _is_recorded(new: Specialization) -> bool:
     return new.pod.observed.ready and (new.pod.shared or any(recorded))
 
 
+def _moves_with_stream(old: Specialization) -> bool:
+    """It is for whoever evicts the pod to end that."""
+    moves = old.outdated in (RetireReason.CORDONED, RetireReason.EVICTED, RetireReason.CROWDED)
+    return moves and old.holds_stream
+
+
 def _is_worth_keeping(function: FunctionState, old: Specialization, new: Specialization) -> bool:
     on_probation = function.safe and old.revision.verdict is Verdict.PROVEN is not new.revision.verdict
     return on_probation and not (old.pod.outdated or function.spec.once_only)
@@ -212,7 +242,7 @@ def _keep_within_limits(function: FunctionState, now: float) -> None:
         for item in list(function.outdated):  # it has all the pods that it may have without them
             function.retire(item, item.outdated or RetireReason.SURPLUS, now)
     while function.pod_count > function.spec.concurrency:
-        paired = {replacement.old for replacement in function.replacements if replacement.doubled}
+        paired = {replacement.old for replacement in function.replacements if not replacement.counts}
         counted = [item for item in function.serving if item not in paired]
         least_useful = min(counted, key=lambda item: (not item.outdated, item.last_used))
         function.retire(least_useful, RetireReason.FUNCTION_CHANGED, now)
@@ -250,29 +280,38 @@ def arrived(function: FunctionState, new: Specialization, now: float) -> None:
         _inherit_last_use(function, new, retired[-1].last_used)
         return
     # A pod that waiters have just taken shows that the function needs one more, if it may have one.
-    if (new.leases and function.pod_count <= function.most_pods) or new.pod.outdated:
-        return
     _open(function)
+    needed = new.leases and function.pod_count <= function.most_pods
+    if (
+        needed and not any(item.silent and not item.new for item in function.replacements)
+    ) or new.pod.outdated:
+        return
     waiting = {item.old: item for item in function.replacements if item.old and not item.new}
     # One that was outdated while it loaded is still a step ahead of those before it.
-    behind = [
-        old
-        for old in waiting
-        if not new.outdated or (old.revision is not new.revision and old.began < new.began)
-    ]
+    behind = [old for old in waiting if not new.outdated or _precedes(old, new)]
     if behind:
-        old = max(behind, key=lambda item: item.last_used)
+        old = max(
+            behind,
+            key=lambda item: (item.pod.holding.silent, item.pod.outdated in DEPARTURES, item.last_used),
+        )
         waiting[old].new = new
         new.revision.conduct.doubted_until = now + min(LAST_LOOK, function.settings.probation)
         new.unpublished = old.unpublished and not new.leases
         function.index(new)
 
 
+def _precedes(old: Specialization, new: Specialization) -> bool:
+    """Adopted pods all began at once, but one that is proven came before one that is not."""
+    proven_first = old.revision.verdict is Verdict.PROVEN is not new.revision.verdict
+    return old.revision is not new.revision and (proven_first or old.began < new.began)
+
+
 def find_again(function: FunctionState, now: float) -> None:
-    """For a new leader: a pod on probation has not yet retired the one that it replaces."""
+    """For a new leader: finds the pod that each one in reserve was replaced by."""
     paired = {replacement.new for replacement in function.replacements}
-    for item in [item for item in function.serving if item not in paired and not item.outdated]:
-        if function.outdated and item.revision.verdict is Verdict.PROBATION:
+    moving = any(map(_moves_with_stream, function.outdated))
+    for item in [item for item in function.serving if item not in paired] if function.outdated else ():
+        if item.revision.verdict is Verdict.PROBATION or (moving and not item.outdated):
             arrived(function, item, now)
 
 

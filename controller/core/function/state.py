@@ -101,8 +101,8 @@ class FunctionState:
 
     @property
     def pod_count(self) -> int:
-        """As `concurrency` counts them: a pod and its replacement are one."""
-        return len(self.serving) - sum(replacement.doubled for replacement in self.replacements)
+        """As `concurrency` counts them: a pod and its replacement are one, and a silent pod is none."""
+        return len(self.serving) - sum(not replacement.counts for replacement in self.replacements)
 
     @property
     def room(self) -> int:

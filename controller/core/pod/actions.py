@@ -1,15 +1,17 @@
 """The next thing to do about a pod, from the difference between its state and what the cluster shows."""
 
 import enum
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import orjson
 
+from controller.core import migrations
 from controller.core.pod import resizing
 from controller.core.pod.specialization import State
 from controller.core.pod.state import Phase, PodState
 from controller.records import Loaded, loaded
-from controller.records.pod import DELETION_COST, DO_NOT_DISRUPT, SAFE_TO_EVICT
+from controller.records.pod import DELETION_COST
 from controller.records.resources import Resources
 from controller.settings import Settings
 from shared import labels
@@ -24,7 +26,7 @@ class Situation(NamedTuple):
     term: str
     may_hold: bool  # its pool wants it
     kept: bool  # for its log
-    evictable: bool  # its Environment lets autoscalers evict it
+    annotations: Mapping[str, str]  # its Environment's
     namespace_uid: str
 
 
@@ -81,13 +83,13 @@ def next_action(pod: PodState, situation: Situation, now: float) -> Action | Non
         case Phase.USED if pod.work.sockets_ended and not pod.shared:
             return Step.RETIRE
         case Phase.DRAINING if now < pod.busy_until():
-            return _patch(pod, situation, now) or Wait(pod.busy_until())
+            return _patch(pod, situation) or Wait(pod.busy_until())
         case Phase.DRAINING:
-            return _patch(pod, situation, now) if situation.kept else Delete(None if pod.used else 1)
+            return _patch(pod, situation) if situation.kept else Delete(None if pod.used else 1)
         case Phase.GONE:
             return None
         case _:
-            return _patch(pod, situation, now) or _resize(pod, situation.settings, now)
+            return _patch(pod, situation) or _resize(pod, situation.settings, now)
 
 
 def parting_action(pod: PodState, situation: Situation, now: float) -> Action | None:
@@ -105,8 +107,8 @@ def parting_action(pod: PodState, situation: Situation, now: float) -> Action | 
 def _may_be_unused(pod: PodState) -> bool:
     """One with a low deletion cost was withdrawn, and its ReplicaSet may be deleting it."""
     observed = pod.observed
-    spent = observed.function_uid or observed.protected or observed.low_deletion_cost
-    asked = pod.holding.fence or pod.holding.silences
+    spent = observed.function_uid or labels.PROTECTED in observed.guards or observed.low_deletion_cost
+    asked = pod.holding.fence or pod.holding.failed_fences
     return observed.builtin_fetcher and observed.ready and not spent and not asked
 
 
@@ -122,17 +124,17 @@ def _hold(pod: PodState, situation: Situation, now: float) -> Action | None:
     if pod.taken_by_another or (observed.claimed and not pod.spare):
         return Step.DISCARD
     if pod.spare and not observed.claimed and not pod.used:
-        return _patch(pod, situation, now)
+        return _patch(pod, situation)
     if observed.term == situation.term:
         if now < pod.holding.ask_at:
-            return _patch(pod, situation, now) or Wait(pod.holding.ask_at)
+            return _patch(pod, situation) or Wait(pod.holding.ask_at)
         return Step.OFFER
     if pod.used or situation.may_hold:
         return Hold({labels.POD: observed.uid} if situation.settings.enable_istio else {})
-    return _patch(pod, situation, now)
+    return _patch(pod, situation)
 
 
-def _patch(pod: PodState, situation: Situation, now: float) -> Patch | None:
+def _patch(pod: PodState, situation: Situation) -> Patch | None:
     observed = pod.observed
     needs_owner = pod.must_leave_replica_set and not observed.owned_by_namespace
     patch = Patch({}, {}, situation.namespace_uid if needs_owner else "")
@@ -142,7 +144,9 @@ def _patch(pod: PodState, situation: Situation, now: float) -> Patch | None:
         _label_function(pod, situation.settings, patch)
         _record_functions(pod, patch)
         _record_work(pod, patch)
-        _guard_against_disruption(pod, situation, patch, now)
+        migrations.lift_guards(observed, situation.annotations, patch.labels, patch.annotations)
+    if pod.evicted_at != observed.evicted_at:
+        patch.annotations[labels.DEPARTURE] = str(pod.evicted_at)
     if situation.settings.function_resources and pod.holding.term and observed.original_resources is None:
         patch.annotations[labels.RESOURCES] = orjson.dumps(observed.resources.encode()).decode()
     if pod.phase is Phase.WITHDRAWN and not observed.low_deletion_cost:
@@ -195,23 +199,3 @@ def _record_work(pod: PodState, patch: Patch) -> None:
         patch.annotations[labels.LONGEST_TIMEOUT] = str(work.longest_timeout)
     if pod.failure and pod.failure != observed.failure and not pod.shared:
         patch.annotations[labels.FAILURE] = pod.failure.encode()
-
-
-def _guard_against_disruption(pod: PodState, situation: Situation, patch: Patch, now: float) -> None:
-    """Keeps node autoscalers and drains off a used pod, unless its Environment lets them evict it."""
-    observed, evictable = pod.observed, situation.evictable
-    if pod.failure and not pod.shared:  # it is kept only for its log
-        evictable = True
-        if not observed.safe_to_evict:
-            patch.annotations.update({SAFE_TO_EVICT: "true", DO_NOT_DISRUPT: None})
-    if not evictable and pod.must_leave_replica_set:
-        if observed.safe_to_evict:
-            patch.annotations[SAFE_TO_EVICT] = "false"
-        if not observed.told_karpenter:
-            patch.annotations[DO_NOT_DISRUPT] = "true"
-    if pod.departure != observed.departure:
-        patch.annotations[labels.DEPARTURE] = pod.departure.encode() if pod.departure else None
-    overdue = pod.departure and now >= pod.departure.deadline
-    protected = situation.settings.holds_drains and not (evictable or overdue)
-    if protected != observed.protected:
-        patch.labels[labels.PROTECTED] = "true" if protected else None

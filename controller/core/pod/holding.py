@@ -7,7 +7,7 @@ from controller.causes import Cause
 from controller.core.pod.reach import Reach
 from controller.problem import Owner, Problem
 
-SILENCES_TO_REPORT, SILENCES_TO_GIVE_UP = 4, 10
+FAILURES_TO_REPORT, FAILURES_TO_GIVE_UP = 4, 10
 FIRST_RETRY, MAX_RETRY = 0.25, 5.0
 
 
@@ -26,22 +26,23 @@ class Holding:
     host: str = ""  # the pod's IP, or its own Service
     reach: Reach = field(default_factory=Reach)
     fence: FenceReply | None = None
-    silences: int = 0  # times that its fetcher gave no such reply
+    failed_fences: int = 0  # times that its fetcher gave no such reply
     ask_at: float = 0
     seen_at: float = 0  # when we last knew it to be there
     missing: bool = False  # it could not be confirmed, and gets no call until the next sweep
-    _silence: Problem | None = None
+    silent: bool = False  # it takes no connection, although other pods do
+    _deafness: Problem | None = None
 
     @property
     def problem(self) -> Problem | None:
-        return self.reach.problem or self._silence
+        return self.reach.problem or self._deafness
 
     def answered(self, reply: FenceReply) -> None:
-        self.fence, self.silences, self._silence = reply, 0, None
+        self.fence, self.failed_fences, self._deafness = reply, 0, None
 
     def unanswered(self, why: str, now: float) -> None:
-        self.ask_at = now + min(FIRST_RETRY * 2 ** min(self.silences, SILENCES_TO_GIVE_UP), MAX_RETRY)
-        self.silences += 1
-        if self.silences >= SILENCES_TO_REPORT:
+        self.ask_at = now + min(FIRST_RETRY * 2 ** min(self.failed_fences, FAILURES_TO_GIVE_UP), MAX_RETRY)
+        self.failed_fences += 1
+        if self.failed_fences >= FAILURES_TO_REPORT:
             message = f"a ready pod's fetcher takes no orders from the controller: {why}"
-            self._silence = Problem(Cause.CONTAINER, message, Owner.POOL, lasting=False)
+            self._deafness = Problem(Cause.CONTAINER, message, Owner.POOL, lasting=False)

@@ -30,10 +30,35 @@ class Lease(NamedTuple):
 @dataclass(slots=True)
 class Leases:
     last_deadline: float = 0  # taps move it even without a lease, for streams that routers admit
+    inherited: int = 0  # calls that an earlier leader may have left running, or that were set aside
+    inherited_until: float = 0
+    counted: bool = False  # their number is known, and not only assumed
     _held: list[Lease] = field(default_factory=list)  # the soonest to time out comes first
 
     def __len__(self) -> int:
         return len(self._held)
+
+    @property
+    def any(self) -> bool:
+        return bool(self._held or self.inherited)
+
+    def inherit(self, calls: int, until: float, *, counted: bool) -> None:
+        self.inherited, self.inherited_until, self.counted = calls, until, counted
+        self.last_deadline = max(self.last_deadline, until)
+
+    def set_aside(self) -> None:
+        """They still fill their pod, but count no more against their function, and blame nobody."""
+        self.inherited_until = max([self.inherited_until, *(lease.deadline for lease in self._held)])
+        self.inherited, self._held = self.inherited + len(self._held), []
+
+    def extend_inherited(self, deadline: float) -> None:
+        """Assumed ones would then never end."""
+        if self.counted:
+            self.inherited_until = max(self.inherited_until, deadline)
+
+    def began_before(self, time: float, function: Function) -> bool:
+        """Whether a call that is still running did."""
+        return bool(self.inherited or (self._held and self._held[0].timeout_at - function.timeout < time))
 
     def grant(self, caller: str, function: Function, now: float) -> None:
         lease = Lease(caller, now + function.timeout, now + lease_time(function))
@@ -41,10 +66,15 @@ class Leases:
         self.last_deadline = max(self.last_deadline, lease.deadline)
 
     def end(self, caller: str) -> Lease | None:
-        """A caller with none ends the first of all, since its address may have changed on the way to us."""
+        """A caller with none ends an inherited one, or else the first of all, since its address may have
+        changed on the way to us."""
         for index, lease in enumerate(self._held):
             if lease.caller == caller:
+                self.extend_inherited(lease.deadline)  # for it may be one of those that has ended
                 return self._held.pop(index)
+        if self.inherited:
+            self.inherited -= 1
+            return None
         return self._held.pop(0) if self._held else None
 
     def extend(self, caller: str, deadline: float) -> None:

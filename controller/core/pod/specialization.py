@@ -55,6 +55,11 @@ class Specialization:
     def has_served(self) -> bool:
         return self.serving_since < math.inf
 
+    @property
+    def holds_stream(self) -> bool:
+        """Or a websocket: a call with no end that we know of."""
+        return self.pod.work.websocket or (self.function.streaming and self.leases.any)
+
     def vouches_for(self, revision: Revision) -> bool:
         """Whether its load is the same as that revision's next one would be."""
         return self.revision is revision and self.pod.outdated is not RetireReason.ENVIRONMENT_CHANGED
@@ -63,7 +68,7 @@ class Specialization:
     def lendable(self) -> bool:
         return (
             self.state is State.SERVING
-            and len(self.leases) < self.function.requests_per_pod
+            and len(self.leases) + self.leases.inherited < self.function.requests_per_pod
             and self.pod.takes_calls
             and not (self.spent or self.reserve)
         )
@@ -82,4 +87,6 @@ class Specialization:
 
     def tap(self, caller: str, now: float, *, data_plane: bool) -> None:
         self.leases.extend(caller, now + lease_time(self.function))
+        if self.function.streaming:
+            self.leases.extend_inherited(now + lease_time(self.function))
         self.streaming, self.last_used = self.function.streaming and data_plane, now

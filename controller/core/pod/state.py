@@ -18,7 +18,6 @@ from controller.core.pod.work import Work
 from controller.core.resolve import ResolvedFunction
 from controller.records import Environment, Pod
 from controller.records.failure import PodFailure
-from controller.records.pod import Departure
 from controller.settings import Settings
 
 CLAIM_DELAY = 0.05  # most loads end sooner, and then one write records both the claim and the load
@@ -75,7 +74,7 @@ class PodState:
     work: Work = field(default_factory=Work)
     spare: bool = False  # taken out of its ReplicaSet, and used until the pool has better pods
     outdated: RetireReason | None = None  # why it should be replaced, whatever is in it
-    departure: Departure | None = None
+    evicted_at: int = 0  # when its eviction was first asked for
     failure: PodFailure | None = None
     refused_resize: RefusedResize | None = None
     unready_since: float | None = None
@@ -112,7 +111,9 @@ class PodState:
 
     @property
     def takes_calls(self) -> bool:
-        return self.observed.ready and not (self.work.cpu_saturated or self.holding.missing)
+        return self.observed.ready and not (
+            self.work.cpu_saturated or self.holding.missing or self.holding.silent
+        )
 
     @property
     def taken_by_another(self) -> bool:
@@ -133,7 +134,7 @@ class PodState:
         work = self.work
         until = work.drain_deadline if work.websocket else 0
         for item in self.specializations:
-            if item.leases or item.streaming:
+            if item.leases.any or item.streaming:
                 until = max(until, min(item.leases.last_deadline, work.drain_deadline))
         return max(until, work.keep_until)
 
@@ -146,7 +147,7 @@ class PodState:
 
     def observe(self, observed: Pod, our_term: str, now: float) -> None:
         self.touch(functions_too=not self.shared or observed.ready != self.observed.ready)
-        self.observed = observed
+        self.observed, self.evicted_at = observed, self.evicted_at or observed.evicted_at
         self.work.socket_opened = max(self.work.socket_opened, observed.websocket)
         self.unready_since = None if observed.ready else self.unready_since or now
         if observed.claimed and not (observed.term or observed.loaded or self.used):
@@ -175,11 +176,11 @@ class PodState:
             self._enter(Phase.USED)
             kind = Shared if self.environment and self.environment.shared else Single
             self.occupancy = kind(self.observed.restarts)
+            self.evicted_at = self.evicted_at and int(now)  # its function gets all of the time to move
             self.refused_resize = None  # that was about its size as an idle pod
         self.touch(write_after=now + CLAIM_DELAY)
 
-    def adopt(self, timeout: int, now: float) -> None:
-        """The leases that the earlier leader granted died with it. Their calls may still run."""
+    def adopt(self, timeout: int) -> None:
         observed, record = self.observed, self.observed.loaded[0]
         self._enter(Phase.REJOINING if record.shared else Phase.USED)
         self.occupancy = (Shared if record.shared else Single)(record.restarts)
@@ -187,7 +188,6 @@ class PodState:
         if not record.shared:
             self.holding.host, self.holding.term = observed.ip, observed.term
         self.work.longest_timeout = max(timeout, observed.longest_timeout)
-        self.work.keep_until = now + self.work.longest_timeout
 
     def distrust(self, busy_until: float = 0) -> None:
         """Another leader has had it, and may have loaded it."""
@@ -203,7 +203,7 @@ class PodState:
             return
         work, observed = self.work, self.observed
         self._enter(Phase.DRAINING)
-        leased = [item.leases.last_deadline for item in self.specializations if item.leases]
+        leased = [item.leases.last_deadline for item in self.specializations if item.leases.any]
         work.drain_deadline = max([now + settings.drain_timeout, *leased])
         if settings.data_plane and self.specializations and (observed.served or observed.loaded):
             # Routers have been calling it without asking us.

@@ -11,6 +11,8 @@ class Work:
     abandoned: bool = False  # its runtime is still at a call whose caller has left
     awaited: bool = False  # or at one whose caller still waits
     hung_by: str = ""  # the UID of the function whose call first ran into its timeout
+    crowded: bool = False  # its function has no pod on another node, and could have
+    eviction_asked_at: float = 0  # most recently
     longest_timeout: int = 0  # that any call to it has had
     keep_until: float = 0  # calls that we cannot count may run until then
     drain_deadline: float = 0  # for websockets and streams

@@ -33,7 +33,7 @@ def _share_of_namespace(pool: Pool) -> int:
     pools = [other for other in pool.namespace.pools.values() if not other.has_shared_pod]
     room = pool.settings.namespace_pod_limit - pool.namespace.taken
     if room <= 0:  # but for the one pod of a replacement
-        replacing = [other for other in pools if other.queues[Need.REPLACEMENT]]
+        replacing = [other for other in pools if any(other.queues[need] for need in Need if need.replaces)]
         return int(room == 0 and pool in replacing[:1])
     pools.sort(key=lambda other: (not other.asked.for_callers, not other.asked.for_background, other.key))
     share = 0

@@ -1,4 +1,4 @@
-"""Which archive to unpack in which idle pod ahead of any call, and which pod a load then takes."""
+"""Which archive to unpack in which idle pod ahead of any call."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -53,13 +53,3 @@ def next_staging(
     # A missing archive does not wait for a second copy of another to have had its stay.
     duplicates = [pod for pod, room in pods.items() if copies[room.staged] > 1 and not copies[package.digest]]
     return next(((pod, package) for pod in (*unstaged, *unwanted, *duplicates)), None)
-
-
-def best_pod(pods: Iterable[PodState], package: Package) -> PodState | None:
-    """An up-to-date one: with that Package staged, or else with the least to lose. Then the oldest."""
-
-    def rank(pod: PodState) -> tuple[bool, bool, bool]:
-        staged = pod.occupancy.staged if isinstance(pod.occupancy, Empty) else ""
-        return bool(pod.outdated), staged != package.digest, bool(staged)
-
-    return min(pods, key=rank, default=None)

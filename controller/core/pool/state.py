@@ -6,7 +6,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from controller.causes import Cause
+from controller.causes import Cause, RetireReason
 from controller.core.agenda import Agenda
 from controller.core.pod.state import Phase, PodState
 from controller.core.pool.forecast import Bursts, Demand, Size
@@ -21,6 +21,7 @@ class Need(enum.StrEnum):
 
     CALLERS = "callers"
     REDEPLOY = "redeploy"  # an `immediate` edit has left a warm function with no pod
+    DEPARTURE = "departure"  # a replacement for a pod that must leave its node
     REPLACEMENT = "replacement"
     TIMER = "timer"
     PROVISIONED = "provisioned"
@@ -31,6 +32,10 @@ class Need(enum.StrEnum):
     def background(self) -> bool:
         """Such loads go at a bounded rate, and only into pods that the pool has made for them."""
         return self not in (Need.CALLERS, Need.REDEPLOY)
+
+    @property
+    def replaces(self) -> bool:
+        return self in (Need.DEPARTURE, Need.REPLACEMENT)
 
 
 class Shortfall(NamedTuple):
@@ -80,6 +85,7 @@ class Pool:
         default_factory=lambda: {need: OrderedDict() for need in Need}
     )
     background_at: float = 0  # when its last background load began
+    overtaken: bool = False  # a caller has taken a pod while a departure waited for one
 
     size: Size | None = None  # the stock of idle pods for callers
     waited_at: float = -math.inf  # when a caller was last seen waiting for one
@@ -110,6 +116,10 @@ class Pool:
         return [pod for pod in self.members if pod.idle]
 
     @property
+    def out_of_reach(self) -> list[PodState]:
+        return [pod for pod in self.idle if pod.outdated is RetireReason.SILENT]
+
+    @property
     def shared(self) -> bool:
         environment = self.working or self.environment
         return environment is not None and environment.shared
@@ -133,7 +143,7 @@ class Pool:
         allowed, or a full namespace could never be updated. A shared pod in use needs no more room."""
         limit = allowed = self.settings.namespace_pod_limit
         if need.background:
-            allowed += 1 if need is Need.REPLACEMENT else -min(max(limit // 4, 1), limit - 1)
+            allowed += 1 if need.replaces else -min(max(limit // 4, 1), limit - 1)
         if not limit or self.namespace.taken < allowed or self.has_shared_pod:
             return None
         which = (
@@ -205,7 +215,7 @@ class Pool:
         else:
             self.members.pop(pod, None)
         fits = pod.environment and (pod.shared or pod.environment.shared) == self.shared
-        if pod.takes_loads and fits and self.usable(pod):
+        if pod.takes_loads and fits and self.usable(pod) and pod.outdated is not RetireReason.SILENT:
             self.ready[pod] = None
         else:
             self.ready.pop(pod, None)

@@ -13,8 +13,9 @@ def _plan_withdrawal(pool: Pool) -> tuple[list[PodState], list[PodState]]:
     """The pods to withdraw, and those to keep as spares. The best `wanted` stay in the ReplicaSet, and as
     many of the others stay until new pods take their place."""
 
-    def rank(pod: PodState) -> tuple[bool, bool, float, str]:
-        return pod.phase is not Phase.HELD, not pod.observed.ready, pod.first_seen, pod.observed.uid
+    def rank(pod: PodState) -> tuple[bool, bool, bool, float, str]:
+        silent = pod.outdated is RetireReason.SILENT
+        return silent, pod.phase is not Phase.HELD, not pod.observed.ready, pod.first_seen, pod.observed.uid
 
     idle = sorted(pool.idle, key=rank)
     current = [pod for pod in idle if not (pod.spare or pool.is_old(pod))]
@@ -96,7 +97,7 @@ def replace_if_stuck(pool: Pool, pod: PodState, now: float) -> None:
     """A background load waits for a pod beyond the stock, so one that never starts would block it for good.
     Each next pod gets twice as long, in case they are only slow."""
     patience = min(max(PATIENCE, 4 * pool.refill) * 2 ** min(pool.stuck_pods, 10), MAX_PATIENCE)
-    starting = pod.phase is Phase.NEW and not pod.observed.ready
+    starting = pod.phase is Phase.NEW and not (pod.observed.ready or pod.outdated is RetireReason.SILENT)
     if starting and pool.surge and not pool.has_pod_for_background and now >= pod.first_seen + patience:
         pool.stuck_pods += 1
         pod.drain(RetireReason.UNREADY, pool.settings, now)

@@ -13,6 +13,7 @@ from controller.core.resolve import Missing, NotOurs
 from controller.kube.client import ApiError
 from controller.leader.context import Context
 from controller.leader.function import presence
+from controller.leader.function.census import Census
 from controller.leader.function.reconciler import FunctionReconciler
 from controller.problem import Blocked, Owner, Problem
 from controller.records import Key
@@ -47,7 +48,11 @@ class Deposed(Blocked):
 
 class Allocator:
     def __init__(
-        self, context: Context, functions: FunctionReconciler, note_caller: Callable[[str], None]
+        self,
+        context: Context,
+        functions: FunctionReconciler,
+        census: Census,
+        note_caller: Callable[[str], None],
     ) -> None:
         self._note_caller = note_caller
         self.closing = False
@@ -55,6 +60,7 @@ class Allocator:
         self._state = context.state
         self._caches = context.caches
         self._functions = functions
+        self._census = census
         self._places = Places(lambda: connections.waiting_places(context.state.settings.max_waiting))
 
     async def acquire(self, call: Call) -> str:
@@ -110,6 +116,7 @@ class Allocator:
             raise Missing("Function", call.key)
         if (inputs := function.wanted.inputs) and function.can_load and inputs.package.lacks_literal:
             await self._caches.with_literal(inputs)  # now, since a failure later would cost a pod
+        await self._census.take(function)
         if self.closing:
             raise Deposed
         environment = function.spec.environment

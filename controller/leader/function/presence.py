@@ -10,7 +10,7 @@ from controller.core.pod.state import PodState
 from controller.leader.context import Context
 from controller.leader.fetchers import NoAnswer
 
-TRUSTED = 2.0  # seconds, after its fetcher has confirmed its UID
+TRUSTED = 0.25  # seconds, after its fetcher has confirmed its UID
 TRUSTED_UNASKED = 30.0  # for Fission's fetcher, which cannot
 
 

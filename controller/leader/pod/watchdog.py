@@ -15,6 +15,7 @@ from controller.leader.fetchers import NoAnswer
 from shared.yielding import yielding
 
 ROUND = 1.0  # seconds, at least
+SOON = 0.02  # after a call's time is up, by when its router has left
 RATE = 20  # pods a second, at most
 ASKS_PER_TIMEOUT = 10
 TAP_LAG = 10.0  # routers send their taps every 5 s
@@ -60,8 +61,13 @@ class Watchdog:
             found = await self._context.fetchers.inspect(item.pod)
             if overdue:
                 self._context.apply(health.timeout_confirmed, item)
-            else:
+            elif found:
                 self._context.apply(health.inspected, item, found.abandoned / 1000, found.awaited > 0)
+                if (
+                    found.awaited
+                    and 0 < (left := item.function.timeout - found.awaited / 1000) < ROUND + SOON
+                ):
+                    self._queue.add_after(item, left + SOON)
 
 
 def _may_hang(item: Specialization, now: float) -> bool:

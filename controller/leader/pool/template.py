@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from controller.records import Environment, Key
+from controller.records.cluster import ZONE
 from controller.records.pod import SAFE_TO_EVICT, STATE_URL
 from controller.settings import Settings
 from shared import labels, overlay
@@ -126,6 +127,7 @@ def pod_template(
         "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": environment.grace,
         "imagePullSecrets": [{"name": name} for name in pull_secrets if name],
+        **_spread(environment.key),
     }
     schema.read(environment.resources, "ResourceRequirements", "spec.resources")
     _check_volumes(podspec, spec)
@@ -152,6 +154,22 @@ def pod_template(
         **settings.owner_annotation,
     }
     return sealed(pod_labels, annotations, spec)
+
+
+def _spread(environment: Key) -> Json:
+    """A constraint on zones would turn off the one on nodes wherever nodes have no zone."""
+    idle = {"labelSelector": {"matchLabels": selector(environment)}}
+    nodes = {
+        "topologyKey": "kubernetes.io/hostname",
+        "maxSkew": 1,
+        "whenUnsatisfiable": "ScheduleAnyway",
+        **idle,
+    }
+    zones = {"weight": 50, "podAffinityTerm": {"topologyKey": ZONE, **idle}}
+    return {
+        "topologySpreadConstraints": [nodes],
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [zones]}},
+    }
 
 
 def sealed(pod_labels: Json, annotations: Json, spec: Json) -> Json:

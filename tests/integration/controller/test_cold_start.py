@@ -275,8 +275,8 @@ async def test_the_ready_condition_is_written_behind_once_per_generation(space, 
         conditions = (await space.get("Function", function))["status"]["conditions"]
         return conditions[1:] and conditions
 
-    kept, ours = await eventually(ready)
-    assert kept == other
+    kept, ours, serving = await eventually(ready)
+    assert kept == other and (serving["type"], serving["status"]) == ("Serving", "True")
     assert (ours["type"], ours["status"], ours["reason"], ours["observedGeneration"]) == (
         "Ready",
         "True",

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from controller.records.pod import DO_NOT_DISRUPT, SAFE_TO_EVICT
+from controller.records.pod import SAFE_TO_EVICT
 from hack.manifests import pod_event
 from hack.waiting import eventually
 from shared import labels
@@ -95,8 +95,8 @@ async def test_replayed_late_and_misdirected_events_do_no_harm(space, controller
     assert await controller.get(function) == address
 
 
-async def test_pods_leave_a_cordoned_node_websocket_and_retained_ones_within_the_bound(space):
-    controller = await space.controller(*QUICK, "--drain-timeout=8s")
+async def test_pods_leave_a_cordoned_node_but_one_with_a_websocket_waits_for_its_end(space):
+    controller = await space.controller(*QUICK, "--drain-timeout=1s")
     await space.node.cordon("node-b")
     await space.environment()
     retained, socket = await space.function("retained", retainPods=1), await space.function("socket")
@@ -104,14 +104,13 @@ async def test_pods_leave_a_cordoned_node_websocket_and_retained_ones_within_the
     await space.api.create(pod_event(space.node.pod(addresses[1]).manifest, OPENED))
     busy = await recorded(space, addresses[1], labels.WEBSOCKET)
     idle = await space.warm()
-    assert busy["metadata"]["annotations"][SAFE_TO_EVICT] == "false"
-    assert busy["metadata"]["annotations"][DO_NOT_DISRUPT] == "true"
-    assert {pod["metadata"]["annotations"][SAFE_TO_EVICT] for pod in idle} == {"true"}
+    assert {pod["metadata"]["annotations"][SAFE_TO_EVICT] for pod in (busy, *idle)} == {"true"}
 
     await space.node.cordon("node-b", False)
     await space.node.cordon("node-a")
     await deleted(space, addresses[0])
-    assert not space.node.pod(addresses[1]).deleted
+    await stays(space, addresses[1], 4)
+    await space.api.create(pod_event(space.node.pod(addresses[1]).manifest, CLOSED))
     for pod in (addresses[1], *idle):
         await deleted(space, pod)
     assert space.node.pod(await controller.get(retained)).manifest["spec"]["nodeName"] == "node-b"

@@ -287,46 +287,9 @@ async def test_a_fetchers_own_fault_costs_only_its_pod(space, controller):
     await deleted(space, fault.struck[0].pod)
 
 
-DRAIN = ("drain", "node-a", "--delete-emptydir-data", "--timeout=120s")
-
-
 async def kubectl(space, *arguments):
     cluster = space.cluster
     options = (f"--kubeconfig={cluster.kubeconfig}", f"--namespace={space.name}")
     return await (
         await asyncio.create_subprocess_exec(cluster.programs / "kubectl", *options, *arguments)
     ).wait()
-
-
-async def on_node_a(space, **environment):
-    await space.node.cordon("node-b")
-    controller = await space.controller(*QUICK)
-    await space.environment(terminationGracePeriod=0, **environment)
-    function, address = await warm_function(space, controller)
-    await eventually(lambda: labels.PROTECTED in space.node.pod(address).manifest["metadata"]["labels"])
-    return controller, function, address
-
-
-@pytest.mark.parametrize("functions", [{}, manifests.SHARED], ids=["single", "shared"])
-async def test_a_drain_needs_no_force_and_waits_until_the_function_has_moved(space, functions):
-    controller, function, old = await on_node_a(space, **functions)
-    await space.node.cordon("node-b", False)
-    load = space.node.on_load(function, hold=True)
-    async with traffic(controller, function) as replies:
-        drain = asyncio.create_task(
-            kubectl(space, *DRAIN, f"--pod-selector=environmentNamespace={space.name}")
-        )
-        await load.reached()
-        await stays(space, old, 6)  # kubectl tries again every 5 s
-        await flows(replies)
-        load.release()
-        assert await drain == 0
-        await flows(replies)
-    assert space.node.pod(replies[-1].address).manifest["spec"]["nodeName"] == "node-b"
-    assert not space.node.pod(old).history.cut
-
-
-async def test_a_drain_with_nowhere_to_move_to_still_completes(space):
-    _, _, old = await on_node_a(space)
-    assert await kubectl(space, *DRAIN, f"--pod-selector=environmentNamespace={space.name}") == 0
-    assert space.node.pod(old).deleted

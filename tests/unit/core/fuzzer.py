@@ -117,9 +117,13 @@ class Fuzzer:
     def known_calls(self):
         return [call for call in self.judge.calls if call.known]
 
-    @rule(4, when=lambda self: self.known_calls, which=pick)
+    @rule(4, when=lambda self: self.judge.calls, which=pick)
     def untap(self, which):
-        self.end(one(self.known_calls, which))
+        self.end(one(self.judge.calls, which))
+
+    @rule()
+    def fetchers_count_calls(self):
+        self.world.take_census(lambda pod: sum(call.pod == pod for call in self.judge.calls))
 
     def end(self, call):
         self.judge.calls.remove(call)
@@ -231,6 +235,26 @@ class Fuzzer:
             judge.dead.add(pod.uid)
             (world.terminate if what == "terminates" else world.evict)(pod.uid)
 
+    @rule(2, when=lambda self: self.world.pods, which=pick, forged=booleans)
+    def eviction_is_asked(self, which, forged):
+        pod = one(self.world.pods, which)
+        self.trail.append(f"  {pod}")
+        self.judge.eviction_asked(pod)
+        if not self.world.ask_eviction(pod) and not forged:
+            self.judge.check_eviction(pod)
+            self.world.terminate(pod)
+
+    @rule(when=lambda self: self.world.pods, which=pick)
+    def node_goes_silent(self, which):
+        pod = one(self.world.pods, which)
+        self.trail.append(f"  {pod}")
+        self.world.change(pod, node=f"node-of-{pod}")
+        while self.world.events:
+            self.world.deliver()
+        self.judge.dead.add(pod)
+        self.judge.silent.add(pod)
+        self.world.silence(f"node-of-{pod}")
+
     @rule()
     def node_is_uncordoned(self):
         self.world.cordon()
@@ -302,7 +326,7 @@ class Fuzzer:
             if self.choose(booleans):
                 world.land(load)
         self.judge.leader_changed()
-        world.lead()
+        world.lead(census=False)
 
     # The end of a run
 
@@ -324,7 +348,7 @@ class Fuzzer:
                     world.tap(record.address, record.uid, "a router with no lease")
             world.fill_pool()
             self.time_passes(seconds)
-            while world.loads or self.known_calls:
+            while world.loads or self.judge.calls:
                 self.load_ends(0, 200) if world.loads else self.untap(0)
             for waiter in [waiter for waiter in world.waiters if waiter.fresh]:
                 world.time_out(waiter)  # at its function's limit, it waits for a pod to go

@@ -43,6 +43,8 @@ class Judge:
         self.sockets = {}  # pods with an open websocket
         self.residences = {}  # by the UIDs of a pod and a function
         self.dead = set()  # pods whose runtime has ended, or that the leader cannot tell from such
+        self.silent = set()  # pods that the present leader has found so
+        self.evicted = {}  # when that was first asked for, by pod
         self.faulty = set()  # the UIDs of functions whose code has failed or crashed
         self.owed = set()  # the UIDs of functions that must be loaded again with no call
         self.exposed = set()  # function UIDs and entry points that have failed while better code was at hand
@@ -88,8 +90,13 @@ class Judge:
             if pod and function and residence.outdated_at == math.inf:
                 current = world.contents[uid, who] == (function.entrypoint, world.code, world.secret)
                 fit = pod.runtime_hash == world.environment.runtime_hash and pod.node not in world.cordoned
+                fit = fit and uid not in self.evicted
                 if not (current and fit) or world.environment.shared:
                     residence.outdated_at = next(world.serial)
+
+    def eviction_asked(self, pod):
+        self.evicted.setdefault(pod, self.world.now)
+        self.note_outdated()
 
     def used(self, call):
         if residence := self.residences.get((call.pod, call.function.uid)):
@@ -117,6 +124,7 @@ class Judge:
     def leader_changed(self):
         """A successor knows what was written, and the functions as they are."""
         world = self.world
+        self.silent.clear()
         for call in self.calls:
             call.known = False
             if not call.recorded and (function := world.functions.get(call.function.uid)):
@@ -145,6 +153,7 @@ class Judge:
         (pod,) = (pod for pod in world.shown.values() if address == f"{pod.ip}:8888")
         contents = world.contents[pod.uid, uid]  # so one whose load failed gets no call
         assert pod.ready and pod.stamp and not (pod.terminating or pod.finished), "it is known to be unfit"
+        assert pod.uid not in self.silent, "it is known to be silent"
         assert function.rollout == "safe" or contents.entrypoint == function.entrypoint, "it has old code"
         assert (uid, contents.entrypoint) not in self.exposed, "it has code that is known to be bad"
         assert contents.secret not in self.withdrawn, "it has a Secret that should be out of use"
@@ -153,10 +162,10 @@ class Judge:
         self.granted += 1
         if function.once_only:
             self.excuse("it has had its call", pod=pod.uid, uid=uid)
-        running = [c for c in self.calls if c.function.uid == uid and c.known and self.is_alive(c.pod)]
-        assert sum(c.pod == pod.uid for c in running) <= function.requests_per_pod, (
-            "it was lent past its limit"
-        )
+        running = [c for c in self.calls if c.function.uid == uid and self.is_alive(c.pod)]
+        here = [c for c in running if c.pod == pod.uid and (c.known or not world.environment.shared)]
+        assert len(here) <= function.requests_per_pod, "it was lent past its limit"
+        running = [call for call in running if call.known]
         assert len(running) <= function.concurrency * function.requests_per_pod, "it was lent past its limit"
 
     def is_alive(self, pod):
@@ -191,6 +200,16 @@ class Judge:
         overdue = now >= first_load + DRAIN_TIMEOUT  # taps and websockets may not keep a pod for longer
         assert overdue or pod not in self.sockets, f"{pod} was deleted under a websocket"
         assert not running, f"{pod} was deleted under a call"
+
+    def check_eviction(self, pod):
+        """A pod that cannot be replaced holds it up for 30 s, and so do calls that began in that time."""
+        world, due = self.world, self.evicted[pod] + 29
+        if self.is_alive(pod) and pod in world.shown and world.shown[pod].ready and world.pods[pod].ready:
+            began = [
+                call.until - call.function.timeout for call in self.calls if call.pod == pod and call.known
+            ]
+            assert all(at >= due for at in began), f"{pod} was evicted under a call"
+        self.dead.add(pod)
 
     def check_step(self):
         world = self.world

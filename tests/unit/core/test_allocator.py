@@ -9,6 +9,7 @@ import pytest
 
 from controller.core.function.state import Waiter
 from controller.leader.function.allocator import Allocator, Call
+from controller.leader.function.census import Census
 from controller.problem import Blocked
 from tests.unit.core.world import FUNCTION, World
 
@@ -26,9 +27,8 @@ async def waiting_call(pods=1, **settings):
     pods = SimpleNamespace(healthy_in=bool)
     caches = SimpleNamespace(function=lambda *_: None, pods=pods, functions=SimpleNamespace(covers=bool))
     recorder = SimpleNamespace(refused=lambda *_: None, queued=lambda *_: None)
-    allocator = Allocator(
-        replace(world.context, caches=caches, recorder=recorder), SimpleNamespace(sync=sync), bool
-    )
+    context = replace(world.context, caches=caches, recorder=recorder)
+    allocator = Allocator(context, SimpleNamespace(sync=sync), Census(context), bool)
     call = asyncio.create_task(allocator.acquire(Call(FUNCTION.key, FUNCTION.uid)))
     await asyncio.sleep(0)
     return world, call

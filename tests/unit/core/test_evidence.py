@@ -32,7 +32,7 @@ def test_a_crashed_pod_is_kept_unprotected_for_an_hour_and_its_crash_is_reported
     pod = crash(world, code=3)
     world.change(pod, ready=False), world.pass_time(3599), world.settle()
     kept = world.pods[pod]
-    assert not (kept.protected or kept.loaded or kept.told_karpenter) and kept.safe_to_evict
+    assert not kept.loaded and not kept.guards
     assert world.crashes == [kept.failure] and kept.failure.message.endswith("exited with code 3 (Error)")
     world.pass_time(1), world.settle()
     assert pod not in world.pods

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import pytest
 
+from controller.core.events import adoption
+from controller.core.events import node as node_events
 from controller.core.function import probation, replacement
 from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization, State
@@ -68,8 +70,10 @@ def rolls_back_sound_code(patch):
 def ignores_a_rotation(patch):
     resolve = Catalog.resolve
 
-    def with_one_secret(self, function):
-        return resolve(replace(self, secrets={key: ContentDigest(key, "") for key in self.secrets}), function)
+    def with_one_secret(self, *arguments):
+        return resolve(
+            replace(self, secrets={key: ContentDigest(key, "") for key in self.secrets}), *arguments
+        )
 
     patch.setattr(Catalog, "resolve", with_one_secret)
 
@@ -82,6 +86,18 @@ def lends_past_the_limit(patch):
     patch.setattr(Specialization, "lendable", property(lendable))
 
 
+def forgets_calls_at_a_failover(patch):
+    patch.setattr(adoption, "_calls_left", lambda state, item: 0)
+
+
+def lets_any_pod_be_evicted(patch):
+    patch.setattr(node_events, "eviction_asked", lambda state, now, pod: "")
+
+
+def lends_silent_pods(patch):
+    patch.setattr(node_events, "fell_silent", lambda *arguments: None)
+
+
 @pytest.mark.parametrize(
     ("break_core", "verdict"),
     [
@@ -90,12 +106,15 @@ def lends_past_the_limit(patch):
         (never_reloads, "is now cold"),
         (believes_what_has_loaded, "known to be bad"),
         (rolls_back_sound_code, "a sound deploy was rolled back"),
-        (ignores_a_rotation, "an old Secret"),
+        (ignores_a_rotation, "an old Secret|a Secret that should be out of use"),
         (lends_past_the_limit, "lent past its limit"),
+        (forgets_calls_at_a_failover, "lent past its limit|deleted under a call"),
+        (lets_any_pod_be_evicted, "evicted under a call"),
+        (lends_silent_pods, "known to be silent"),
     ],
 )
 def test_the_judge_catches_a_core_that(break_core, verdict, monkeypatch):
     break_core(monkeypatch)
     with pytest.raises(AssertionError, match=verdict):
-        for seed in range(RUNS):
+        for seed in range(8 * RUNS):
             fuzzer.run(seed)

@@ -8,7 +8,6 @@ from controller.causes import Cause
 from controller.core.function import problems, status
 from controller.records import Mount
 from controller.records.failure import PodFailure
-from controller.records.pod import Departure
 from tests.unit.core.world import ENVIRONMENT, QUOTA, SECRET, World
 
 
@@ -61,7 +60,7 @@ def test_lowering_the_timeout_deletes_no_pod_under_an_earlier_call(failover):
     world.store(timeout=10)
     world.untap(*world.call(caller="other"), caller="other")
     if failover == "after the edit":
-        world.lead()
+        world.lead(census=False)
     world.store(entrypoint="other"), world.settle()
     if failover == "while it drains":
         world.lead(), world.settle()
@@ -122,10 +121,11 @@ def test_a_failover_does_not_restart_a_drains_clock():
     world.store(retain_pods=1)
     pod, address = loaded_pod(world)
     world.untap(address), world.change(pod, node="old"), world.settle(), world.cordon("old")
-    for seconds, protected in ((500, True), (100, False), (0, False)):
+    assert world.ask_eviction(pod)
+    for seconds, held in ((250, True), (250, True), (100, False), (0, False)):
         world.pass_time(seconds), world.settle()
         world.lead(), world.settle()
-        assert world.pods[pod].protected == protected
+        assert bool(world.ask_eviction(pod)) == held
 
 
 def test_a_shared_pods_crash_is_reported_once():
@@ -146,7 +146,6 @@ def test_to_stop_following_the_package_calls_for_no_trial():
 
 @pytest.mark.parametrize("number", ["1e30", "9" * 400, '"' + "9" * 400 + '"', "null"])
 def test_no_number_that_is_written_on_a_pod_can_stop_the_leader_or_the_status(number):
-    assert Departure.decode(f'{{"since": {number}, "deadline": 0}}') is None
     failure = PodFailure(SECRET, "uid", "revision", 7, 422, Cause.CRASHED, "", False, 1).encode()
     for field in ('"at":7', '"status":422'):
         assert PodFailure.decode(failure.replace(field, f"{field.partition(':')[0]}:{number}")) is None

@@ -398,3 +398,17 @@ def test_the_last_good_literal_is_kept_although_the_cache_drops_it():
     world.code = "new"
     world.sync_all(), literals.clear(), world.rotate_secret()
     assert function.fallback.inputs.package.literal == "Z29vZA=="
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_new_leader_keeps_the_proven_pod_although_the_one_on_probation_is_outdated_too(order):
+    world = World()
+    world.store(rollout="safe", concurrency=1)
+    world.fill_pool(), world.call()
+    proven = world.loads[0].specialization.pod.observed.uid
+    world.untap(world.end_load()), world.pass_time(61), world.rotate_secret()
+    world.fill_pool(), world.pass_time(0.2), world.end_load(), world.settle()
+    world.store(entrypoint="next")
+    world.pods = dict(order(list(world.pods.items())))
+    world.lead(), world.settle()
+    assert proven not in world.retirements and len(world.state.functions["uid"].serving) == 2

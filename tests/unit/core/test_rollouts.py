@@ -300,21 +300,6 @@ def test_a_burst_of_loads_that_all_fail_spends_no_more_pods_and_pauses_once():
     assert not world.call() and world.loads
 
 
-def test_a_drain_is_held_up_only_while_the_function_can_still_be_moved():
-    world, _ = warm(retain_pods=1)
-    (used,) = (uid for uid, pod in world.pods.items() if pod.loaded)
-    cordon_its_node(world)
-    for seconds, obstacle, protected in ((60, None, True), (1, QUOTA, False), (1, None, False)):
-        world.diagnose(obstacle)
-        world.pass_time(seconds)
-        world.settle()
-        assert world.pods[used].protected == protected
-    world.cordon()
-    world.pass_time(1)
-    world.settle()
-    assert world.pods[used].protected and not reasons(world)
-
-
 def test_the_last_pod_stays_while_its_package_is_rebuilt_and_if_that_fails():
     world, (old,) = warm()
     for world.build, reason in (("running", "Building"), ("failed", "FailedBuild")):

@@ -27,7 +27,7 @@ from controller.leader.context import Context
 from controller.leader.fetchers import NoAnswer
 from controller.leader.pod.reconciler import PodReconciler
 from controller.problem import Blocked, Owner, Problem
-from controller.records import ContentDigest, Environment, Function, Key, Mount, Package
+from controller.records import ContentDigest, Environment, Function, Key, Mount, Node, Package
 from controller.settings import Settings
 from tests.unit.core.cluster import POOL, Cluster, Contents
 
@@ -64,11 +64,13 @@ class World(Cluster):
         self.fetchers_answer = True
         self.crashes, self.rollbacks = [], []
         self.retirements = {}  # pod UID -> (reason, time)
+        self.state = None
         self.lead()
 
-    def lead(self):
-        """A new leader, whose cache is current."""
-        self.state = LeaderState(self.settings, f"term-{next(self.serial)}", self)
+    def lead(self, *, census=True):
+        """A new leader, whose cache is current. In its census, the fetchers find no call."""
+        calls = adoption.calls_to_hand_over(self.state) if self.state and self.state.stopping else None
+        self.state = LeaderState(self.settings, f"term-{next(self.serial)}", self, calls)
         self.claiming, self.loads, self.dirty, self.timers = True, [], {}, {}
         self.shown, self.orders, self.waiters, self.suspects = {}, {}, {}, []
         self.events.clear()
@@ -96,6 +98,8 @@ class World(Cluster):
         for known in list(self.state.pods.values()):
             self._adopt(known)
         self.sync_all()
+        if census:
+            self.take_census()
 
     def stop_cleanly(self):
         self.state.stopping = self._reconciler._parting = True
@@ -189,8 +193,22 @@ class World(Cluster):
         self.apply(pool_events.template_built, self.pool, self.environment.runtime_hash)
 
     def cordon(self, *nodes):
-        self.cordoned = set(nodes)
-        self.apply(node_events.cordons_seen, self.cordoned)
+        names, self.cordoned = self.cordoned | set(nodes), set(nodes)
+        for name in names:
+            self.apply(node_events.seen, Node(name, taints=frozenset([Node.CORDON] * (name in nodes))))
+
+    def ask_eviction(self, uid):
+        """Gives why the pod must stay, if it must."""
+        known = self.state.pods.get(uid)
+        return self.apply(node_events.eviction_asked, known) if known else ""
+
+    def silence(self, node):
+        """The leader finds that none of its pods answers."""
+        self.apply(node_events.fell_silent, list(self.state.node(node).pods), True)
+
+    def take_census(self, running=lambda pod: 0):
+        for uid, known in list(self.state.pods.items()):
+            self.apply(pod_events.census_taken, known, running(uid))
 
     # Callers and fetchers
 

@@ -46,7 +46,7 @@ class Runtime:
 
     def oldest(self):
         time.sleep(TICKS)
-        return abandoned.oldest(self.host, self.port)
+        return abandoned.inspect(self.host, self.port).abandoned
 
 
 @pytest.fixture(params=["127.0.0.1", "::1", "::ffff:127.0.0.1"])
@@ -96,9 +96,9 @@ def test_the_oldest_of_many_is_found_and_only_at_its_own_address(runtime):
             caller.send(REQUEST)
         time.sleep(pause)
     assert runtime.oldest() / 1000 > 4 * TICKS
-    assert abandoned.oldest("127.0.0.2", runtime.port) == 0
+    assert abandoned.inspect("127.0.0.2", runtime.port).calls == 0
     with socket.create_server(("127.0.0.1", 0)) as other:
-        assert abandoned.oldest(runtime.host, other.getsockname()[1]) == 0
+        assert abandoned.inspect(runtime.host, other.getsockname()[1]).calls == 0
 
 
 @pytest.mark.parametrize(("name", "value"), [("NETLINK_SOCK_DIAG", 99), ("SOCK_DIAG_BY_FAMILY", 99)])
@@ -106,7 +106,7 @@ def test_a_kernel_that_cannot_tell_gives_0(runtime, monkeypatch, name, value):
     with runtime.connect() as caller:
         caller.send(REQUEST)
     monkeypatch.setattr(abandoned, name, value)
-    assert runtime.oldest() == 0
+    assert abandoned.inspect(runtime.host, runtime.port) == (0, 0, None)
 
 
 async def test_the_fetcher_tells_any_leader_even_while_it_loads(rig):
@@ -132,7 +132,8 @@ async def test_the_fetcher_tells_any_leader_even_while_it_loads(rig):
 def test_a_call_whose_caller_still_waits_is_told_apart_from_an_idle_connection(runtime):
     caller, served = runtime.answered_call()
     time.sleep(TICKS)
-    assert abandoned.oldest(runtime.host, runtime.port, abandoned.ESTABLISHED) == 0
+    assert abandoned.inspect(runtime.host, runtime.port) == (0, 0, 0)
     caller.send(REQUEST)
     served.recv(100)
-    assert runtime.oldest() == 0 < abandoned.oldest(runtime.host, runtime.port, abandoned.ESTABLISHED)
+    assert runtime.oldest() == 0 < abandoned.inspect(runtime.host, runtime.port).awaited
+    assert abandoned.inspect(runtime.host, runtime.port).calls == 1

@@ -52,7 +52,7 @@ async def load(rig, monkeypatch):
     loader = Loader(settings, Cluster(settings), Runtime(settings))
 
     async def load(body, scope=Scope):
-        await asyncio.to_thread(loader.obey, Load.read(json.dumps(body)), scope)
+        await asyncio.to_thread(loader.obey, Load.read(json.dumps(body)), scope, "127.0.0.1")
 
     return load
 

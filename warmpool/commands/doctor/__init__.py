@@ -31,6 +31,7 @@ CHECKS: dict[str, Check] = {
     "leader": serving.leader,
     "rollouts": rollouts.deployments,
     "reconciles": serving.reconciles,
+    "nodes": serving.nodes,
     "path": path.replicas,
     "mesh": mesh.mesh,
     "permissions": rights.permissions,

@@ -58,8 +58,7 @@ def needed(settings: Settings) -> Iterator[Right]:
             yield from _rights("update", resources.NETWORK_POLICIES, place, POOL_POLICY)
         if settings.function_resources:
             yield from _rights("patch", RESIZE, place)
-        if settings.holds_drains:
-            yield from _rights("create patch delete", resources.DISRUPTION_BUDGETS, place)
+        yield from _rights("delete", resources.DISRUPTION_BUDGETS, place)
         if makes_account:
             yield from _rights("get create", resources.SERVICE_ACCOUNTS, place)
         if settings.auth_secret_name or settings.auth_secret:
@@ -84,7 +83,10 @@ def needed(settings: Settings) -> Iterator[Right]:
     if issues or settings.generate_auth_secret:
         yield from _rights("create", resources.SECRETS, home)
     if name := settings.webhook_configuration:
-        yield from _rights("list watch patch", resources.WEBHOOK_CONFIGURATIONS, "", name)
+        for kind in (resources.WEBHOOK_CONFIGURATIONS, resources.EVICTION_CONFIGURATIONS):
+            yield from _rights("list watch patch", kind, "", name)
+        yield from _rights("list watch", resources.PODS, home)
+        yield from _rights("patch", Resource("v1", "pods/status"), home)
 
 
 async def permissions(site: Site) -> AsyncIterator[Finding]:

@@ -41,6 +41,12 @@ async def reconciles(site: Site) -> AsyncIterator[Finding]:
     yield "otherwise", "no reconcile keeps failing"
 
 
+async def nodes(site: Site) -> AsyncIterator[Finding]:
+    for line in status.troubled_nodes(site.report):
+        yield "warning", line
+    yield "otherwise", "no node with pool pods is silent or leaving"
+
+
 async def pools(site: Site) -> AsyncIterator[Finding]:
     """What they ask for and do not get. `functions` tells of those that cannot refill."""
     found = site.report["pools"]

@@ -33,6 +33,7 @@ spec:
             {{- include "warmpool.flags" (dict
               "port" 8888
               "metrics-port" 8080
+              "eviction-port" 8889
               "log-level" $own.logLevel
               "namespaces" (ternary list .Values.namespaces .Values.allNamespaces)
               "all-namespaces" .Values.allNamespaces
@@ -40,6 +41,7 @@ spec:
               "function-namespace" .Values.functionNamespace
               "allow-cross-namespace" .Values.allowCrossNamespace
               "watch-nodes" $own.watchNodes
+              "departure-taints" $own.departureTaints
               "lease-duration" $own.leaseDuration
               "pool-ingress" (ternary (include "warmpool.poolIngress" . | fromYamlArray | toJson) "" (not (empty .Values.networkPolicy.enabled)))
               "fetcher" $fetcher.kind
@@ -115,6 +117,7 @@ spec:
           ports:
             - {name: http, containerPort: 8888}
             - {name: metrics, containerPort: 8080}
+            - {name: evictions, containerPort: 8889}
           {{- include "warmpool.lifecycle" "http" | nindent 10 }}
           resources: {{- toYaml $own.resources | nindent 12 }}
           volumeMounts:

@@ -28,10 +28,8 @@
 {{- end }}
 # A drain refuses a pod with no owner, so the Namespace owns those that have left their ReplicaSet.
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
-{{- if and (dig "disruptionBudgets" true .Values.pools) .Values.controller.watchNodes }}
-# Where the API server enforces it, changing an object's owner needs `delete`.
-- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, patch, delete]}
-{{- end }}
+# To remove those that release 0.2.0 made.
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [delete]}
 # With the policies off, it only removes the one that it wrote before.
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [warmpool-pools], verbs: [list, watch, delete]}
 {{- if .Values.networkPolicy.enabled }}
@@ -51,6 +49,9 @@
 {{- define "warmpool.ownRules" }}
 {{- $secret := include "warmpool.tlsSecret" . | quote }}
 {{- $issues := eq .Values.webhook.certificate.source "builtin" }}
+# To take a silent replica out of its Service.
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [warmpool], verbs: [get, list, watch, update]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $secret }}], verbs: [list, watch{{ if $issues }}, patch{{ end }}]}
@@ -65,7 +66,7 @@
 
 {{- define "warmpool.clusterRules" }}
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingwebhookconfigurations]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [{{ include "warmpool.webhookConfiguration" . }}]
   verbs: [list, watch, patch]
 {{- if .Values.controller.watchNodes }}

@@ -8,6 +8,7 @@ spec:
     # For network plugins whose policies need a Service's port to be the container's.
     - {name: http-direct, port: 8888, targetPort: http}
     - {name: http-metrics, port: 8080, targetPort: metrics}
+    - {name: http-evictions, port: 8889, targetPort: evictions}
 ---
 # A standby calls the leader's pod address, which sidecars know only through a headless Service. `helm test`
 # finds the replicas here.

@@ -16,7 +16,7 @@
 
 {{- define "warmpool.cleanupClusterRules" }}
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingwebhookconfigurations]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [{{ include "warmpool.webhookConfiguration" . }}]
   verbs: [list, delete]
 {{- if include "warmpool.clusterWide" . }}

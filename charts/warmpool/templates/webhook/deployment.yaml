@@ -15,6 +15,7 @@ spec:
       automountServiceAccountToken: false
       {{- if $own.hostNetwork }}
       hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       {{- include "warmpool.podSpec" $component | nindent 6 }}
       {{- include "warmpool.spread" $component | nindent 6 }}
@@ -28,6 +29,7 @@ spec:
               "port" $own.port
               "metrics-port" $metricsPort
               "log-level" $own.logLevel
+              "controller-url" (printf "http://warmpool.%s.svc:8889" .Release.Namespace)
               "tls-cert" "/etc/warmpool/tls/tls.crt"
               "tls-key" "/etc/warmpool/tls/tls.key"
             ) | trim | nindent 12 }}

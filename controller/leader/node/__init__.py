@@ -1,0 +1,1 @@
+"""Workers for nodes that leave or go silent."""
