@@ -116,6 +116,9 @@ async def leaks(world: World) -> list[str]:
             assert not left, f"{kind} {name_of(left[0])} remains"
         return True
 
+    await space.patch(
+        "Function", "blue-provisioned", {"metadata": {"annotations": {labels.PROVISIONED: None}}}
+    )
     try:
         await eventually(only_pools, PATIENCE, what="the pools to settle", interval=0.2)
         for env in world.sizes:

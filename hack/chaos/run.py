@@ -93,6 +93,11 @@ def _coverage(world: World, usages: Sequence[limits.Usage]) -> dict[str, int]:
             not contents.has_lost_its_way_back(deploy, world.losses, world.upheavals)
             for deploy in world.bad_deploys
         ),
+        "pods that were given up as silent": sum(
+            record["reason"] == "silent"
+            for item in world.space.controllers
+            for record in item.logged("retiring")
+        ),
         "rollbacks": len(world.rollbacks()),
         "calls that got a rotated Secret": sum(
             answer.body["secrets"][contents.SECRET]["password"] != world.rotations[0].value

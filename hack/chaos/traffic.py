@@ -41,7 +41,7 @@ class Traffic:
 
     async def _caller(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
-            functions = list(self._world.functions.values())
+            functions = [*self._world.functions.values(), *self._world.versions]
             weights = [1 if function["spec"].get("onceOnly") else 10 for function in functions]
             (function,) = self._dice.choices(functions, weights)
             await asyncio.gather(*(self.call(function) for _ in range(self._dice.choice(BURSTS))))

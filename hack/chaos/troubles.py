@@ -1,10 +1,13 @@
 """Faults and changes that a leader must ride out. Each returns only if it struck."""
 
 import asyncio
+import contextlib
 import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
+
+import aiohttp
 
 from hack.chaos import bad_code
 from hack.chaos.contents import BROKEN, SECRET
@@ -20,6 +23,7 @@ from hack.waiting import eventually
 from shared import labels
 
 NOTICED_WITHIN = 15  # seconds for a controller to learn of a pod's end; it gives up a silent watch after 10
+SILENCE = 5  # seconds
 
 
 async def _endure(faults: Sequence[Fault[Any]], dice: random.Random, longest: float = 2) -> None:
@@ -85,12 +89,17 @@ async def lose_replies_to_loads(world: World, dice: random.Random) -> None:
     await _endure([world.node.on_load(world.space.name, after=True, drop=True, times=2)], dice)
 
 
-async def _harm(world: World, dice: random.Random, count: int, how: Callable[[Pod], Awaitable[None]]) -> None:
+async def _some_pods(world: World, dice: random.Random, count: int) -> list[Pod]:
     def running() -> list[Pod]:
         return [
             pod for pod in world.node.pods(world.space.name) if is_ready(pod.manifest) and not pod.deleted
         ]
 
+    pods = await moment(eventually(running))
+    return dice.sample(pods, min(count, len(pods)))
+
+
+async def _harm(world: World, dice: random.Random, count: int, how: Callable[[Pod], Awaitable[None]]) -> None:
     async def harm(pod: Pod) -> None:
         began = time.time()
         try:
@@ -98,8 +107,7 @@ async def _harm(world: World, dice: random.Random, count: int, how: Callable[[Po
         finally:
             world.losses.add(pod.address, began, time.time() + NOTICED_WITHIN)
 
-    pods = await moment(eventually(running))
-    await asyncio.gather(*map(harm, dice.sample(pods, min(count, len(pods)))))
+    await asyncio.gather(*map(harm, await _some_pods(world, dice, count)))
 
 
 async def kill_pods(world: World, dice: random.Random) -> None:
@@ -172,6 +180,41 @@ async def cordon_a_node(world: World, dice: random.Random) -> None:
     world.upheaval(began, time.time())
 
 
+async def taint_a_node(world: World, dice: random.Random) -> None:
+    node, began = dice.choice(NODES), time.time()
+    await retried(lambda: world.node.taint(node, "karpenter.sh/disrupted"))
+    await asyncio.sleep(dice.uniform(1, 4))
+    await retried(lambda: world.node.taint(node))
+    world.upheaval(began, time.time())
+
+
+async def evict_pods(world: World, dice: random.Random) -> None:
+    """As the webhook and the API server would, for an evictor that soon gives up. It excuses no lost call."""
+
+    async def evict(pod: Pod) -> None:
+        for _ in range(8):
+            with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+                route = f"/v2/eviction?namespace={pod.namespace}&name={pod.name}"
+                reply = await asyncio.wait_for(dice.choice(world.controllers).post(route, b""), 1)
+                if (reply.status, reply.text) == (200, ""):
+                    await retried(lambda: world.space.delete("Pod", pod.name))
+                    return
+            await asyncio.sleep(0.3)
+
+    began = time.time()
+    await asyncio.gather(*map(evict, await _some_pods(world, dice, dice.randint(1, 5))))
+    world.upheaval(began, time.time() + NOTICED_WITHIN)
+
+
+async def silence_a_node(world: World, dice: random.Random) -> None:
+    began = time.time()
+    async with world.node.silent(dice.choice(NODES), world.space.name) as pods:
+        for pod in pods:
+            world.losses.add(pod.address, began, began + SILENCE + NOTICED_WITHIN)
+        world.upheaval(began, began + SILENCE + NOTICED_WITHIN)
+        await asyncio.sleep(SILENCE)
+
+
 ALL = (
     cut_watches,
     expire_watches,
@@ -190,4 +233,7 @@ ALL = (
     *bad_code.ALL,
     rotate_the_secret,
     cordon_a_node,
+    taint_a_node,
+    evict_pods,
+    silence_a_node,
 )

@@ -1,6 +1,7 @@
 """What is under test: two controllers, each behind a fault proxy, with their Environments and Functions."""
 
 import asyncio
+import contextlib
 import itertools
 import math
 import time
@@ -32,6 +33,8 @@ FLAGS = (
     "--watch-timeout=10s",
     "--keep-failed-pods=10s",  # a pod that is kept for its log must be gone when leaks are judged
     "--probation=12s",  # time enough to read the routers' counts a few times
+    "--pool-size-limit=8",
+    "--namespace-pod-limit=48",
 )
 SIGNING_SECRET = "chaos" * 8
 
@@ -58,10 +61,12 @@ KINDS: dict[str, Json] = {
     "safe": {"annotations": {labels.ROLLOUT: "safe"}, "idletimeout": 5},
     "guarded": {"annotations": {labels.ROLLOUT: "safe"}, **ONE_POD},
     "checked": {"annotations": {labels.ROLLOUT: "safe", labels.CHECK: "/"}, **ONE_POD},
+    "provisioned": {"annotations": {labels.PROVISIONED: "2"}},
     "lasting": {"requestsPerPod": 3, "concurrency": 1, "idletimeout": 8},
 }
 CALLED = {
-    **dict.fromkeys(BUSY, ("plain", "shared", "single", "once", "safe")),
+    "red": ("plain", "shared", "single", "once", "safe"),
+    "blue": ("plain", "shared", "single", "once", "safe", "provisioned"),
     STEADY: ("guarded", "checked"),
     INFINITE: ("plain", "shared"),
     REAL: ("lasting",),
@@ -128,6 +133,7 @@ class World:
         self.node = space.node
         self.controllers: list[Controller] = []  # those that a Service would send calls to
         self.functions: dict[str, Json] = {}  # those that callers call, each as a router last saw it
+        self.versions: list[Json] = []  # which they call too, as a router names one
         self.contested: dict[str, Json] = {}  # by Environment; called only while there are two leaders
         self.sizes: dict[str, int] = {env: spec["poolsize"] for env, spec in ENVIRONMENTS.items()}
         self.serial = itertools.count(1)
@@ -155,9 +161,24 @@ class World:
                 self.functions[f"{env}-{kind}"] = await self.function(f"{env}-{kind}", env, **KINDS[kind])
         for env in (QUIET, REAL):
             self.contested[env] = await self.function(f"{env}-once", env, **KINDS["once"])
+        await self._publish_a_version()
         await self.replenish()
         for env, size in self.sizes.items():
             await self.space.warm(env, size)
+
+    async def _publish_a_version(self) -> None:
+        """Its Function then gets code that must never answer for it."""
+        api, function = self.space.api, await self.function("red-versioned", "red")
+        await api.apply(manifests.crd("FunctionVersion") | {"apiVersion": "apiextensions.k8s.io/v1"})
+
+        async def publish() -> Json | None:
+            with contextlib.suppress(ApiError):
+                return await api.create(manifests.version(function, 1))
+            return None
+
+        pinned = {"labels": {labels.FUNCTION_VERSION: name_of(await eventually(publish))}}
+        self.versions.append(function | {"metadata": function["metadata"] | pinned})
+        await self.change("Function", "red-versioned", {"package": {"functionName": BROKEN}})
 
     async def function(self, name: str, env: str, **spec: Any) -> Json:
         code = CODE.format(name=name, secret=SECRET)

@@ -131,8 +131,8 @@ def test_only_bad_code_or_a_killed_runtime_excuses_a_rollback(time, wrong):
     assert verdicts_of(found) == ["sound code rolled back"] * wrong
 
 
-def lease(address, start, end):
-    return Lease(FUNCTION, address, asked=start, got=start, returned=end, settled=end)
+def lease(address, start, end, untap=0):
+    return Lease(FUNCTION, address, asked=start, got=start, returned=end, settled=end + untap)
 
 
 @pytest.mark.parametrize(
@@ -141,11 +141,11 @@ def lease(address, start, end):
         ([lease("a", 1, 2), lease("a", 2, 3), lease("b", 1, 3)], []),
         ([lease("a", 1, 3), lease("a", 2, 3)], ["over requestsPerPod"]),
         ([lease("a", 1, 4), lease("b", 2, 4), lease("c", 3, 4)], ["over concurrency"]),
-        ([lease("a", 9, 12), lease("a", 11, 12)], []),  # the second term knows nothing of the first lease
-        ([lease("a", 9, 12), lease("a", 11, 14), lease("a", 13, 14)], []),  # whose untap ends the second
-        ([lease("a", 9, 14), lease("a", 11, 14), lease("a", 13, 14)], ["over requestsPerPod"]),
+        ([lease("a", 9, 12), lease("a", 11, 12)], ["over requestsPerPod"]),  # across a failover
+        ([lease("a", 9, 11), lease("a", 12, 14), lease("a", 13, 14)], ["over requestsPerPod"]),
+        ([lease("a", 9, 11, untap=1.5), lease("a", 12, 14), lease("a", 13, 14)], []),  # it ends the second
     ],
 )
-def test_limits_are_judged_within_a_term(leases, verdicts):
+def test_limits_are_judged_across_terms(leases, verdicts):
     usages = list(limits.usages(leases, [Span(0, 10), Span(10.5)], Losses()))
     assert verdicts_of(limits.excesses(usages)) == verdicts
