@@ -22,6 +22,7 @@ from hack.bench import (
     idle,
     load,
     neighbour,
+    nodes,
     packages,
     rates,
     samples,
@@ -35,7 +36,7 @@ from hack.bench import (
 from hack.bench.common import as_routed
 from hack.bench.report import Report
 from hack.local.cluster import SECRET_VARIABLE, Cluster, local_cluster
-from hack.node import cluster as nodes
+from hack.node import cluster as real
 from hack.node import images
 from shared.errors import UserError
 
@@ -54,22 +55,22 @@ def _local(row: Callable[[Report, Cluster], Awaitable[None]]) -> Row:
 
 
 def _on_node(
-    name: str, row: Callable[[Report, nodes.Node], Awaitable[None]], *needs: Callable[[], object]
+    name: str, row: Callable[[Report, real.Node], Awaitable[None]], *needs: Callable[[], object]
 ) -> Row:
     """The row runs again inside a new node, where pods can be reached, unless one of `needs` fails."""
 
     async def run(report: Report) -> None:
-        if node := nodes.Node.current():
+        if node := real.Node.current():
             await row(report, node)
             return
         try:
-            for need in (fission.Release.find, nodes.check, *needs):
+            for need in (fission.Release.find, real.check, *needs):
                 need()
         except UserError as reason:
             report.skipped(name, str(reason))
             return
         archives = images.ours()
-        with nodes.Node.started() as node, tempfile.NamedTemporaryFile("r", dir=node.folder) as verdicts:
+        with real.Node.started() as node, tempfile.NamedTemporaryFile("r", dir=node.folder) as verdicts:
             node.load(*archives)
             flags = [f"--inside={verdicts.name}", *["--quick"] * report.quick]
             flags += [f"--plots={report.folder}"] if report.folder else []
@@ -102,6 +103,10 @@ ROWS: dict[str, tuple[str, Row]] = {
     "sound-deploys": (
         "Good code that meets killed pods, a failover and 404s; needs the same",
         _on_node("sound-deploys", deploys.sound, fission.runtime_archives),
+    ),
+    "nodes": (
+        "Three nodes that leave or go silent, beside Fission; needs the same",
+        _on_node("nodes", nodes.run, fission.runtime_archives),
     ),
     "changes": ("What callers feel of a change; beside Fission, if it is there", _local(changes.run)),
     "ahead": ("Provisioned pods, headroom and timers; beside Fission, if it is there", _local(ahead.run)),

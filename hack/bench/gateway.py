@@ -1,5 +1,6 @@
 """Fission and warmpool on one node, each behind a real router and with its own pool of each Environment."""
 
+import asyncio
 import contextlib
 import copy
 import time
@@ -81,15 +82,15 @@ class Gateway:
     async def install_warmpool(self, values: Json) -> None:
         """With the chart's defaults, but for Fission's signing key and these values."""
         signing = {"existingSecret": "fission-internal-auth", "existingSecretNamespace": fission.NAMESPACE}
-        self.node.install({"signing": signing, **values})
+        await asyncio.to_thread(self.node.install, {"signing": signing, **values})
 
         async def rolled() -> bool:
             return all(map(is_ready, await self.space.api.list("Pod", "warmpool")))
 
         await eventually(rolled, PATIENCE, interval=1)
 
-    async def environment(self, runtime: str, size: int, **spec: Json) -> None:
-        await self.space.environment(runtime, image=self._images[runtime], poolsize=size, **BRIEF, **spec)
+    async def environment(self, name: str, size: int, **spec: Json) -> None:
+        await self.space.environment(name, image=self._images[name], poolsize=size, **BRIEF, **spec)
 
     async def filled(self, runtime: str, size: int) -> None:
         async def ready() -> bool:
