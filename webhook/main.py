@@ -17,10 +17,6 @@ from webhook.settings import Settings
 
 log = logs.Log(__name__)
 
-# The API server does not retry a call on a kept connection that closes under it. For this long, each
-# reply tells it to close, so that a busy one has moved to another replica before we go.
-HANDOVER = 0.5
-
 
 def main(argv: Sequence[str]) -> int:
     config = settings.load(Settings, "webhook", argv)
@@ -46,6 +42,5 @@ def main(argv: Sequence[str]) -> int:
             log.info("admitting", stamp=mutation.stamp, istio=config.enable_istio)
             await certificate.follow(stop)
             server.stopping = True
-            await asyncio.sleep(HANDOVER)
 
     return serving.run(config, serve)

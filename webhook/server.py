@@ -64,8 +64,7 @@ class Server:
             result, response = "invalid", serving.refusal_response(error)
         self._admissions[result].inc()
         self._duration.observe(time.perf_counter() - started)
-        if self.stopping:
-            response.force_close()
+        response.force_close()  # a kept connection to a replica that has gone silent would stall a refill
         return response
 
     async def _evict(self, request: web.Request) -> web.Response:
@@ -75,7 +74,7 @@ class Server:
             response = web.Response(body=reply, content_type="application/json")
         except (Refusal, Malformed) as error:
             response = serving.refusal_response(error)
-        response.force_close()  # a kept connection that broke would let an eviction through
+        response.force_close()
         return response
 
     async def _ready(self, request: web.Request) -> web.Response:

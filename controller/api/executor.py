@@ -33,6 +33,10 @@ class Executor:
         self._status = status
         self._dump: Path | None = None
 
+    @property
+    def leads(self) -> bool:
+        return self._relay.leads
+
     async def get_service(self, request: web.Request, body: bytes) -> web.Response:
         return await self._address(request, body, Fields(wire.request(body)), fresh=False)
 

@@ -144,6 +144,10 @@ class Relay:
         raise Refusal(503, why, retry_after=1)
 
     @property
+    def leads(self) -> bool:
+        return self._leadership.term is not None
+
+    @property
     def _patience(self) -> float:
         return PATIENCE_WHEN_STOPPING if self._stop.is_set() else self._settings.lease_duration + 5
 

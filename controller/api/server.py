@@ -15,6 +15,7 @@ from shared.wire import Malformed
 
 MAX_BODY = 4 * 1024 * 1024  # the API server takes 3 MiB an object; this is also about 15,000 taps
 CALLER_LEFT = 499
+SHED_EVERY = 0.5  # seconds
 
 
 class Server:
@@ -24,6 +25,7 @@ class Server:
         self._executor = executor
         self._keyring = keyring
         self._metrics = metrics
+        self._shed_at = 0.0
 
     def app(self) -> web.Application:
         app, executor = self._bare_app(self._signed_metrics), self._executor
@@ -91,8 +93,8 @@ class Server:
                             response = await action(request, body)
                 except (Refusal, Malformed) as error:
                     response = serving.refusal_response(error)
-                if self.stopping:
-                    response.force_close()  # so that the router's next call finds another replica
+                if self._sheds_connection(began):
+                    response.force_close()
                 status = response.status
                 return response
             finally:
@@ -101,6 +103,13 @@ class Server:
                 metrics.requests.labels(path, method, status).inc()
 
         return handle
+
+    def _sheds_connection(self, now: float) -> bool:
+        """So that a router's next call finds the leader, and it keeps few idle connections: if this node goes
+        silent, each of those costs a call."""
+        if due := now >= self._shed_at + SHED_EVERY:
+            self._shed_at = now
+        return due or self.stopping or not self._executor.leads
 
     def _authentic(self, request: web.Request, body: bytes) -> bool:
         keys = self._keyring.executor_keys

@@ -44,7 +44,9 @@ async def _mutate(request: web.Request) -> web.Response:
     review = orjson.loads(await request.read())
     response = {"uid": review["request"]["uid"], "allowed": True}
     reply = {"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response}
-    return web.Response(body=orjson.dumps(reply), content_type="application/json")
+    answer = web.Response(body=orjson.dumps(reply), content_type="application/json")
+    answer.force_close()  # as the webhook does
+    return answer
 
 
 def _main(port: str, certificate: str = "", key: str = "") -> None:

@@ -38,7 +38,6 @@ CHANGES: dict[str, tuple[Callable[[Edits], Awaitable[Effect]], Json]] = {  # wit
     "safe deploy": (Edits.deploy, SAFE),
     "broken safe deploy": (Edits.broken_deploy, SAFE),
     "Environment edit": (Edits.environment, {}),
-    "drain": (Edits.drain, {}),
 }
 
 
@@ -47,7 +46,6 @@ class Outcome:
     calls: Sequence[Call]
     changed_at: float
     effective_at: float | None
-    note: str = ""
 
     @property
     def failed(self) -> int:
@@ -69,7 +67,7 @@ class Outcome:
             else f"in effect after {self.effective_at - self.changed_at:.1f} s"
         )
         counts = f"{len(self.calls):4} calls {self.failed:4} failed {self.waited:4} waited"
-        return f"{counts}  slowest {slowest:5.2f} s  {effect}" + f" ({self.note})" * bool(self.note)
+        return f"{counts}  slowest {slowest:5.2f} s  {effect}"
 
 
 async def run(report: Report, cluster: Cluster) -> None:
@@ -136,7 +134,7 @@ async def _one_function(
             changed_at = time.monotonic()
             effect = await change(editor)
             await _see_through(effect, calls, changed_at + patience)
-        return Outcome(calls, changed_at, effect(calls), editor.note)
+        return Outcome(calls, changed_at, effect(calls))
 
 
 async def _shared_secret(

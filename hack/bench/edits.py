@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hack import manifests
 from hack.bench.callers import Call, moved_at
-from hack.bench.executors import Executor, kubectl
+from hack.bench.executors import Executor
 from hack.local.node import SIMULATED_IMAGE
 from hack.local.space import Space
 
@@ -22,7 +22,6 @@ class Edits:
     space: Space
     executor: Executor
     patience: float
-    note: str = ""  # for the reader of the figures
 
     async def secret(self) -> Effect:
         effect = self._reloaded()
@@ -60,23 +59,6 @@ class Edits:
         runtime = {"image": f"{SIMULATED_IMAGE}:new"}
         await self.space.patch("Environment", ENVIRONMENT, {"spec": {"runtime": runtime}})
         return lambda calls: moved_at(calls, old)
-
-    async def drain(self) -> Effect:
-        """Of the function's node. It has taken effect only if kubectl succeeded too."""
-        node = self.space.node
-        name = node.pod(node.loads(self.space.name)[-1].pod).manifest["spec"]["nodeName"]
-        old = {pod.name for pod in node.pods(self.space.name) if pod.manifest["spec"].get("nodeName") == name}
-        flags = ["--delete-emptydir-data", *self.executor.drain_flags]
-        process = await kubectl(self.space.cluster, "drain", name, f"--timeout={self.patience:g}s", *flags)
-        began = time.monotonic()
-        try:
-            status = await process.wait(self.patience + 10)
-        except TimeoutError:
-            status = await process.kill()
-        self.note = f"kubectl drain {' '.join(flags)}: exit {status} after {time.monotonic() - began:.1f} s"
-        if status:
-            self.note += f": {process.tail(1)[:200]}"
-        return lambda calls: None if status else moved_at(calls, old)
 
     def _reloaded(self) -> Effect:
         old = {load.pod for load in self.space.node.loads(self.space.name)}

@@ -26,7 +26,6 @@ _CHART_DEFAULTS = {
 
 class Executor(Protocol):
     name: str
-    drain_flags: tuple[str, ...]  # without which `kubectl drain` refuses its pods
 
     def serving(self, space: Space) -> contextlib.AbstractAsyncContextManager[Router]:
         """Runs it for the objects that are there already."""
@@ -34,7 +33,6 @@ class Executor(Protocol):
 
 class Warmpool:
     name = "warmpool"
-    drain_flags: tuple[str, ...] = ()
 
     @contextlib.asynccontextmanager
     async def serving(self, space: Space) -> AsyncIterator[Router]:
@@ -42,8 +40,6 @@ class Warmpool:
 
 
 class StockFission:
-    drain_flags: tuple[str, ...] = ("--force",)
-
     def __init__(self, release: Release, variables: Mapping[str, str] = {}) -> None:
         self._variables = variables
         self.name = f"Fission {release.tag}"

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import itertools
 import multiprocessing
+import random
 import re
 import select
 import socket
@@ -32,18 +33,21 @@ Script = Generator[bytes, bytes, None]  # yields requests, and is sent the body 
 
 
 class Connection:
-    def __init__(self, url: str, ca: str = "") -> None:
-        parts = urlsplit(url)
-        secure = parts.scheme == "https"
-        self.host = parts.netloc
-        self.socket = socket.create_connection(
-            (parts.hostname, parts.port or (443 if secure else 80)), TIMEOUT
-        )
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if secure:
-            context = ssl.create_default_context(cadata=ca or None)
-            self.socket = context.wrap_socket(self.socket, server_hostname=parts.hostname)
+    def __init__(self, urls: Sequence[str], ca: str = "") -> None:
+        """Each time, it connects to any of them, as through a Service."""
+        self._urls = list(map(urlsplit, urls))
+        self._tls = ssl.create_default_context(cadata=ca or None) if self._urls[0].scheme == "https" else None
+        self.host = self._urls[0].netloc
         self.sent = 0.0
+        self._connect()
+
+    def _connect(self) -> None:
+        url = random.choice(self._urls)
+        port = url.port or (443 if self._tls else 80)
+        self.socket = socket.create_connection((url.hostname, port), TIMEOUT)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self._tls:
+            self.socket = self._tls.wrap_socket(self.socket, server_hostname=url.hostname)
 
     def post(self, path: str, body: bytes, key: bytes = b"") -> bytes:
         """Builds a request. Its signature lasts a minute."""
@@ -57,7 +61,7 @@ class Connection:
         self.socket.sendall(request)
 
     def receive(self) -> bytes:
-        """The body of a reply, which must be a 200."""
+        """The body of a reply, which must be a 200. If the server closes, `socket` is then a new one."""
         data = b""
         while chunk := self.socket.recv(65536):
             data += chunk
@@ -65,6 +69,9 @@ class Connection:
             if found and len(body) >= int(length[1] if (length := _LENGTH.search(head)) else 0):
                 if head[9:12] != b"200":
                     raise UserError(f"{self.host} answered {head[9:12].decode()}: {body[:200]!r}")
+                if b"\r\nConnection: close" in head:
+                    self.socket.close()
+                    self._connect()
                 return body
         raise UserError(f"{self.host} closed the connection")
 
@@ -135,6 +142,7 @@ class Job:
     ca: str = ""
     connections: int = 16
     pause: float = 0  # between a reply and the next request
+    replicas: Sequence[str] = ()  # more URLs, of the same Service
 
 
 @dataclass(frozen=True)
@@ -156,13 +164,13 @@ def _run(job: Job, seconds: float) -> Run:
 
     with contextlib.ExitStack() as stack:
         try:
-            connections = [Connection(job.url, job.ca) for _ in range(job.connections)]
+            connections = [Connection([job.url, *job.replicas], job.ca) for _ in range(job.connections)]
         except OSError as error:
             raise UserError(f"cannot connect to {job.url}: {error}") from None
         poll, talks = stack.enter_context(select.epoll()), {}
         scripts = job.traffic.scripts(connections[0], len(connections))
         for connection, script in zip(connections, scripts, strict=True):
-            poll.register(stack.enter_context(connection.socket), select.EPOLLIN)
+            poll.register(connection.socket, select.EPOLLIN)
             talks[connection.socket.fileno()] = connection, script
             connection.send(next(script))
 
@@ -171,13 +179,16 @@ def _run(job: Job, seconds: float) -> Run:
             if not (readable := poll.poll(TIMEOUT)):
                 raise UserError(f"{job.url} did not answer in {TIMEOUT} s")
             for descriptor, _ in readable:
-                connection, script = talks[descriptor]
+                connection, script = talks.pop(descriptor)
+                opened = connection.socket
                 request, now = script.send(connection.receive()), time.perf_counter()
                 latencies.append(now - connection.sent)
                 if now - before[0] > seconds and not request.startswith(b"POST /v2/unTap"):  # leave no lease
-                    poll.unregister(descriptor)
-                    del talks[descriptor]
+                    connection.socket.close()
                     continue
+                if connection.socket is not opened:
+                    poll.register(connection.socket, select.EPOLLIN)
+                talks[connection.socket.fileno()] = connection, script
                 if job.pause:
                     time.sleep(job.pause)
                 connection.send(request)

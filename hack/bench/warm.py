@@ -17,7 +17,9 @@ async def run(report: Report, cluster: Cluster) -> None:
         jobs = {
             "bare aiohttp": load.Job(url, traffic, pid),
             "warmpool": load.Job(leader.url, traffic, leader.process.pid),
-            "warmpool, through its standby": load.Job(standby.url, traffic, standby.process.pid),
+            "warmpool, two replicas": load.Job(
+                leader.url, traffic, leader.process.pid, replicas=[standby.url]
+            ),
         }
         baseline, ours, _ = (await rates.compare(report, jobs)).values()
     ratio = rates.ratio(ours, baseline)

@@ -111,7 +111,7 @@ async def leaks(world: World) -> list[str]:
         return True
 
     async def nothing() -> bool:
-        for kind in ("Deployment", "ReplicaSet", "Pod", "Service", "PodDisruptionBudget"):
+        for kind in ("Deployment", "ReplicaSet", "Pod", "Service"):
             left = await space.list(kind)
             assert not left, f"{kind} {name_of(left[0])} remains"
         return True

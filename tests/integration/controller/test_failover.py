@@ -182,13 +182,18 @@ async def test_after_a_kill_recorded_pods_serve_unused_ones_are_kept_and_an_unre
     assert not unused.deleted
 
 
-async def test_a_successor_deletes_no_adopted_pod_for_one_function_timeout(space, controller):
+async def test_a_successor_deletes_no_adopted_pod_under_an_earlier_call(space, controller):
     function = await space.function(idletimeout=0, functionTimeout=600)
     address = await controller.get(function)
+    call = asyncio.create_task(controller.invoke(function, address, "/?sleep=600"))
     await controller.stop()
     successor = await space.controller(*QUICK)
+    await space.patch("Function", function, {"spec": {"package": {"functionName": "main.other"}}})
     await eventually(lambda: successor.logged("retiring"))
     await stays(space, address)
+    call.cancel()
+    await successor.untap(function, address)
+    await deleted(space, address)
 
 
 async def test_a_frozen_leader_that_wakes_loads_no_pod_twice_and_becomes_the_standby(space):

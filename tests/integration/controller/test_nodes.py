@@ -146,6 +146,17 @@ async def test_when_every_node_seems_silent_no_pod_is_given_up(space):
     assert not controller.logged("pods are silent")
 
 
+async def test_a_standby_closes_each_connection_and_the_leader_a_few(space):
+    leader = await space.controller()
+    await eventually(lambda: leader.logged("leading"))
+
+    async def closed(controller):
+        replies = [await controller.post("/v2/tapServices", []) for _ in range(50)]
+        return sum(reply.headers.get("Connection") == "close" for reply in replies)
+
+    assert 0 < await closed(leader) < 50 == await closed(await space.controller())
+
+
 @pytest.mark.parametrize("end", ["stop", "kill"])
 @pytest.mark.parametrize("real", [False, True], ids=["simulated", "real"])
 async def test_a_call_keeps_its_pod_to_itself_through_a_change_of_leader(space, end, real):

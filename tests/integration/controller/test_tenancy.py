@@ -13,7 +13,7 @@ from tests.integration.controller.helpers import (
 )
 
 FLAGS = (*QUICK, POOL_INGRESS, "--tenancy=dynamic", "--function-services")
-KINDS = ("Deployment", "Service", "PodDisruptionBudget", "ServiceAccount", "Role", "RoleBinding", "Secret")
+KINDS = ("Deployment", "Service", "ServiceAccount", "Role", "RoleBinding", "Secret")
 KINDS += ("NetworkPolicy",)
 
 
