@@ -31,15 +31,17 @@ TAINT = "karpenter.sh/disrupted:NoSchedule"
 # By name: `requestsPerPod`, `concurrency`, and calls a second
 FUNCTIONS = {"shared": (100, 2, 2), "wide": (10, 3, 2), "single": (1, 3, 1)}
 
-# The runtime takes one call at a time, so a second one shows as unread bytes at its port.
+# The runtime takes one call at a time, so a second one shows as unread bytes at its port. To look costs
+# more CPU than a pod gets while many others start, so it does only when asked.
 CODE = f"""
 import time
+from flask import request
 time.sleep({LOAD})
 loaded = time.monotonic()
 
 def main():
     time.sleep(0.2)
-    rows = [line.split() for line in open("/proc/net/tcp")][1:]
+    rows = [line.split() for line in open("/proc/net/tcp")][1:] if "look" in request.args else []
     waiting = [row for row in rows if row[1].endswith(":22B8") and row[3] == "01" and row[4][9:] != "0" * 8]
     return "%s %f" % ("crowded" if waiting else "alone", loaded)
 """
@@ -125,7 +127,7 @@ class Site:
         return bool(apart)
 
     @contextlib.asynccontextmanager
-    async def called(self, victim: Worker) -> AsyncIterator[Outcome]:
+    async def called(self, victim: Worker, query: str = "") -> AsyncIterator[Outcome]:
         """Both sides' functions are warm on the victim, and half of each pool is on the other worker."""
         (other,) = (worker for worker in self._machines if worker is not victim)
         await self.kubectl(f"taint node {other.name} bench:NoSchedule")
@@ -146,7 +148,7 @@ class Site:
         outcome = Outcome()
         async with contextlib.AsyncExitStack() as stack:
             calls = {
-                key: await stack.enter_async_context(function.called(FUNCTIONS[key[1]][2]))
+                key: await stack.enter_async_context(function.called(FUNCTIONS[key[1]][2], query))
                 for key, function in functions.items()
             }
             await asyncio.sleep(5)
@@ -267,7 +269,7 @@ async def _outage(report: Report, site: Site, how: Callable[[Worker], None], *, 
 
 async def _upgrade(report: Report, site: Site, values: Json) -> None:
     victim = await site.victim(has_leader=True)
-    async with site.called(victim) as outcome:
+    async with site.called(victim, "look") as outcome:
         await site.gateway.install_warmpool(values)
         await asyncio.sleep(15)  # for the idle pods to be replaced
     report.line("an upgrade", str(outcome))
