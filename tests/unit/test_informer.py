@@ -111,6 +111,15 @@ async def test_an_expired_watch_lists_again_and_finds_what_was_deleted():
 
 
 @on_virtual_time
+async def test_an_expired_watch_is_routine_and_counts_as_no_failure():
+    server, cache = await synced(a=1)
+    server.write("other", value=2, namespace="elsewhere")
+    server.compact()
+    await asyncio.sleep(70)
+    assert [verb for verb, _ in cache.api.requests].count("LIST") == 2 and not cache.informer.restarts
+
+
+@on_virtual_time
 async def test_a_list_that_breaks_off_deletes_nothing():
     server, cache = await synced(a=1, b=2, c=3)
     await relisting(server, cache)

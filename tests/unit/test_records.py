@@ -223,3 +223,7 @@ def test_a_package_tells_when_fissions_cli_wrote_it(manager, by_cli):
     raw = stored(manifests.package("p", "n", "e", "code"))
     raw["metadata"]["managedFields"] = [{"manager": manager, "time": "1970-01-01T00:01:00Z"}]
     assert Package.parse(raw).edited_by_cli == (60 if by_cli else 0)
+
+
+def test_a_dual_stack_pod_is_called_at_its_ipv4_address_which_every_runtime_listens_on():
+    assert pod(podIP="fd00::1", podIPs=[{"ip": "fd00::1"}, {"ip": "10.0.0.1"}]).ip == "10.0.0.1"
