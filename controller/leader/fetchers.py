@@ -65,6 +65,8 @@ class Fetchers:
         )
         timeout = aiohttp.ClientTimeout(total=seconds, connect=min(CONNECT_TIMEOUT, seconds / 2))
         for key in self._keyring.fetcher_keys(pod.observed.key.namespace, pod.observed.key_id) or [b""]:
+            if self.session.closed:  # a caller's request can outlive the term
+                raise NoAnswer("this controller no longer leads")
             headers = {"Content-Type": "application/json", **tracing.headers()}
             if key:
                 headers |= signing.sign(key, "POST", order.ROUTE, body, time.time())

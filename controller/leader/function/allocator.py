@@ -69,6 +69,8 @@ class Allocator:
             address = await self._lend(call)
             if presence.is_watched(self._context, namespace) or await self._is_still_there(call, address):
                 return address
+            if self.closing:
+                raise Deposed
 
     async def _is_still_there(self, call: Call, address: str) -> bool:
         """If not, its lease is ended."""
