@@ -2,6 +2,7 @@
 PYTHON ?= python3
 # Each has a cluster of its own. More than one for each core starve each other.
 WORKERS ?= 2
+E2E ?= tests/e2e
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PIP_LOG := .venv/pip.log
@@ -24,7 +25,7 @@ lint: $(INSTALLED) ## Check style, types and the import contracts
 	$(BIN)/lint-imports
 
 e2e: $(INSTALLED) ## Test the chart on a real node (needs root); ARGS go to pytest
-	$(BIN)/python -m hack.node once $(BIN)/pytest tests/e2e $(ARGS)
+	$(BIN)/python -m hack.node once $(BIN)/pytest $(E2E) $(ARGS)
 
 bench: $(INSTALLED) ## Run the benchmarks; ARGS=--help lists them
 	$(BIN)/python -m hack.bench $(ARGS)

@@ -33,7 +33,7 @@ async def test_all_four_commands_work_with_only_a_kubeconfig(release, space):
     assert (await warmpool("explain", "who")).row(pod)["LOADING"].endswith("s")
     checks = (await warmpool("doctor", "-o", "json")).json()["checks"]
     (doubt,) = [check["message"] for check in checks if check["result"] != "ok"]
-    assert len(checks) == 17 and doubt.startswith("no pod matches networkPolicy.callers")
+    assert len(checks) == 18 and doubt.startswith("no pod matches networkPolicy.callers")
 
     async def leases():
         return (await function(warmpool, "who"))["pods"][0]["leases"]

@@ -42,7 +42,7 @@ async def test_a_drain_needs_no_force_and_an_evicted_pod_finishes_its_request(re
     await space.environment(poolsize=1, terminationGracePeriod=20)
     function = await space.function(code=WHO)
     name = await release.router.answer(function)
-    address = await release.router.get(function)
+    await release.router.untap(function, address := await release.router.get(function))
     drain = asyncio.create_task(release.run(DRAIN))
 
     async def evicted():  # once it is clear that there is no node to move to

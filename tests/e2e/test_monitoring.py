@@ -13,6 +13,7 @@ from hack.node.cluster import CHART
 from hack.process import Process, free_port
 from hack.router import Refused, Router
 from hack.waiting import eventually
+from shared import labels
 from tests.e2e.release import HOME, WHO
 from tests.e2e.traffic import repeating
 
@@ -83,6 +84,11 @@ async def test_every_query_of_the_dashboard_and_the_alerts_finds_data(release, s
     for function in (broken, crashing):
         with pytest.raises(Refused):
             await Router.get(release.router, function)
+    await release.router.answer(undone := await space.function("undone", code=WHO))
+    safe = {"annotations": {labels.ROLLOUT: "safe"}}
+    await space.patch(
+        "Function", undone, {"metadata": safe, "spec": {"package": {"functionName": "no.such"}}}
+    )
 
     async def values(query):
         query = query.replace("$namespace", HOME).replace("$__rate_interval", "1m")
@@ -112,7 +118,7 @@ async def test_every_query_of_the_dashboard_and_the_alerts_finds_data(release, s
         (group,) = (await prometheus("rules"))["groups"]
         assert {rule["health"] for rule in group["rules"]} == {"ok"}
         pending = {rule["name"] for rule in group["rules"] if rule["state"] != "inactive"}
-        assert pending <= {"WarmpoolColdStartsFailing"}
+        assert pending - {"WarmpoolColdStartsFailing"} == {"WarmpoolRolledBack"}
         return True
 
     await eventually(quiet, interval=1)

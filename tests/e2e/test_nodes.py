@@ -12,14 +12,21 @@ from shared import labels
 from tests.e2e.release import WHO
 from tests.e2e.traffic import repeating
 
+# These tests call as a router does, from the first node, whose own processes only its own pods admit.
+POLICY = {"callers": [{"ipBlock": {"cidr": f"{workers.address(workers.GATEWAY)}/32"}}]}
 SLOW_TO_LOAD = f"import time\ntime.sleep(2)\n{WHO}"
 
 
 @pytest.fixture(scope="module")
 async def machines(session_release):
-    await session_release.install()
+    await session_release.install(networkPolicy=POLICY)
     with workers.started(session_release.node) as started:
         yield {worker.name: worker for worker in started}
+
+
+@pytest.fixture
+def space(release):
+    return release.space
 
 
 async def warm_on_a_worker(release, space):
