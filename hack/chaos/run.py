@@ -89,9 +89,8 @@ def _coverage(world: World, usages: Sequence[limits.Usage]) -> dict[str, int]:
         "loads by real fetchers": sum(judge.loads_of(pod) for pod in pods if isinstance(pod.sandbox, Real)),
         "loads that a simulated fence refused": sum(pod.history.refused.count("/specialize") for pod in pods),
         "pods at a reused address": len(addresses) - len(set(addresses)),
-        "bad deploys with a way back": sum(
-            not contents.has_lost_its_way_back(deploy, world.losses, world.upheavals)
-            for deploy in world.bad_deploys
+        "bad deploys that gave way in time": sum(
+            deploy.ended <= deploy.loaded + contents.BAD_FOR for deploy in world.bad_deploys
         ),
         "pods that were given up as silent": sum(
             record["reason"] == "silent"

@@ -202,8 +202,9 @@ async def evict_pods(world: World, dice: random.Random) -> None:
             await asyncio.sleep(0.3)
 
     began = time.time()
-    await asyncio.gather(*map(evict, await _some_pods(world, dice, dice.randint(1, 5))))
-    world.upheaval(began, time.time() + NOTICED_WITHIN)
+    await asyncio.gather(*map(evict, pods := await _some_pods(world, dice, dice.randint(1, 5))))
+    for name in {load.function for pod in pods for load in pod.loads}:
+        world.upheavals.add(name, began, time.time() + NOTICED_WITHIN)
 
 
 async def silence_a_node(world: World, dice: random.Random) -> None:
