@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hack.chaos import contents, failovers, judge, limits, rivals, troubles
-from hack.chaos.history import Span
+from hack.chaos.history import Answer, Span
 from hack.chaos.traffic import Traffic
 from hack.chaos.world import BUSY, INFINITE, MAX_POOL_SIZE, QUIET, REAL, Stalled, World
 from hack.local.real import Real
@@ -23,6 +23,7 @@ Strike = Callable[[World, random.Random], Awaitable[None]]
 FAILOVERS: Sequence[Strike] = (*failovers.ALL, *rivals.ALL)
 TROUBLES_PER_ROUND = 4
 TRIES = 5
+LATEST = 2000  # answers that are judged between rounds. All of them would stall the simulated pods
 ONE_OF_EACH = len(FAILOVERS) * (1 + TROUBLES_PER_ROUND)  # so many faults include every kind
 
 
@@ -41,14 +42,14 @@ async def run(space: Space, seed: int, faults: int, kinds: Sequence[Strike] = FA
     major, minor = _hands(kinds, 1, dice), _hands(troubles.ALL, TROUBLES_PER_ROUND, dice)
     struck: Counter[str] = Counter()
 
-    def violations() -> list[str]:
-        wrong = judge.wrong_answers(world.answers, world.losses)
-        return [*judge.double_loads(world), *wrong, *_wrong_contents(world), *judge.crashes(world)]
+    def violations(answers: Sequence[Answer]) -> list[str]:
+        wrong = [*judge.wrong_answers(answers, world.losses), *_wrong_contents(world, answers)]
+        return [*judge.double_loads(world), *wrong, *judge.crashes(world)]
 
     await world.start()
     try:
         async with world.metrics, traffic.flowing():
-            while struck.total() < faults and not violations():
+            while struck.total() < faults and not violations(world.answers[-LATEST:]):
                 strikes = [*next(major), *next(minor)]
                 names = [strike.__name__.replace("_", " ") for strike in strikes]
                 print(f"{time.strftime('%X')} {struck.total():4} {' + '.join(names)}", flush=True)
@@ -62,14 +63,14 @@ async def run(space: Space, seed: int, faults: int, kinds: Sequence[Strike] = FA
     except* Stalled as stalls:
         at_the_end = [f"stall: {stalls.exceptions[0]!r}{await world.describe()}"]
     usages = list(limits.usages(world.leases, world.terms(), world.losses))
-    found = [*violations(), *limits.excesses(usages), *at_the_end]
+    found = [*violations(world.answers), *limits.excesses(usages), *at_the_end]
     return Report(struck, _outcomes(world), _coverage(world, usages), found)
 
 
-def _wrong_contents(world: World) -> Iterator[str]:
-    yield from contents.unchecked_code(world.answers)
+def _wrong_contents(world: World, answers: Sequence[Answer]) -> Iterator[str]:
+    yield from contents.unchecked_code(answers)
     yield from contents.lasting_bad_code(world.bad_deploys, world.answers, world.losses, world.upheavals)
-    yield from contents.old_contents(world.answers, world.deploys, world.rotations, world.outages)
+    yield from contents.old_contents(answers, world.deploys, world.rotations, world.outages)
     yield from contents.wrong_rollbacks(world.rollbacks(), world.deploys, world.crashes)
 
 

@@ -86,7 +86,7 @@ def release(state: LeaderState, now: float, uid: str, address: str, caller: str 
     lease = item.leases.end(caller)
     if lease and now < lease.timeout_at:
         _answered(item, now)
-    elif lease and health.overran(state, function, item, now):
+    elif lease and health.lease_overran(state, function, item, now):
         state.effects.overdue(item)
     released(function, item, now)
     return True

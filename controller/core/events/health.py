@@ -13,7 +13,14 @@ ASKING = 5.0  # seconds for which a retired pod stays, so that its fetcher can b
 SLACK = 0.5  # a router's clock starts before its request arrives
 
 
-def overran(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> bool:
+def lease_overran(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> bool:
+    """Or only its untap is late. So code that cannot be loaded again stays, until its fetcher shows a hang."""
+    irreplaceable = item.revision is function.last_good is not function.target and not function.fallback
+    is_watched = item.pod.observed.builtin_fetcher and not item.pod.shared
+    return not (irreplaceable and is_watched) and _overran(state, function, item, now)
+
+
+def _overran(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> bool:
     """A call's time is up, and its code may still be running. False if that says nothing of the pod."""
     pod = item.pod
     streams = item.function.streaming or pod.work.websocket or (pod.work.sockets_ended and not pod.shared)
@@ -48,7 +55,7 @@ def inspected(
         if conduct.first_answer == item.first_answer:
             conduct.first_answer = math.inf
         item.first_answer = math.inf
-    if abandoned >= work.longest_timeout - SLACK and overran(state, function, item, now):
+    if abandoned >= work.longest_timeout - SLACK and _overran(state, function, item, now):
         timeout_confirmed(state, now, item)
 
 

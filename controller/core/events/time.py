@@ -21,7 +21,7 @@ def background_turn(state: LeaderState, now: float) -> None:
 def sweep_function(state: LeaderState, now: float, function: FunctionState) -> None:
     for item in list(function.specializations):
         if item.leases and item.leases.expire(now):
-            health.overran(state, function, item, now)  # or its router has died, so nobody is blamed
+            health.lease_overran(state, function, item, now)  # or its router has died, so nobody is blamed
             call.released(function, item, now)
         if item.leases.inherited and now >= item.leases.inherited_until:
             item.leases.inherited = 0

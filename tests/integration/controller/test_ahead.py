@@ -5,13 +5,16 @@ import json
 import time
 from datetime import UTC, datetime
 
-from hack import manifests
+import pytest
+
+from hack import manifests, tools
 from hack.waiting import consistently, eventually
 from shared import labels
 from tests.command import Warmpool
 from tests.integration.controller.helpers import QUICK, deleted, specialized, status, until
 
 SMALL = {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"cpu": "500m", "memory": "128Mi"}}
+needs_resize = pytest.mark.skipif(int(tools.KUBERNETES.split(".")[1]) < 33, reason="pods are resized from 1.33 on")
 
 
 def in_seconds(seconds):
@@ -96,6 +99,7 @@ def limits(space, pod):
     return space.node.pod(pod).manifest["spec"]["containers"][0]["resources"]["limits"]
 
 
+@needs_resize
 async def test_only_a_function_that_needs_more_memory_waits_for_its_resize(space):
     controller = await space.controller(*QUICK, "--function-resources", "--load-cpu-limit=2", proxy=True)
     await space.environment(resources=SMALL)
@@ -119,6 +123,7 @@ async def test_only_a_function_that_needs_more_memory_waits_for_its_resize(space
     assert len(space.node.loads(space.name)) == 2
 
 
+@needs_resize
 async def test_a_resize_that_a_quota_refuses_is_named_and_the_function_serves(space):
     await space.create("ResourceQuota", "memory", spec={"hard": {"requests.memory": "1Gi"}})
     controller = await space.controller(*QUICK, "--function-resources")

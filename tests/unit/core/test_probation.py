@@ -412,3 +412,14 @@ def test_a_new_leader_keeps_the_proven_pod_although_the_one_on_probation_is_outd
     world.pods = dict(order(list(world.pods.items())))
     world.lead(), world.settle()
     assert proven not in world.retirements and len(world.state.functions["uid"].serving) == 2
+
+
+def test_a_late_untap_does_not_cost_the_only_pod_of_the_last_good_code_but_a_hang_does():
+    world = on_probation(timeout=2)
+    fail_over(world), crash(world)
+    address = start_call(world)
+    world.now += 3
+    world.untap(address)
+    assert answer(world).entrypoint == "good"
+    world.apply(health.inspected, world.state.functions["uid"].by_address[address], 2.0)
+    assert world.retirements[pod_at(world, address)][0] == "timed-out"
