@@ -15,7 +15,15 @@ def fill(
         from fetcher.oci.pull import pull  # here, so that an idle pod does not pay for it
 
         pull(scope, archive, bundle, cluster)
-        return
+    else:
+        _fetch(scope, bundle, archive, keep_archive)
+    if bundle.records:
+        from fetcher import bytecode  # likewise
+
+        bundle.work(bytecode.validate(scope, bundle))
+
+
+def _fetch(scope: Scope, bundle: Bundle, archive: Archive, keep_archive: bool) -> None:
     with folders.create(bundle.file, volumes.READABLE) as file:
         if archive.literal:
             bundle.receive(len(content := archive.decoded()))

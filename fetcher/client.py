@@ -64,8 +64,10 @@ def request(
     tls: ssl.SSLContext | None = None,
     proxy: SplitResult | None = None,
     silence: float | None = None,
+    body_silence: float | None = None,
 ) -> Iterator[Reply]:
-    """Waits for the peer for as long as the scope lasts, unless `silence` limits each wait."""
+    """Waits for the peer for as long as the scope lasts, unless `silence` limits each wait, or
+    `body_silence` those after the headers."""
     sent, path = {"User-Agent": "warmpool-fetcher", "Connection": "close", **headers}, target(url)
     connection = (
         http.client.HTTPSConnection(*address(proxy or url), timeout=CONNECT_TIMEOUT, context=tls)
@@ -92,6 +94,7 @@ def request(
             with _translated(Passing):
                 connection.request(method, path, body, sent)
                 response = connection.getresponse()
+            opened.settimeout(silence or body_silence)
             with response:
                 yield Reply(response, url)
 

@@ -21,6 +21,7 @@ from shared.errors import Refusal
 STORAGE_PATH = "/v1/archive"  # of Fission's storage service, the only thing that we sign for
 REDIRECTS, MAX_REDIRECTS = (301, 302, 303, 307, 308), 10
 CHUNK = 256 * 1024
+SILENCE = 15.0  # seconds. A NAT or a proxy can drop a connection without a word
 
 
 def save(scope: Scope, archive: Archive, bundle: Bundle, file: BinaryIO) -> None:
@@ -59,7 +60,9 @@ def follow(
         at_home &= client.same_origin(url, first)
         sent = headers(url, at_home)
         tls = _public_tls() if url.scheme == "https" else None
-        with client.request(scope, "GET", url, sent, tls=tls, proxy=_proxy(url)) as reply:
+        with client.request(
+            scope, "GET", url, sent, tls=tls, proxy=_proxy(url), body_silence=SILENCE
+        ) as reply:
             if reply.status not in REDIRECTS or not (location := reply.headers.get("Location")):
                 yield reply
                 return

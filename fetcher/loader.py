@@ -17,7 +17,7 @@ from typing import NamedTuple, assert_never
 
 import orjson
 
-from fetcher import abandoned, archives, bundler, folders, threads, volumes
+from fetcher import abandoned, archives, bundler, folders, hindsight, threads, volumes
 from fetcher.archives import Archive, Image
 from fetcher.bundle import Bundle
 from fetcher.cluster import Cluster
@@ -27,7 +27,7 @@ from fetcher.scope import Scope
 from fetcher.settings import Settings
 from fetcher.staging import Staging
 from shared import tracing
-from shared.errors import Refusal
+from shared.errors import POD_FAULTS, Refusal
 from shared.protocol import (
     Addressee,
     Fence,
@@ -83,8 +83,8 @@ class Loader:
             case Load():
                 self._runtime.check_listens_on(host)
                 limit = self._settings.load_timeout
-                content = self._load(watched(min(order.timeout or limit, limit)), order)
-                return Fetched(content[:CONTENT_DIGITS]) if order.to else None
+                fetched = self._load(watched(min(order.timeout or limit, limit)), order)
+                return fetched if order.to else None
             case Stage():
                 self._stage(order)
             case Prune():
@@ -104,18 +104,25 @@ class Loader:
                 self._volumes.keep_epoch(order.to.epoch)
             return Fenced(self.used)
 
-    def _load(self, scope: Scope, order: Load) -> str:
-        """Gives its bundle's `content`."""
+    def _load(self, scope: Scope, order: Load) -> Fetched:
         has_paths = any(mount.path for mount in order.secrets + order.config_maps)
         if self._settings.multiple_functions and (order.state_token or has_paths):
             raise Refusal(400, "functions that share an `infinite` pod can have no mountPath and no state")
         archive = archives.parse(order.archive) if order.archive else None
         with self._admitted(scope, order, archive) as staging, self._turns.take(scope):
             with tracing.span("fetch"):
-                content = self._install(scope, order, archive, staging)
+                bundle = self._install(scope, order, archive, staging)
             with tracing.span("load"):
-                self._runtime.load(scope, order, self._volumes.visible / order.filename)
-        return content
+                code = self._volumes.visible / order.filename
+                try:
+                    self._runtime.load(scope, order, code)
+                except Refusal as refusal:
+                    mistake = hindsight.likely_mistake(code, str(order.runtime.get("functionName")))
+                    if not mistake or refusal.status in POD_FAULTS or order.keep_archive:
+                        raise
+                    raise Refusal(refusal.status, f"{mistake}; {refusal}") from None
+        other = hindsight.other_python(code, bundle.bytecode.python) if bundle.bytecode.python else ""
+        return Fetched(bundle.content[:CONTENT_DIGITS], bundle.bytecode._replace(runtime=other))
 
     def _stage(self, order: Stage) -> None:
         archive = archives.parse(order.archive)
@@ -199,7 +206,7 @@ class Loader:
 
     def _install(
         self, scope: Scope, order: Load, archive: Archive | Image | None, staging: Staging | None
-    ) -> str:
+    ) -> Bundle:
         bundle = fresh = Bundle(self._settings, self._volumes.scratch())
         mounts = Mounts(order, self._settings)
         token = orjson.dumps(order.state_token) if order.state_token else b""
@@ -224,4 +231,4 @@ class Loader:
         finally:
             fresh.remove()
             folders.discard(replaced)
-        return bundle.content
+        return bundle

@@ -17,7 +17,7 @@ BATCH = 256 * tree.BLOCK  # a process takes this much at a time, so that two sel
 def unzip(scope: Scope, descriptor: int, bundle: Bundle) -> None:
     try:
         archive = Zip(descriptor)
-        batches, has_links = _survey(scope, archive, Quota(bundle.settings, "the zip", bundle.unpack))
+        batches, has_links = _survey(scope, archive, bundle)
         with tree.new(scope, bundle.folder) as target:
             extraction = _Extraction(scope, archive, target, batches)
             if not extraction.share_out(bundle):
@@ -28,8 +28,9 @@ def unzip(scope: Scope, descriptor: int, bundle: Bundle) -> None:
         raise Refusal(422, f"the archive is not a valid zip: {error}") from None
 
 
-def _survey(scope: Scope, archive: Zip, quota: Quota) -> tuple[list[int], bool]:
+def _survey(scope: Scope, archive: Zip, bundle: Bundle) -> tuple[list[int], bool]:
     """Where each batch begins in the directory, and whether there are links."""
+    quota = Quota(bundle.settings, "the zip", bundle.unpack)
     batches, has_links, packed, batch_end = [], False, 0, 0
     counted = {hash(())}  # the folders, by hashes, so that long names take no more memory
     for entry in archive.entries():
@@ -43,6 +44,8 @@ def _survey(scope: Scope, archive: Zip, quota: Quota) -> tuple[list[int], bool]:
             counted.add(hash(parts))
         elif not parts:
             raise Damaged(f"{entry} is no name for a file")
+        elif parts[-1] == "RECORD":
+            bundle.note_record(parts, entry.time)
         while hash(parts := parts[:-1]) not in counted:  # a zip need not list its folders
             counted.add(hash(parts))
             quota.add()

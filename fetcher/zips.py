@@ -1,20 +1,23 @@
 """Reads a zip in constant memory, and in parts that can be shared out. `zipfile` does neither."""
 
+import bz2
 import os
 import stat
 import struct
+import time
 import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from fetcher.tree import Damaged
+from shared.errors import Refusal
 
 CHUNK = 256 * 1024
 
 # The records of the format, less the fields that we do not read
 _END = struct.Struct("<4s8xIIH")  # the directory's size and offset, the comment's size
 _END64 = struct.Struct("<4s36xQQ4s16x")  # the same two, and then the locator
-_ENTRY = struct.Struct("<4sxB2xHH4xIIIHHH4xII")
+_ENTRY = struct.Struct("<4sxB2xHHIIIIHHH4xII")
 _HEADER = struct.Struct("<4s22xHH")  # the sizes of the name and the extra fields
 _END_MARK, _END64_MARK, _LOCATOR_MARK = b"PK\x05\x06", b"PK\x06\x06", b"PK\x06\x07"
 _ENTRY_MARK, _HEADER_MARK = b"PK\x01\x02", b"PK\x03\x04"
@@ -23,7 +26,8 @@ _MAX_FIELD = 0xFFFF
 _MAX_ENTRY = _ENTRY.size + 3 * _MAX_FIELD
 _IN_ZIP64 = 0xFFFFFFFF
 _USUAL_EXTRA = 64  # read ahead, so that a small entry takes one read
-_STORED, _DEFLATED = 0, 8
+_STORED, _DEFLATED, _BZIP2 = 0, 8, 12
+_OTHER_METHODS = {9: "Deflate64", 14: "LZMA", 93: "zstd", 95: "xz", 98: "PPMd"}
 _ENCRYPTED = 0x41
 _WINDOWS = (0, 10, 11, 14)  # FAT, NTFS by either of its numbers, and VFAT
 _DOS_FOLDER = 0x10
@@ -31,7 +35,7 @@ _PROGRAMS = (b"#!", b"\x7fELF")
 
 
 class Entry(NamedTuple):
-    name: bytes  # its own bytes, as Go reads them: many tools write UTF-8 without saying so
+    name: bytes  # in UTF-8
     mode: int
     size: int
     packed_size: int
@@ -40,6 +44,15 @@ class Entry(NamedTuple):
     offset: int  # of its header
     written_name: bytes
     listed_at: int  # where it is in the directory
+    dated: int  # as DOS did it
+
+    @property
+    def time(self) -> int:
+        """As if its maker's zone were UTC."""
+        day, clock = divmod(self.dated, 1 << 16)
+        date = 1980 + (day >> 9), day >> 5 & 15, day & 31
+        local = time.mktime((*date, clock >> 11, clock >> 5 & 63, 2 * (clock & 31), 0, 0, 0))
+        return int(local) - time.timezone
 
     def __str__(self) -> str:
         return repr(self.name[:200].decode(errors="replace"))
@@ -93,7 +106,8 @@ class Zip:
     def content(self, entry: Entry) -> Iterator[bytes]:
         """In pieces, and never more than the entry declares. Its checksum is judged after the last."""
         size = crc = 0
-        for piece in self._packed(entry) if entry.method == _STORED else self._inflated(entry):
+        unpacked = {_DEFLATED: self._inflated, _BZIP2: self._bunzipped}.get(entry.method, self._packed)
+        for piece in unpacked(entry):
             if (size := size + len(piece)) > entry.size:
                 break
             crc = zlib.crc32(piece, crc)
@@ -103,7 +117,7 @@ class Zip:
 
     def _entry(self, block: bytes, at: int, listed_at: int) -> tuple[Entry, int]:
         """The entry there, and where the next one starts."""
-        mark, system, flags, method, crc, packed, size, named, extra, comment, attributes, offset = (
+        mark, system, flags, method, dated, crc, packed, size, named, extra, comment, attributes, offset = (
             _ENTRY.unpack_from(block, at)
         )
         at += _ENTRY.size + named
@@ -113,13 +127,18 @@ class Zip:
         if _IN_ZIP64 in (size, packed, offset):
             size, packed, offset = _widened(block[at : at + extra], size, packed, offset)
         mode = attributes >> 16
+        if not name.isascii() and name.decode(errors="ignore").encode() != name:
+            name = name.decode("cp437").encode()  # the format's default. Many write UTF-8 without saying so
         if system in _WINDOWS:
             name = name.replace(b"\\", b"/")
         if name.endswith(b"/") or (system in _WINDOWS and attributes & _DOS_FOLDER and not size):
             mode = stat.S_IFDIR
-        entry = Entry(name, mode, size, packed, method, crc, offset + self._prefix, written, listed_at)
-        if (flags & _ENCRYPTED or method not in (_STORED, _DEFLATED)) and not stat.S_ISDIR(mode):
-            raise Damaged(f"{entry} is encrypted, or not compressed with deflate")
+        entry = Entry(name, mode, size, packed, method, crc, offset + self._prefix, written, listed_at, dated)
+        if flags & _ENCRYPTED and not stat.S_ISDIR(mode):
+            raise Refusal(422, f"{entry} in the zip is encrypted")
+        if method not in (_STORED, _DEFLATED, _BZIP2) and not stat.S_ISDIR(mode):
+            how = _OTHER_METHODS.get(method, f"method {method}")
+            raise Refusal(422, f"{entry} in the zip is compressed with {how}: use deflate")
         if not 0 <= entry.offset <= self._start - packed:
             raise Damaged(f"{entry} lies outside it")
         return entry, at + extra + comment
@@ -146,6 +165,16 @@ class Zip:
                     packed = inflater.unconsumed_tail
         except zlib.error:
             raise Damaged(f"{entry} cannot be inflated") from None
+
+    def _bunzipped(self, entry: Entry) -> Iterator[bytes]:
+        unpacker = bz2.BZ2Decompressor()
+        for packed in self._packed(entry):
+            try:
+                while not unpacker.eof and (piece := unpacker.decompress(packed, CHUNK)):
+                    yield piece
+                    packed = b""
+            except OSError:
+                raise Damaged(f"{entry} is no bzip2") from None
 
     def _read(self, position: int, size: int) -> bytes:
         return os.pread(self.descriptor, size, position)

@@ -93,9 +93,9 @@ class Registry:
         config = json.dumps({"auths": {self.host: {"auth": _auth(password)}}})
         return {"type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": config}}
 
-    async def push(self, name: str, *layers: bytes) -> str:
+    async def push(self, name: str, *layers: bytes, title: str = "") -> str:
         """`name` is REPOSITORY:TAG. Gives the manifest's digest."""
-        return digest_of(await self._push_image(name, layers))
+        return digest_of(await self._push_image(name, layers, title))
 
     async def push_index(self, name: str, layers: Mapping[str, bytes]) -> str:
         """Of an image of one layer for each architecture, tagged TAG-ARCHITECTURE. Gives its digest."""
@@ -106,7 +106,7 @@ class Registry:
             entries.append(_descriptor(MANIFEST, manifest) | {"platform": platform})
         return digest_of(await self._put_manifest(name, INDEX, {"manifests": entries}))
 
-    async def _push_image(self, name: str, layers: tuple[bytes, ...]) -> bytes:
+    async def _push_image(self, name: str, layers: tuple[bytes, ...], title: str = "") -> bytes:
         config = b"{}"
         for blob in (config, *layers):
             uploads = self._url / name.partition(":")[0] / "blobs/uploads/"
@@ -114,9 +114,12 @@ class Registry:
                 place = uploads.join(URL(reply.headers["Location"])).update_query(digest=digest_of(blob))
             async with self._session.put(place, data=io.BytesIO(blob), raise_for_status=True):
                 pass
+        named = {"annotations": {"org.opencontainers.image.title": title}} if title else {}
         fields = {
             "config": _descriptor("application/vnd.oci.image.config.v1+json", config),
-            "layers": [_descriptor("application/vnd.oci.image.layer.v1.tar+gzip", blob) for blob in layers],
+            "layers": [
+                _descriptor("application/vnd.oci.image.layer.v1.tar+gzip", blob) | named for blob in layers
+            ],
         }
         return await self._put_manifest(name, MANIFEST, fields)
 

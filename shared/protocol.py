@@ -169,17 +169,32 @@ class Load:
         )
 
 
+class Bytecode(NamedTuple):
+    """Of the Python dependencies in a package."""
+
+    modules: int = 0
+    usable: int = 0
+    python: str = ""  # that it was compiled for, such as cpython-313
+    runtime: str = ""  # the runtime's, if it is seen to be another
+
+
 class Fetched(NamedTuple):
     """The reply to a `Load` of our own."""
 
     content: str = ""  # the digest of what was downloaded, if the archive does not itself name one
+    bytecode: Bytecode = Bytecode()
 
     def write(self) -> bytes:
-        return orjson.dumps({"content": self.content})
+        more = {"bytecode": self.bytecode._asdict()} if self.bytecode.modules else {}
+        return orjson.dumps({"content": self.content} | more)
 
     @classmethod
     def read(cls, body: bytes) -> Self:
-        return cls(Fields(decode(body or b"{}")).get("content", "")[:100])
+        fields = Fields(decode(body or b"{}"))
+        found = fields.child("bytecode")
+        counts = _amount(found, "modules"), _amount(found, "usable")
+        bytecode = Bytecode(*counts, found.get("python", "")[:40], found.get("runtime", "")[:40])
+        return cls(fields.get("content", "")[:100], bytecode)
 
 
 @dataclass(frozen=True)

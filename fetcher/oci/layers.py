@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fetcher import folders, tree
+from fetcher.bundle import MAX_RECORDS
 from fetcher.oci import tars
 from fetcher.scope import Scope
 from fetcher.settings import Settings
@@ -31,6 +32,7 @@ class Layers:
             Quota(settings, "the image, with all that is skipped,", times=READ_LIMIT) for _ in range(2)
         )
         self._has_links = False
+        self.records: dict[Parts, int] = {}  # the files named RECORD, with their times
         work.enter((TOP,), folders.make)
 
     def apply(self, layer: BinaryIO) -> Generator[None, None, None]:
@@ -76,6 +78,8 @@ class Layers:
         self._made.add(entry.size)
         folders.remove(parts[-1], folder)
         if entry.isreg():
+            if parts[-1] == "RECORD" and len(self.records) < MAX_RECORDS:
+                self.records[parts[len(self._wanted) :]] = int(entry.mtime)
             yield from self._tree.write(parts[-1], entry.mode, content)
         elif entry.issym():
             self._has_links = True
@@ -96,4 +100,4 @@ class Layers:
 
 
 def _parts(name: str) -> Parts:
-    return TOP, *tree.parts_of(name)
+    return TOP, *tree.parts_of(name.lstrip("/"))  # in a layer, that is the image's root

@@ -22,12 +22,14 @@ ACCEPT = (
     "application/vnd.docker.distribution.manifest.v2+json, "
     "application/vnd.docker.distribution.manifest.list.v2+json"
 )
+TITLE = "org.opencontainers.image.title"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "armv8l": "arm", "i686": "386"}
 
 
 class Layer(NamedTuple):
     digest: str
     size: int
+    title: str  # a file's name, in an artifact
 
 
 def architecture() -> str:
@@ -54,7 +56,10 @@ def layers(scope: Scope, registry: Registry, name: Name) -> list[Layer]:
             raise Malformed("it lists no layers")
         if len(listed := manifest.children("layers")) > MAX_LAYERS:
             raise Refusal(413, f"{name} has more than the limit of {MAX_LAYERS} layers")
-        return [Layer(_digest(layer), max(0, layer.get("size", 0))) for layer in listed]
+        return [
+            Layer(_digest(layer), max(0, layer.get("size", 0)), layer.child("annotations").get(TITLE, ""))
+            for layer in listed
+        ]
     except Malformed as error:
         raise Refusal(422, f"the manifest of {name} is not that of an image: {error}") from None
 

@@ -1,6 +1,5 @@
 """Turns an image into a folder. No layer is unpacked until it has arrived true to its digest."""
 
-import contextlib
 import functools
 import hashlib
 from typing import BinaryIO
@@ -34,13 +33,15 @@ def pull(scope: Scope, image: Image, bundle: Bundle, cluster: Cluster) -> None:
                 save = functools.partial(_save, scope, registry, layer, file, bundle)
                 retry.patiently(scope, f"pull {name}", save)
                 bundle.unpack(bundle.unpacked)  # from here on, silence is no stall
-                with contextlib.closing(layers.apply(file)) as steps:
-                    bundle.work_until_urgent(steps)
-                    for _ in steps:
-                        pass
+                bundle.work(layers.apply(file))
             layers.move_to(bundle.folder)
+            for path, written in layers.records.items():
+                bundle.note_record(path, written)
     except tree.Damaged as error:
-        raise Refusal(422, f"a layer of {name} is not a valid tar: {error}") from None
+        cause = f"a layer of {name} is not a valid tar: {error}"
+        if titles := [layer.title for layer in listed if layer.title]:
+            cause += f". It has the single file {titles[0][:80]!r}, as `oras push` stores one: push a tar"
+        raise Refusal(422, cause) from None
     folders.discard((bundle.file, bundle.layers))
     if image.can_change:  # by its layers, since a manifest also changes with labels and dates
         bundle.content = hashlib.sha256("".join(layer.digest for layer in listed).encode()).hexdigest()

@@ -5,7 +5,11 @@ import time
 import pytest
 from aiohttp import web
 
-from fetcher import retry
+from fetcher import download, retry
+from fetcher.archives import Archive
+from fetcher.bundle import Bundle
+from fetcher.scope import Scope
+from fetcher.settings import Settings
 from hack.process import free_port
 from hack.waiting import eventually
 from shared import signing
@@ -153,3 +157,13 @@ async def test_an_https_origin_must_have_a_trusted_certificate(rig, trusted, sta
     async with await asyncio.start_server(origin, "127.0.0.1", port := free_port(), ssl=tls):
         found, text = await rig.specialize(order({"url": f"https://127.0.0.1:{port}/"}))
     assert (found, "not trusted" in text, rig.code.exists()) == (status, not trusted, trusted)
+
+
+async def test_a_download_that_goes_silent_is_begun_again(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "SILENCE", 0.5)
+    await rig.start_peer()
+    rig.replies, bundle = [Held(b"lost"), b"code"], Bundle(Settings(), tmp_path / "file")
+    with bundle.file.open("w+b") as file:
+        saving = asyncio.to_thread(download.save, Scope(60), Archive("", rig.peer, ""), bundle, file)
+        await asyncio.wait_for(saving, 30)
+    assert bundle.file.read_bytes() == b"code"

@@ -136,3 +136,10 @@ async def test_memory_does_not_grow_with_the_entries_or_the_size_of_an_image(rig
     assert await rig.specialize(order(oci(registry, "app:large"))) == (200, "")
     assert sum(1 for _ in rig.code.iterdir()) == 30_001
     assert rig.megabytes("VmHWM") - before < 8
+
+
+async def test_a_layer_that_is_a_plain_file_is_named(rig, registry):
+    await registry.push("app:v1", b"def main(): pass", title="main.py")
+    await rig.start()
+    status, cause = await rig.specialize(order(oci(registry, "app:v1")))
+    assert status == 422 and "the single file 'main.py'" in cause

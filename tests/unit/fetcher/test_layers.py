@@ -99,7 +99,7 @@ TOO_LONG = "/".join(["d" * 240] * 16 + ["l" * 230])  # for lstat, once the folde
     ("upper", "options", "status", "cause"),
     [
         (entry("../a"), {}, 422, "escapes"),
-        (entry("/a"), {}, 422, "escapes"),
+        (entry("/../a"), {}, 422, "escapes"),
         (symlink("a", "/"), {}, 422, "link 'a' escapes"),
         (symlink("app/up", "..") + symlink("b", "app/up/.."), {}, 422, "link 'b' escapes"),
         (symlink("app/a", "../app/main"), {"sub_path": "app"}, 422, "link 'a' escapes"),
@@ -144,3 +144,7 @@ def wide_window():
 def test_a_damaged_layer_is_not_taken_for_a_shorter_one(build, layer):
     with pytest.raises(tars.Damaged):
         build(layer)
+
+
+def test_an_absolute_name_is_within_the_image(build):
+    assert tree(build(folder("/") + entry("/lib/a") + hard_link("/b", "/lib/a"))) == ["b", "lib", "lib/a"]

@@ -1,3 +1,4 @@
+import gzip
 import os
 import stat
 import zipfile
@@ -6,7 +7,7 @@ import pytest
 
 from fetcher import forks, zips
 from shared.errors import Refusal
-from tests.unit.fetcher.rig import tree, zipped
+from tests.unit.fetcher.rig import entry, literal, order, tree, zipped
 
 LINK = stat.S_IFLNK | 0o777
 
@@ -74,8 +75,32 @@ def test_a_zip_past_a_limit_is_refused_before_it_is_unpacked(unpack, tmp_path, l
 
 
 def test_a_method_whose_memory_cannot_be_bounded_is_refused(unpack):
-    with pytest.raises(Refusal, match="deflate"):
-        unpack(zipped(("a", "x"), method=zipfile.ZIP_BZIP2))
+    with pytest.raises(Refusal, match="compressed with LZMA: use deflate"):
+        unpack(zipped(("a", "x"), method=zipfile.ZIP_LZMA))
+
+
+def test_a_name_in_the_formats_own_encoding_is_read_as_meant(unpack):
+    assert tree(unpack(zipped(("cafX.txt", "x")).replace(b"cafX", "café".encode("cp437")))) == ["café.txt"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (
+            zipped(("shop-1.4/hello.py", ""), ("__MACOSX/._a", "")),
+            "all of the archive is in the folder 'shop-1.4'",
+        ),
+        (gzip.compress(b"a tar"), "the archive is a gzip file"),
+        (entry("hello.py"), "the archive is a tar file"),
+        (zipped(("hello/__init__.py", "")), "the runtime answered"),
+    ],
+    ids=range(4),
+)
+async def test_a_failed_load_names_an_archive_that_was_made_wrongly(rig, content, cause):
+    await rig.start()
+    rig.runtime_reply = 500, "no such module"
+    _, text = await rig.specialize(order(literal(content)))
+    assert text.startswith(cause) and "no such module" in text
 
 
 def test_an_entry_is_never_written_past_the_size_that_it_declares(unpack, tmp_path):

@@ -39,7 +39,7 @@ def random_zip(chance, entries, sizes, names="abcé"):
                 archive.writestr(folder, "")
                 continue
             info = zipfile.ZipInfo(f"{folder}{chance.randrange(entries * 5)}.txt")
-            info.compress_type = chance.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+            info.compress_type = chance.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
             info.extra = chance.choice([b"", b"\xfe\xca\x64\x00" + bytes(100)])
             size = chance.choice(sizes)
             with archive.open(
