@@ -1,5 +1,7 @@
 """Failures whose message is written for the person or program that caused them."""
 
+import re
+
 # A fetcher's answers to a load that are no fault of the function's
 POD_FAULTS = (401, 409, 429, 502, 503, 504, 507)
 
@@ -22,3 +24,11 @@ class Refusal(Exception):
 def printable(text: str) -> str:
     """One line that cannot drive a terminal, whatever a user put into `text`."""
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    """Of another program's answer. A page of HTML is cut to its title."""
+    if page := re.search(r"<(!doctype html|html)\b", text, re.IGNORECASE):
+        title = re.search(r"<title>([^<]*)", text[page.start() :], re.IGNORECASE)
+        text = text[: page.start()] + (title[1] if title else "a web page")
+    return " ".join(text.split())

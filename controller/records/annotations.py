@@ -1,15 +1,16 @@
 """Reads the annotations that users write. One that makes no sense is ignored, and noted as a problem."""
 
 import difflib
+import re
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from controller.records.meta import MOST_NAMED, whole_number
-from shared import labels
 
 T = TypeVar("T")
 
 SHOWN = 40  # characters of a wrong value
+_LIKE_OURS = re.compile(r"(fission[-.]|fission\.io/)?warm-?pool\b", re.IGNORECASE)
 
 
 class Annotations:
@@ -39,8 +40,8 @@ class Annotations:
         self._problems.append(f"annotation {name} is ignored: {why}")
 
     def problems(self) -> tuple[str, ...]:
-        """Call it last: it also names those under our prefix that nothing has read."""
-        ours = (name for name in self._items if name.lower().startswith(labels.PREFIX))
+        """Call it last: it also names those under our prefix, or one like it, that nothing has read."""
+        ours = (name for name in self._items if _LIKE_OURS.match(name))
         for name in [name for name in ours if name not in self._known][: MOST_NAMED + 1]:  # difflib is slow
             (closest,) = difflib.get_close_matches(name.lower(), self._known, n=1, cutoff=0)
             self.ignore(name, f"this kind has none of that name; the closest is {closest}")

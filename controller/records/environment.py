@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from controller.records import quantities
 from controller.records.annotations import Annotations
 from controller.records.fission import MAX_POOL_SIZE, count, identity
 from controller.records.meta import Key, few
@@ -110,6 +111,13 @@ class Environment:
             if (in_podspec := pod["podspec"].get("runtimeClassName") or runtime_class) != runtime_class:
                 problems.append(f"spec.runtimeClassName is ignored: spec.runtime.podspec sets {in_podspec}")
             pod["podspec"] = pod["podspec"] | {"runtimeClassName": in_podspec}
+        problems += [
+            f"{section.path}.{name}: {doubt}"
+            for resources in (spec.child("resources"), runtime.child("container").child("resources"))
+            for section in map(resources.child, ("requests", "limits"))
+            for name in ("cpu", "memory")
+            if (doubt := quantities.doubt(name, section.raw.get(name)))
+        ]
         if (asked := spec.raw.get("poolsize")) and asked != poolsize:
             problems.append(
                 f"spec.poolsize is ignored: a pool of version {version} has {poolsize} pods; set version: 3"

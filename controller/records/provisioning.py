@@ -1,16 +1,19 @@
 """What keeps a function warm by the clock: its `provisionedConcurrency`, and its TimeTriggers."""
 
 import contextlib
+import re
 from dataclasses import dataclass, field
 from typing import Self
 
-from controller.records.cron import Cron
+from controller.records.cron import MAX_LENGTH, Cron
 from controller.records.meta import Key
 from shared.settings import duration
 from shared.wire import Fields, Json, Malformed
 
 MAX_WINDOWS = 32
 MAX_DURATION = 366 * 86400
+# It ends with the year, and has a `?` where our six fields have the hour or the month.
+_AWS_CRON = re.compile(r"^\s*(?:\S*TZ=\S+\s+)?[^\s=]+\s+\S+\s+(?:\?\s+\S+\s+\S+|\S+\s+\S+\s+\?)\s+\S+\s*$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +33,11 @@ class Window:
             raise Malformed(f"its duration {text!r} {error}") from None
         if text[-1].isdigit() or seconds > MAX_DURATION:
             raise Malformed(f"its duration {text!r} needs a unit, and may be a year at most")
-        return cls(Cron.parse(fields.get("start", "")), seconds, _target(fields))
+        if "target" not in map(str.lower, fields.raw):
+            raise Malformed("it has no target")
+        if _AWS_CRON.search(start := fields.get("start", "")[: MAX_LENGTH + 1]):
+            raise Malformed(f"{start!r} looks like AWS's form, but six fields here begin with the seconds")
+        return cls(Cron.parse(start), seconds, _target(fields))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,11 +4,13 @@ import functools
 import math
 from typing import NamedTuple, Self
 
+from controller.records import quantities
 from controller.records.meta import amount
 from shared.wire import Fields, Json, Malformed
 
 _PLACES = (("requests", "cpu"), ("limits", "cpu"), ("requests", "memory"), ("limits", "memory"))
 _MOST = 2**60
+_KINDS = ("requests", "limits")
 
 
 class Resources(NamedTuple):
@@ -29,10 +31,15 @@ class Resources(NamedTuple):
         """A Function's. Whatever cannot be applied is added to `problems`."""
         amounts = dict.fromkeys(_PLACES, 0)
         try:
-            sections = {kind: spec.child("resources").child(kind) for kind in ("requests", "limits")}
+            sections = {kind: spec.child("resources").child(kind) for kind in _KINDS}
         except Malformed as error:
             problems.append(f"spec.resources is ignored: {error}")
             return cls()
+        problems += [
+            f"spec.resources.{name[:63]} is ignored: cpu and memory belong under requests or limits"
+            for name in spec.child("resources").raw
+            if name.lower() not in _KINDS
+        ]
         for kind, section in sections.items():
             for name, quantity in section.raw.items():
                 place = f"{section.path}.{name[:63]}"
@@ -41,6 +48,8 @@ class Resources(NamedTuple):
                         problems.append(
                             f"{place} is ignored: only cpu and memory can change in a running pod"
                         )
+                    elif doubt := quantities.doubt(name, quantity):
+                        problems.append(f"{place} is ignored: {doubt}")
                     elif quantity is not None:
                         amounts[kind, name] = _whole(name, str(quantity))
                 except (ValueError, OverflowError):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import orjson
 
+from shared import names
 from shared.errors import UserError
 from shared.podspec import documents
 from shared.podspec.spelling import Reading
@@ -73,4 +74,6 @@ def _checked(document: Json) -> Json:
     name, _, _ = (metadata.get(key, "") for key in ("name", "namespace", "uid"))  # each must be text
     if not name:
         raise Malformed("an Environment has no metadata.name")
+    if not names.OBJECT.fullmatch(name):
+        raise Malformed(f"Kubernetes refuses the name {name[:80]!r}: use lowercase letters, digits, - and .")
     return raw

@@ -1,0 +1,19 @@
+"""Quantities that Kubernetes takes, and that nobody can have meant."""
+
+import contextlib
+
+from controller.records.meta import amount
+
+LEAST_MEMORY = 4 * 2**20  # no container starts in less
+MOST_CORES = 1000
+
+
+def doubt(resource: str, quantity: object) -> str:
+    """Empty for one that is plausible, or no quantity at all."""
+    with contextlib.suppress(ValueError, OverflowError):
+        text, value = str(quantity)[:40], amount(str(quantity))
+        if resource == "memory" and 0 < value < LEAST_MEMORY:
+            return f"{text} is {value:g} bytes, in which no runtime starts; mebibytes are written Mi"
+        if resource == "cpu" and value > MOST_CORES:
+            return f"{text} is {value:g} cores; millicores are written m"
+    return ""
