@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import re
+import ssl
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,8 @@ class Credentials:
             transport = RESTClientObject(self.configuration, maxsize=0)
         except OSError as error:
             raise UserError(f"cannot use the kubeconfig's certificates: {error}") from error
+        # As in Go, an intermediate CA will do. The library gives no other way to its TLS settings.
+        transport.pool_manager.connector._ssl.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # type: ignore[union-attr]
         transport.pool_manager.headers.extend(self.impersonation)  # on the session, so that none lacks them
         return transport
 

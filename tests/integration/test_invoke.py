@@ -40,8 +40,10 @@ async def test_it_calls_a_real_function_with_the_key_from_the_secret(space):
     warmpool, invoke = Warmpool.of(space), ("invoke", "echo", "-n", space.name)
 
     assert (await warmpool(*invoke)).json() == ["GET", "/", None, "", 1]
-    sent = await warmpool(*invoke, "-d", "@-", "-H", "X-Word: a:b", "--path", "a b?c=%2F", stdin=b"body")
-    assert sent.json() == ["POST", "/a%20b?c=%2F", "a:b", "body", 2]
+    sent = await warmpool(
+        *invoke, "-d", "@-", "-H", "X-Word: a:b", "-H", "x-word: c", "--path", "a b?c=%2F", stdin=b"body"
+    )
+    assert sent.json() == ["POST", "/a%20b?c=%2F", "a:b,c", "body", 2]
 
     dropped = await warmpool(*invoke, "--path=/hang-up")
     assert dropped.cause.startswith("no answer from")

@@ -2,10 +2,12 @@
 
 import base64
 import json
+import ssl
 import subprocess
 import sys
 
 import pytest
+from aiohttp import web
 
 from controller.kube import client, credentials, proxies
 from hack import ROOT
@@ -159,3 +161,32 @@ def test_a_command_that_reads_no_kubeconfig_does_not_import_the_library(tmp_path
 
 def test_a_command_that_reads_a_kubeconfig_imports_the_library(tmp_path):
     assert "kubernetes_asyncio" in imported_by(tmp_path, "status", f"--kubeconfig={tmp_path / 'absent'}")
+
+
+async def test_an_intermediate_ca_is_enough_as_for_kubectl(tmp_path):
+    def issue(name, *flags):
+        files = ["-keyout", f"{name}.key", "-out", f"{name}.crt", "-subj", f"/CN={name}"]
+        command = ["openssl", "req", "-x509", "-nodes", "-newkey", "ed25519", *files, *flags]
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+
+    issue("root")
+    issue("middle", "-CA", "root.crt", "-CAkey", "root.key")
+    issue("leaf", "-CA", "middle.crt", "-CAkey", "middle.key", "-addext", "subjectAltName=IP:127.0.0.1")
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(
+        tmp_path / "leaf.crt", tmp_path / "leaf.key"
+    )
+
+    async def answer(request):
+        return web.json_response({"ok": True})
+
+    (app := web.Application()).router.add_get("/version", answer)
+    await (runner := web.AppRunner(app)).setup()
+    await web.TCPSite(runner, "127.0.0.1", port := free_port(), ssl_context=tls).start()
+    cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": "middle.crt"}
+    try:
+        async with client.connect(
+            write(tmp_path, "a", clusters=[{"name": "a", "cluster": cluster}]), ""
+        ) as api:
+            assert await api.get("/version") == {"ok": True}
+    finally:
+        await runner.cleanup()

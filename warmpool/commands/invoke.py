@@ -162,10 +162,12 @@ async def _pod_at(reach: Access, function: Json, address: str) -> Key:
 
 def _headers(function: Json, given: list[str]) -> dict[str, str]:
     """A runtime that holds many functions picks one by the router's headers."""
-    pairs = (header.split(":", 1) for header in given)
+    values: dict[str, list[str]] = {}
+    for name, value in (header.split(":", 1) for header in given):
+        values.setdefault(name.title(), []).append(value.strip())
     metadata = _metadata(function)
     routers = {f"X-Fission-Function-{name.title()}": metadata[name] for name in ("uid", "name", "namespace")}
-    return {name.title(): value.strip() for name, value in pairs} | routers
+    return {name: ("; " if name == "Cookie" else ",").join(parts) for name, parts in values.items()} | routers
 
 
 def _described(reply: Reply) -> Json:

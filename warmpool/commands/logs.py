@@ -51,7 +51,7 @@ async def _logs(reach: Access, options: argparse.Namespace) -> None:
         raise UserError(f"Function {options.function} has no log: {what} in namespace {home}")
     for pod in pods:
         try:
-            await _print(reach, options, pod, options.tail)
+            await _print(reach, options, pod, None)
         except NotFound:
             print(f"Pod {pod.key.name} has just gone", file=sys.stderr)
     return None
@@ -78,16 +78,15 @@ async def _follow(
 
 
 async def _stream(reach: Access, options: argparse.Namespace, pod: Pod) -> None:
-    """Until the pod is gone. A stream that ends is opened again, at the end of the log."""
-    tail = options.tail
-    broke_off = f"The log of pod {pod.key.name} broke off, so lines may be missing"
+    """Until the pod is gone. A stream that ends is opened again, where it left off."""
+    position = None if pod.failure else pod_logs.Position()
+    broke_off = f"The log of pod {pod.key.name} broke off"
     with contextlib.suppress(NotFound):
         while True:
             with _passing_errors_reported(broke_off):
-                await _print(reach, options, pod, tail)
+                await _print(reach, options, pod, position)
             if pod.failure:
                 return
-            tail = 0
             await asyncio.sleep(LOOK_EVERY)
 
 
@@ -128,12 +127,19 @@ async def _pods(reach: Access, function: Function, version: str, home: str) -> l
     return sorted(pods, key=lambda pod: (pod.created, pod.key))
 
 
-async def _print(reach: Access, options: argparse.Namespace, pod: Pod, tail: int | None) -> None:
+async def _print(
+    reach: Access, options: argparse.Namespace, pod: Pod, position: pod_logs.Position | None
+) -> None:
+    """It is followed from `position`, if there is one."""
+    tail = options.tail
     if pod.failure:
         print(printable(pod.failure.message), file=sys.stderr, flush=True)
         if tail is None and not options.previous:
             tail = LAST_LINES
-    async for line in pod_logs.lines(reach.api, pod, tail=tail, follow=options.follow and not pod.failure):
+    api = reach.api
+    async for line in (
+        pod_logs.follow(api, pod, tail, position) if position else pod_logs.lines(api, pod, tail=tail)
+    ):
         if options.output:
             print(output.as_json({"pod": str(pod.key), "line": line}), flush=options.follow)
         else:

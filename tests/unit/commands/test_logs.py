@@ -17,8 +17,8 @@ POD = {
 }
 
 
-async def test_a_broken_stream_is_opened_again_and_a_failed_list_ends_nothing(tmp_path):
-    lists, tails = [], []
+async def test_a_broken_stream_goes_on_where_it_left_off_and_a_failed_list_ends_nothing(tmp_path):
+    lists, starts = [], []
 
     async def answer(request):
         if "functions" in request.path:
@@ -26,9 +26,10 @@ async def test_a_broken_stream_is_opened_again_and_a_failed_list_ends_nothing(tm
         if request.path.endswith("/pods"):
             lists.append(request)
             return web.json_response({"metadata": {}, "items": [POD]}, status=500 if len(lists) == 1 else 200)
-        tails.append(request.query.get("tailLines"))
+        starts.append(request.query.get("sinceTime"))
         await (stream := web.StreamResponse()).prepare(request)
-        await stream.write(b"line %d\n" % len(tails))
+        for number in range(2 * len(starts) + 1):  # all in one second, and in pairs at the very same time
+            await stream.write(b"2026-01-01T01:00:00.%09d+01:00 line %d\n" % (number // 2, number))
         request.transport.close()
         return stream
 
@@ -41,6 +42,7 @@ async def test_a_broken_stream_is_opened_again_and_a_failed_list_ends_nothing(tm
     """)
     following = Warmpool(KUBECONFIG=tmp_path / "config").start("logs", "hello", "-f")
     async with serving.listen(app, "127.0.0.1", port), following as process, asyncio.timeout(60):
-        await process.stdout.readuntil(b"[hello] line 2")
-        await process.stderr.readuntil(b"lines may be missing")
-    assert tails[:2] == [None, "0"]
+        printed = await process.stdout.readuntil(b"[hello] line 6\n")
+        await process.stderr.readuntil(b"broke off")
+    assert printed.decode().splitlines() == [f"[hello] line {number}" for number in range(7)]
+    assert starts[:2] == [None, "2026-01-01T01:00:00+01:00"]
