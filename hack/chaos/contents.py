@@ -51,15 +51,21 @@ def old_contents(
     rotations: Sequence[Change],
     outages: Sequence[Span],
 ) -> Iterator[str]:
-    """The time does not run while no pod can be made, or while the function's latest code is bad."""
+    """The time does not run while no pod can be made, or while the function's latest code is bad.
+
+    Bad code brings the last proven code back, which may be very old: each failover restarts a probation.
+    """
     for answer in answers:
         if answer.body and answer.body["function"] == (name := name_of(answer.function)):
-            pauses = [*outages, *bad_times(deploys[name])]
+            bad = bad_times(deploys[name])
+            pauses = [*outages, *bad]
             for what, changes, value in (
                 ("Secret", rotations, answer.body["secrets"][SECRET]["password"]),
                 ("code", deploys[name], answer.body["entrypoint"]),
             ):
                 replaced = next(span.end for change, span in _in_force(changes) if change.value == value)
+                if what == "code":
+                    replaced = max([replaced, *(span.start for span in bad if span.start < answer.time)])
                 if _seconds_outside(pauses, replaced, answer.time) > OLD_FOR:
                     yield f"long outdated {what}: {_told(answer, value)}"
 
