@@ -171,12 +171,15 @@ class Settings(AdmissionSettings):
     probation: float = setting(duration, "1m")
     """How long new code of a `safe` function must serve before it is proven, and the old pods go."""
     router_metrics_port: int = setting(integer(0, 65535), "8080")
-    """Port of the routers' metrics, from which the controller learns that code on probation answers with
-    errors. 0 for none."""
+    """Port of the routers' metrics, from which the controller learns which calls end in errors. 0 for
+    none."""
     deleted_secret_grace: float = setting(duration, "5m")
     """How long a Secret may be missing before the pods that hold it are retired."""
     max_provisioned: int = setting(integer(0, MAX_POOL_SIZE), "100")
     """Most provisioned pods that one function can have. A function that asks for more gets this many."""
+    keep_warm: int = setting(integer(0), "0")
+    """Most pods to keep loaded beyond what their functions ask for. They go to the idle functions whose
+    callers are likely to be saved the most waiting."""
     load_before_timers: bool = setting(boolean, "true")
     """If a function is slow to load, load it just before its TimeTrigger fires."""
     function_resources: bool = setting(boolean, "false")

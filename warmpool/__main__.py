@@ -1,6 +1,7 @@
 """Picks a subcommand and imports only that one, so that each program pays only for itself."""
 
 import importlib
+import io
 import os
 import sys
 
@@ -13,6 +14,7 @@ COMMANDS = {
     "webhook": ("webhook.main", "Apply pod-spec patches and Istio settings at admission"),
     "fetcher": ("fetcher.main", "Load a function into this pod (the sidecar)"),
     "status": ("warmpool.commands.status", "Show each pool and function"),
+    "top": ("warmpool.commands.top", "Rank functions by the time that callers waited"),
     "explain": ("warmpool.commands.explain", "Say why a function is slow or failing"),
     "wait": ("warmpool.commands.wait", "Wait until a function's stored code serves, or has failed"),
     "logs": ("warmpool.commands.logs", "Print the logs of a function's pods"),
@@ -42,6 +44,8 @@ def main() -> int:
     if name not in COMMANDS:
         print(f"warmpool: unknown command {name!r}; see --help" if name else usage(), file=sys.stderr)
         return 2
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for what the locale cannot spell
     try:
         status: int = importlib.import_module(COMMANDS[name][0]).main(argv)
         sys.stdout.flush()

@@ -183,14 +183,17 @@ controller:
   rollout: immediate
   # How long new code of a `safe` function must serve before it is proven, and the old pods go.
   probation: 1m
-  # Port of the routers' metrics, from which the controller learns that code on probation answers with errors.
-  # 0 for none. Range: 0 to 65535.
+  # Port of the routers' metrics, from which the controller learns which calls end in errors. 0 for none.
+  # Range: 0 to 65535.
   routerMetricsPort: 8080
   # How long a Secret may be missing before the pods that hold it are retired.
   deletedSecretGrace: 5m
   # Most provisioned pods that one function can have. A function that asks for more gets this many. Range: 0
   # to 10000.
   maxProvisioned: 100
+  # Most pods to keep loaded beyond what their functions ask for. They go to the idle functions whose callers
+  # are likely to be saved the most waiting.
+  keepWarm: 0
   # If a function is slow to load, load it just before its TimeTrigger fires.
   loadBeforeTimers: true
   # How often to read pods' CPU use from the Kubernetes metrics API.

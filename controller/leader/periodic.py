@@ -30,6 +30,7 @@ async def _sweep(context: Context, functions: FunctionReconciler) -> None:
         async for function in yielding(context.state.functions.values()):
             context.apply(time_events.sweep_function, function)
             functions.forget_if_gone(function)
+        context.apply(time_events.functions_swept)
         async for pod in yielding(context.state.pods.values()):
             if presence.is_watched(context, pod.observed.key.namespace):
                 pod.holding.seen_at = context.clock()

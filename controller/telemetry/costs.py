@@ -18,6 +18,7 @@ from controller.records import Key
 class Use(enum.StrEnum):
     IDLE = "idle"
     PROVISIONED = "provisioned"
+    KEPT_WARM = "kept-warm"
     SERVING = "serving"
     RETIRING = "retiring"  # those that are kept for their logs too
 
@@ -37,12 +38,16 @@ class Suggestion(NamedTuple):
 
 def reserved(state: LeaderState) -> dict[Key, dict[Use, Reserved]]:
     """By Environment. It works on copies, so that a scrape may call it from another thread."""
-    functions = (function for function in list(state.functions.values()) if function.plan.ahead)
-    provisioned = {item.pod for f in functions for item in islice(list(f.serving), f.plan.ahead)}
+    functions = [f for f in list(state.functions.values()) if f.plan.ahead or f.kept_warm]
+    uses = {
+        item.pod: Use.PROVISIONED if function.plan.ahead else Use.KEPT_WARM
+        for function in functions
+        for item in islice(list(function.serving), function.plan.ahead or 1)
+    }
     totals: dict[Key, dict[Use, Reserved]] = defaultdict(lambda: {use: Reserved() for use in Use})
     for pod in list(state.pods.values()):
         if not pod.observed.finished:
-            total = totals[pod.observed.environment][Use.PROVISIONED if pod in provisioned else _use(pod)]
+            total = totals[pod.observed.environment][uses.get(pod) or _use(pod)]
             total.pods += 1
             total.millicores = min(total.millicores + pod.observed.requests.cpu_request, sys.maxsize)
             total.memory = min(total.memory + pod.observed.requests.memory_request, sys.maxsize)

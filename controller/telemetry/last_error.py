@@ -31,8 +31,10 @@ def failed_load(function: FunctionState) -> Failure | None:
     return None
 
 
-def callers_fail(function: FunctionState) -> bool:
-    """Its code does not load, or has failed and serves for want of better."""
+def callers_fail(function: FunctionState, now: float) -> bool:
+    """Most calls end in errors, or its code does not load, or has failed and serves for want of better."""
+    if function.calls.mostly_fail(function.wanted.digest, now):
+        return True
     if any(item.revision.verdict is not Verdict.FAILED for item in function.serving):
         return False
     if function.rolled_back:

@@ -29,7 +29,7 @@ class Metrics:
             "http_requests_in_flight", "Requests being answered", ROUTE, registry=registry
         )
         self.cold_starts = counter(
-            "fission_function_cold_starts_total", "Pods loaded with the function", FUNCTION
+            "fission_function_cold_starts_total", "Loads that a caller waited for", FUNCTION
         )
         self.errors = counter("fission_function_cold_start_errors_total", "Cold starts that failed", FUNCTION)
         self.running = histogram(
@@ -47,6 +47,12 @@ class Metrics:
             "warmpool_function_rollbacks_total",
             "Revisions that failed, so that the last good one serves",
             (*FUNCTION, "cause"),
+        )
+        self.crashes = counter(
+            "warmpool_function_crashes_total", "Runtimes that ended or hung under it", (*FUNCTION, "cause")
+        )
+        self.waited = counter(
+            "warmpool_function_waited_seconds_total", "Time for which its callers had no pod", FUNCTION
         )
         self.phases = histogram(
             "warmpool_cold_start_seconds", "Time to get a pod (wait) and to load it (load)", ["phase"]
@@ -75,9 +81,9 @@ class Metrics:
             family.remove_by_labels(dict(zip(POOL, (environment.name, environment.namespace), strict=True)))
 
     def forget(self, function: Key) -> None:
-        for family in (self.cold_starts, self.errors, self.running, self.window_transitions):
+        for family in (self.cold_starts, self.errors, self.running, self.window_transitions, self.waited):
             family.remove(function.name, function.namespace)
-        for labelled in (self.provisioning_loads, self.rollbacks):
+        for labelled in (self.provisioning_loads, self.rollbacks, self.crashes):
             labelled.remove_by_labels(dict(zip(FUNCTION, (function.name, function.namespace), strict=True)))
 
     async def scrape(self, request: web.Request) -> web.Response:

@@ -9,6 +9,7 @@ from controller import clock
 from controller.caches import Caches
 from controller.causes import Cause, RetireReason
 from controller.core.function.state import FunctionState
+from controller.core.pod.specialization import Specialization
 from controller.core.pod.state import PodState
 from controller.core.pool.state import Need
 from controller.core.state import Load
@@ -18,6 +19,7 @@ from controller.records.failure import PodFailure
 from controller.telemetry.events import Events
 from controller.telemetry.metrics import Metrics
 from shared import logs
+from shared.protocol import Bytecode
 
 log = logs.Log(__name__)
 
@@ -46,6 +48,11 @@ class Failure:
 @dataclass(slots=True)
 class History:
     cold_starts: int = 0
+    waited_for_pod: float = 0  # seconds, of all its callers together
+    waited_for_load: float = 0
+    waited_for_place: float = 0  # in a pod that was busy
+    pod_seconds: float = 0  # of those that have retired
+    bytecode: Bytecode = field(default_factory=Bytecode)
     recent: deque[ColdStart] = field(default_factory=lambda: deque(maxlen=RECENT))
     failure: Failure | None = None
     crashes: deque[PodFailure] = field(default_factory=lambda: deque(maxlen=RECENT))  # and timeouts
@@ -89,7 +96,7 @@ class Recorder:
             return None
         return self.histories.get(key) or self.histories.setdefault(key, History())
 
-    def loaded(self, load: Load, now: float) -> None:
+    def loaded(self, load: Load, now: float, bytecode: Bytecode, *, awaited: bool) -> None:
         specialization = load.specialization
         key, pod = specialization.function.key, specialization.pod.observed.key.name
         wait, took = (
@@ -106,25 +113,38 @@ class Recorder:
             log.info("loaded ahead", function=str(key), pod=pod, reason=load.need, load=round(took, 4))
             self._metrics.loaded_ahead.labels(load.need).inc()
         if history := self._history(key, specialization.function.uid):
-            history.cold_starts, history.failure = history.cold_starts + 1, None
+            history.cold_starts, history.failure, history.bytecode = (
+                history.cold_starts + awaited,
+                None,
+                bytecode,
+            )
             history.recent.append(ColdStart(time.time(), pod, wait, took, load.need))
-            self._metrics.cold_starts.labels(key.name, key.namespace).inc()
+            self._metrics.cold_starts.labels(key.name, key.namespace).inc(awaited)
             self._metrics.errors.labels(key.name, key.namespace)  # from zero, so that rate() sees the first
 
     def load_failed(self, load: Load, refusal: Problem) -> None:
         specialization = load.specialization
         self._count_provisioning(load, "error")
         log.warning("load failed", function=str(specialization.function.key), error=refusal.message)
-        self._failed(specialization.function.key, refusal, counts=True)
+        self._failed(specialization.function.key, refusal, counts=load.need is Need.CALLERS)
 
     def _count_provisioning(self, load: Load, outcome: str) -> None:
         key = load.inputs.function.key
         if load.need is Need.PROVISIONED and self._caches.function(key, load.inputs.function.uid):
             self._metrics.provisioning_loads.labels(key.name, key.namespace, outcome).inc()
 
-    def queued(self, function: Function, seconds: float) -> None:
-        """A call has waited for a lease on a pod that was loaded before it came."""
-        self._metrics.pool_phases.labels(*self._pool(function.environment), "queue").observe(seconds)
+    def waited(self, item: Specialization, since: float, now: float) -> None:
+        """A call that found no free pod has been given this one."""
+        function, queued = item.function, item.serving_since < since
+        if queued:
+            self._metrics.pool_phases.labels(*self._pool(function.environment), "queue").observe(now - since)
+        if history := self._history(function.key, function.uid):
+            self._metrics.waited.labels(function.key.name, function.key.namespace).inc(now - since)
+            if queued:
+                history.waited_for_place += now - since
+            else:
+                history.waited_for_pod += max(0, item.began - since)
+                history.waited_for_load += now - max(item.began, since)
 
     def crashed(self, function: Function, failure: PodFailure) -> None:
         log.warning(
@@ -134,6 +154,7 @@ class Recorder:
         )
         if history := self._history(function.key, function.uid):
             history.crashes.append(failure)
+            self._metrics.crashes.labels(function.key.name, function.key.namespace, failure.cause).inc()
         self._metrics.pool_crashes.labels(*self._pool(function.environment), failure.cause).inc()
         self._events.warn(function, failure.cause, failure.message)
 
@@ -201,7 +222,7 @@ class Recorder:
         self._metrics.pool_retired.labels(*self._pool(pod.observed.environment), reason).inc()
         for specialization in pod.specializations if reason is not RetireReason.LOAD_FAILED else ():
             key = specialization.function.key
-            if self._caches.function(key, specialization.function.uid):
-                self._metrics.running.labels(key.name, key.namespace).observe(
-                    clock.now() - specialization.began
-                )
+            if history := self._history(key, specialization.function.uid):
+                seconds = clock.now() - specialization.began
+                history.pod_seconds += 0 if pod.shared else seconds
+                self._metrics.running.labels(key.name, key.namespace).observe(seconds)

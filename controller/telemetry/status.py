@@ -7,7 +7,7 @@ from controller import clock
 from controller.caches import Caches
 from controller.causes import Cause
 from controller.core.events import call
-from controller.core.function import evidence, ignored, keep, problems, status
+from controller.core.function import evidence, ignored, keep, keep_warm, problems, status
 from controller.core.function.state import FunctionState
 from controller.core.node import NodeState
 from controller.core.pod.occupancy import Empty
@@ -20,7 +20,7 @@ from controller.kube import workqueue
 from controller.problem import Blocked, Problem
 from controller.records import Function
 from controller.records.function import IMMEDIATE, SAFE
-from controller.telemetry import costs, last_error
+from controller.telemetry import costs, last_error, usage
 from controller.telemetry.recorder import History, Recorder
 from shared.wire import Json
 from shared.yielding import yielding
@@ -63,6 +63,7 @@ class Status:
             "controller": self._controller(state),
             "failingReconciles": _failing(state, namespace),
             "nodes": list(filter(None, (_node(node, namespace) for node in state.nodes.values()))),
+            "keepWarm": _keep_warm(state, namespace),
             "pools": pools,
             "functions": functions,
         }
@@ -125,6 +126,9 @@ class Status:
             },
             "headroom": spec.headroom,
             "ignored": ignored.of(spec, function, self._caches.catalog),
+            "keptWarm": function.is_only_kept_warm(now),
+            "bytecode": usage.bytecode_advice(history.bytecode),
+            "usage": usage.of(function, history, now),
             "coldStarts": history.cold_starts,
             "recentColdStarts": [
                 {
@@ -143,7 +147,7 @@ class Status:
                 "cause": failure.cause,
                 "message": failure.message,
             },
-            "failing": last_error.callers_fail(function),
+            "failing": last_error.callers_fail(function, now),
             "lastCrash": _crash(function, history),
             "failedPod": _failed_pod(state, function),
             "blocker": _problem(blocker),
@@ -175,6 +179,19 @@ def _failing(state: LeaderState, namespace: str) -> list[Json]:
         }
         for item in failures[:MAX_FAILURES]
     ]
+
+
+def _keep_warm(state: LeaderState, namespace: str) -> Json:
+    """Without a budget, what the suggested one would have saved."""
+    saving = [
+        f for f in state.functions.values() if f.rhythm.saved and namespace in ("", f.spec.key.namespace)
+    ]
+    return {
+        "budget": state.settings.keep_warm,
+        "suggested": keep_warm.SUGGESTED,
+        "savedColdStarts": sum(function.rhythm.saved for function in saving),
+        "savedSeconds": round(sum(f.rhythm.saved * (f.load_seconds or 0) for f in saving), 3),
+    }
 
 
 def _node(node: NodeState, namespace: str) -> Json | None:

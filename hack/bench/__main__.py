@@ -20,6 +20,7 @@ from hack.bench import (
     cold,
     deploys,
     idle,
+    keep_warm,
     load,
     neighbour,
     nodes,
@@ -112,6 +113,7 @@ ROWS: dict[str, tuple[str, Row]] = {
     "ahead": ("Provisioned pods, headroom and timers; beside Fission, if it is there", _local(ahead.run)),
     "churn": ("Memory while pods come and go", _local(churn.run)),
     "idle": ("API requests while idle", _local(idle.run)),
+    "keep-warm": ("The budget against fixed idle timeouts, on virtual time; needs --trace", keep_warm.run),
     "sizing": ("Self-sizing against a fixed pool, simulated", sizing.simulated),
     "sizing-cluster": ("The same on the local cluster", _local(sizing.on_cluster)),
 }
@@ -154,6 +156,9 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help="which to run; all of them if none is named")
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it works")
     parser.add_argument("--plots", type=Path, metavar="FOLDER", help="where to draw the plots")
+    parser.add_argument(
+        "--trace", type=Path, metavar="FILE", help="a CSV of calls in each minute, or its gzip"
+    )
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)  # a node; where to leave the verdicts
     other = parser.add_argument_group(
         f"to load any executor's warm path instead, signed by {SECRET_VARIABLE}"
@@ -173,7 +178,7 @@ def main() -> None:
     if options.plots and not options.plots.is_dir():
         parser.error(f"{options.plots} is not a folder")
 
-    report = Report(options.quick, options.plots)
+    report = Report(options.quick, options.plots, options.trace)
     if options.inside:
         asyncio.run(_inside(report, *options.rows))
         options.inside.write_text("\n".join(report.verdicts))

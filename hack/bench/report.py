@@ -35,6 +35,7 @@ def in_turns(sides: Sequence[T], repeats: int) -> list[T]:
 class Report:
     quick: bool = False
     folder: Path | None = None  # for the plots
+    trace: Path | None = None
     verdicts: list[str] = field(default_factory=list)
 
     def size(self, full: T, quick: T) -> T:

@@ -217,6 +217,7 @@ VALUES = Group(
         routerMetricsPort=flag(CONTROLLER["--router-metrics-port"]),
         deletedSecretGrace=flag(CONTROLLER["--deleted-secret-grace"]),
         maxProvisioned=flag(CONTROLLER["--max-provisioned"]),
+        keepWarm=flag(CONTROLLER["--keep-warm"]),
         loadBeforeTimers=flag(CONTROLLER["--load-before-timers"]),
         metricsInterval=flag(CONTROLLER["--metrics-interval"]),
         watchTimeout=flag(CONTROLLER["--watch-timeout"]),

@@ -118,7 +118,7 @@ async def test_every_query_of_the_dashboard_and_the_alerts_finds_data(release, s
         (group,) = (await prometheus("rules"))["groups"]
         assert {rule["health"] for rule in group["rules"]} == {"ok"}
         pending = {rule["name"] for rule in group["rules"] if rule["state"] != "inactive"}
-        assert pending - {"WarmpoolColdStartsFailing"} == {"WarmpoolRolledBack"}
+        assert pending - {"WarmpoolColdStartsFailing", "WarmpoolFunctionCrashing"} == {"WarmpoolRolledBack"}
         return True
 
     await eventually(quiet, interval=1)

@@ -39,8 +39,34 @@ async def test_status_shows_pools_and_functions(space):
     pool = done.row("python")
     assert re.fullmatch(r"[0-9.]+m?s", pool.pop("REFILL"))
     assert pool == {"ENVIRONMENT": "python", "READY": "2", "WANTED": "2", "WAITING": "0", "STATE": "ready"}
-    assert list(done.row("busy").values()) == ["busy", "2", "2", "1", "0", "2", "-", "warm"]
-    assert list(done.row("unused").values()) == ["unused", "0", "0", "0", "0", "0", "-", "cold"]
+    assert list(done.row("busy").values()) == [
+        "busy",
+        "2",
+        "2",
+        "1",
+        "0",
+        "0",
+        "-",
+        "0",
+        "-",
+        "2",
+        "-",
+        "warm",
+    ]
+    assert list(done.row("unused").values()) == [
+        "unused",
+        "0",
+        "0",
+        "0",
+        "0",
+        "0",
+        "-",
+        "0",
+        "-",
+        "0",
+        "-",
+        "cold",
+    ]
     assert re.fullmatch(r"5[0-9]m[0-9]{2}s", done.row("resting")["REAP-IN"])
     assert done.row("broken")["STATE"] == "missing-secret"
 

@@ -23,6 +23,8 @@ ERRORS = 'fission_function_cold_start_errors_total{function_namespace="default",
 BLOCKED = 'warmpool_function_rollout_blocked{function_namespace="default",function_name="hello"}'
 ROLLED_BACK = BLOCKED.replace("rollout_blocked", "rolled_back")
 ROLLBACKS = BLOCKED.replace("rollout_blocked", "rollbacks_total")
+CRASHES = BLOCKED.replace("rollout_blocked{", 'crashes_total{cause="out-of-memory",')
+WAITED = BLOCKED.replace("rollout_blocked", "waited_seconds_total")
 PATCHED, DENIED = (f'warmpool_admissions_total{{result="{name}"}}' for name in ("patched", "denied"))
 
 # An hour of each series, a sample a minute. "5+1x60" starts at 5 and grows by 1.
@@ -54,6 +56,8 @@ FAULTS = {
     "a pool stays empty": ("WarmpoolPoolEmpty", {READY: "0x60"}),
     "calls keep waiting": ("WarmpoolCallsWaiting", {WAITING: "4x60"}),
     "loads keep failing": ("WarmpoolColdStartsFailing", {ERRORS: "0+1x60"}),
+    "pods keep running out of memory": ("WarmpoolFunctionCrashing", {CRASHES: "0+1x60"}),
+    "callers keep waiting": ("WarmpoolFunctionWaiting", {WAITED: "0+20x60"}),
     "a rollout is stuck": ("WarmpoolRolloutBlocked", {BLOCKED: "1x60"}),
     "new code has failed": ("WarmpoolRolledBack", {ROLLED_BACK: "0 0 1x58", BLOCKED: "0 0 1x58"}),
     "a rollback between two scrapes": ("WarmpoolRolledBack", {ROLLBACKS: "3x18 4x41"}),
@@ -65,6 +69,8 @@ HARMLESS = {
     "a pool of size zero": {READY: "0x60", WANTED: "0x60"},
     "a burst": {READY: "2x9 0 0 2x48", WAITING: "0x9 50 50 0x48"},
     "a rollout that a new node unblocks": {BLOCKED: "0x9 1x4 0x45"},
+    "one crash": {CRASHES: "0x9 1x50"},
+    "a cold start in each minute": {WAITED: "0+2x60"},
     "one failed load": {ERRORS: "0x9 1x50"},
 }
 

@@ -5,7 +5,7 @@ from itertools import groupby
 from shared.wire import Json
 from warmpool.commands.output import DOUBTFUL, Cell, Page, Styled, Table, count, span
 
-USES = ("idle", "provisioned", "serving", "retiring")
+USES = ("idle", "provisioned", "kept-warm", "serving", "retiring")
 
 
 def page(pools: list[Json], namespace: str) -> Page:
@@ -27,7 +27,7 @@ def page(pools: list[Json], namespace: str) -> Page:
 def _cells(pools: list[Json]) -> list[str]:
     def cell(use: str) -> str:
         pods, millicores, memory = (
-            sum(pool["reserved"][use][name] for pool in pools)
+            sum(pool["reserved"].get(use, {}).get(name, 0) for pool in pools)
             for name in ("pods", "millicores", "memoryBytes")
         )
         cpu = f"{millicores}m" if millicores < 1000 else f"{millicores / 1000:.1f}"

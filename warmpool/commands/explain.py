@@ -73,6 +73,9 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
         yield "What to do:", blocker["advice"]
     elif function["failing"] and error and error["cause"] not in advice.OF_CALLS:
         yield "Blocked by:", Styled("its last load failed; the next call tries again", BAD)
+    elif function["failing"] and function["rollout"].get("verdict", "failed") != "failed":
+        yield "Blocked by:", Styled("nothing, but most of its calls fail", BAD)
+        yield "What to do:", f"Read its log: warmpool logs {function['name']} -n {function['namespace']}"
     elif function["failing"]:
         yield "Blocked by:", Styled("its code fails, and there is no good revision to go back to", BAD)
     elif status.is_rolled_back(function):
@@ -125,7 +128,19 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
         yield "Provisioned:", f"{ready} of {target} ready{coming}"
     if headroom := function["headroom"]:
         yield "Headroom:", f"{count(headroom, 'free lease')} while it is in use"
+    if function.get("keptWarm"):
+        yield "Kept warm:", "by the operator's budget, while its next call is likely enough"
+    if (usage := function.get("usage")) and usage["calls"]:
+        yield "Calls:", _calls(usage)
     yield "Cold starts:", _verdict(function)
+    if function.get("bytecode"):
+        yield "Warning:", Styled(function["bytecode"], DOUBTFUL)
+
+
+def _calls(usage: Json) -> str:
+    errors = "no router's statuses were read" if usage["errors"] is None else count(usage["errors"], "error")
+    mean = "" if usage["meanSeconds"] is None else f"; {span(usage['meanSeconds'])} on average"
+    return f"{usage['calls']}; {errors}, {count(usage['timeouts'], 'timeout')}{mean}"
 
 
 def _log(pod: Json) -> Iterator[tuple[str, Cell]]:
@@ -167,8 +182,8 @@ def unresolved(function: Json) -> bool:
 
 
 def _verdict(function: Json) -> str:
-    if not (recent := function["recentColdStarts"]):
-        return "none yet"
+    if not (recent := [item for item in function["recentColdStarts"] if item["reason"] == "callers"]):
+        return str(function["coldStarts"] or "none yet")
     waiting, loading = (sum(item[name] for item in recent) for name in ("waitSeconds", "loadSeconds"))
     most = "waiting for a pod, which a larger pool avoids" if waiting > loading else "loading the function"
     mean = span((waiting + loading) / len(recent))

@@ -15,7 +15,8 @@ from warmpool.commands.access import Access
 from warmpool.commands.output import BAD, DOUBTFUL, FAINT, GOOD, Cell, Page, Styled, Table
 
 POOLS = ("ENVIRONMENT", "READY", "WANTED", "WAITING", "REFILL", "STATE")
-FUNCTIONS = ("FUNCTION", "PODS", "LEASES", "WEBSOCKETS", "WAITING", "COLD-STARTS", "REAP-IN", "STATE")
+CALLS = ("CALLS", "ERRORS", "TIMEOUTS", "MEAN")
+FUNCTIONS = ("FUNCTION", "PODS", "LEASES", "WEBSOCKETS", "WAITING", *CALLS, "COLD-STARTS", "REAP-IN", "STATE")
 ROLLOUTS = ("ROLLOUT", "STRATEGY", "UP-TO-DATE", "OUTDATED", "RESERVE", "LOADING", "RETIRING", "STATE")
 
 
@@ -188,6 +189,17 @@ def _rollout_state(function: Json) -> Styled:
     return Styled("replacing", DOUBTFUL) if rollout["inProgress"] else Styled("finishing", FAINT)
 
 
+def calls(function: Json) -> list[Cell]:
+    """A dash for what is not known."""
+    usage = function.get("usage", {})
+    counts = (usage.get(name) for name in ("calls", "errors", "timeouts"))
+    mean = usage.get("meanSeconds")
+    return [
+        *("-" if count is None else count for count in counts),
+        "-" if mean is None else output.span(mean),
+    ]
+
+
 def _function(function: Json) -> list[Cell]:
     pods, blocker = function["pods"], function["blocker"]
     serving = sum(pod["state"] == "serving" and not pod.get("reserve") for pod in pods)
@@ -207,6 +219,7 @@ def _function(function: Json) -> list[Cell]:
         sum(pod["leases"] for pod in pods),
         sum(pod["websocket"] for pod in pods),
         function["waiting"],
+        *calls(function),
         function["coldStarts"],
         output.span(min(due)) if due else "-",
         Styled(blocker["cause"], BAD if function["served"] else FAINT) if blocker else state,

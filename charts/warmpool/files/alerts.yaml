@@ -61,6 +61,23 @@ groups:
           summary: >-
             Cold starts keep failing. Run
             `warmpool explain -n {{ $labels.function_namespace }} {{ $labels.function_name }}`.
+      - alert: WarmpoolFunctionCrashing
+        expr: >-
+          sum by (function_namespace, function_name, cause) (increase(warmpool_function_crashes_total[15m])) > 2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Pods of a function keep ending ({{ $labels.cause }}). Run
+            `warmpool explain -n {{ $labels.function_namespace }} {{ $labels.function_name }}`.
+      - alert: WarmpoolFunctionWaiting
+        expr: sum by (function_namespace, function_name) (rate(warmpool_function_waited_seconds_total[10m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Callers of {{ $labels.function_name }} wait for pods for over 6 s in each minute. Run
+            `warmpool top -n {{ $labels.function_namespace }}`.
       - alert: WarmpoolRolledBack
         expr: >-
           max by (function_namespace, function_name) (warmpool_function_rolled_back) > 0

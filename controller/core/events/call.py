@@ -83,7 +83,9 @@ def release(state: LeaderState, now: float, uid: str, address: str, caller: str 
     """Ends a lease. False if the address is not this function's, here and in `tap`."""
     if not ((function := state.functions.get(uid)) and (item := function.by_address.get(address))):
         return False
-    lease = item.leases.end(caller)
+    if lease := item.leases.end(caller):
+        function.calls.leased += 1
+        function.calls.leased_seconds += now - lease.began
     if lease and now < lease.timeout_at:
         _answered(item, now)
     elif lease and health.lease_overran(state, function, item, now):

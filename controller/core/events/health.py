@@ -4,6 +4,7 @@ import math
 
 from controller.causes import RetireReason
 from controller.core.function import evidence, probation
+from controller.core.function.calls import Counted
 from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization, State
 from controller.core.state import LeaderState
@@ -14,7 +15,7 @@ SLACK = 0.5  # a router's clock starts before its request arrives
 
 
 def lease_overran(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> bool:
-    """Or only its untap is late. So code that cannot be loaded again stays, until its fetcher shows a hang."""
+    """Or only its untap is late. So code that cannot be loaded again stays until its fetcher sees a hang."""
     irreplaceable = item.revision is function.last_good is not function.target and not function.fallback
     is_watched = item.pod.observed.builtin_fetcher and not item.pod.shared
     return not (irreplaceable and is_watched) and _overran(state, function, item, now)
@@ -40,6 +41,7 @@ def _overran(state: LeaderState, function: FunctionState, item: Specialization, 
 def timeout_confirmed(state: LeaderState, now: float, item: Specialization) -> None:
     """The pod's fetcher answers, so it is not the node that is slow."""
     if (function := state.functions.get(item.function.uid)) and not function.removed:
+        function.calls.timeouts += 1
         state.effects.failed(function, evidence.timed_out(function, item, now))
 
 
@@ -60,10 +62,12 @@ def inspected(
 
 
 def calls_counted(
-    state: LeaderState, now: float, function: FunctionState, since: float, calls: float, errors: float
+    state: LeaderState, now: float, function: FunctionState, since: float, counted: Counted
 ) -> None:
-    probation.calls_counted(function, since, calls, errors, now)
-    function.touch()
+    function.calls.count(counted, function.wanted.digest, now)
+    if function.safe and function.serving:
+        probation.calls_counted(function, since, counted.calls, counted.errors, now)
+        function.touch()
 
 
 def secret_withdrawn(state: LeaderState, now: float, function: FunctionState, secret: Key) -> None:

@@ -3,7 +3,7 @@
 from controller.causes import RetireReason
 from controller.core import dispatch
 from controller.core.events import call, health
-from controller.core.function import evidence, keep, placement, replacement
+from controller.core.function import evidence, keep, keep_warm, placement, replacement
 from controller.core.function.state import FunctionState
 from controller.core.pod.holding import FAILURES_TO_GIVE_UP
 from controller.core.pod.specialization import State
@@ -31,9 +31,19 @@ def sweep_function(state: LeaderState, now: float, function: FunctionState) -> N
     placement.spread(function)
     evidence.end_loops(function, now)
     replacement.drop_idle(function, now)
+    _reap(state, function, now)
+    keep_warm.appraise(function, now)
+    function.peak_leases = function.leases
+
+
+def functions_swept(state: LeaderState, now: float) -> None:
+    for function in keep_warm.choose(state.functions.values(), state.settings):
+        _reap(state, function, now)
+
+
+def _reap(state: LeaderState, function: FunctionState, now: float) -> None:
     for item in keep.idle(function, now) if state.may_claim else ():  # else no pod could take their place
         function.retire(item, RetireReason.IDLE, now)
-    function.peak_leases = function.leases
     function.touch()
 
 

@@ -23,8 +23,17 @@ def idle_at(function: FunctionState, item: Specialization) -> float | None:
     )
 
 
+def lingers(item: Specialization, now: float) -> bool:
+    return item.last_used == -math.inf and now < item.serving_since + LINGER
+
+
 def pods_to_keep(function: FunctionState, now: float) -> int:
-    """However idle they are. The last pod that works stays while no other can be had."""
+    """However idle they are."""
+    return max(pods_asked_for(function, now), int(function.kept_warm))
+
+
+def pods_asked_for(function: FunctionState, now: float) -> int:
+    """By the function itself. The last pod that works stays while no other can be had."""
     irreplaceable = function.rolled_back or (
         not function.up_to_date
         and any(item.outdated not in DEPARTURES for item in function.outdated)
@@ -48,9 +57,10 @@ def idle(function: FunctionState, now: float) -> list[Specialization]:
     return found and found[: max(0, function.pod_count - pods_to_keep(function, now))]
 
 
-def is_expendable(function: FunctionState, item: Specialization) -> bool:
-    """Whether it gives way when a caller needs its room: it is in reserve, or was loaded for no caller."""
-    uncalled = item.last_used == -math.inf and not (function.waiters or function.plan.ahead)
+def is_expendable(function: FunctionState, item: Specialization, now: float) -> bool:
+    """Whether it gives way when a caller needs its room: it is in reserve, or is there for no caller."""
+    uncalled = item.last_used == -math.inf or function.is_only_kept_warm(now)
+    uncalled = uncalled and not (function.waiters or function.plan.ahead)
     return (item.reserve and not item.holds_stream) or (
         uncalled and all(item is not other.new for other in function.replacements)
     )

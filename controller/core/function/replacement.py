@@ -7,7 +7,7 @@
    it keeps the old one in RESERVE instead, and gives it back if that fails. So it does with a pod that is
    only being moved, for as long as that has a websocket.
 
-Only a pod that `must_not_serve` retires before its replacement has loaded.
+Only a pod that `must_not_serve`, or that is only kept warm, retires before its replacement has loaded.
 Replacements are not stored: a new leader finds them again from what the pods hold.
 """
 
@@ -166,6 +166,8 @@ def review_all(function: FunctionState, now: float) -> None:
 
 
 def advance(function: FunctionState, now: float) -> None:
+    for item in list(function.outdated) if function.is_only_kept_warm(now) else ():
+        function.retire(item, item.outdated or RetireReason.IDLE, now)  # so that it holds nothing up
     _open(function)
     done = []
     for replacement in function.replacements:

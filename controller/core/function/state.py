@@ -8,6 +8,8 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from controller.causes import Cause, RetireReason
+from controller.core.function.calls import Calls
+from controller.core.function.rhythm import Rhythm
 from controller.core.function.schedule import Plan
 from controller.core.pod.occupancy import Shared
 from controller.core.pod.specialization import Specialization, State
@@ -53,6 +55,8 @@ class FunctionState:
     waiters: OrderedDict[Waiter, None] = field(default_factory=OrderedDict)
     by_address: dict[str, Specialization] = field(default_factory=dict)  # where taps and untaps go
     plan: Plan = field(default_factory=Plan)
+    calls: Calls = field(default_factory=Calls)
+    rhythm: Rhythm = field(default_factory=Rhythm)
     load_seconds: float | None = None  # what its loads take, averaged
     cold_started_at: float = 0  # when a load for a caller last began
 
@@ -98,6 +102,14 @@ class FunctionState:
     def idle_timeout(self) -> float:
         own = self.spec.idle_timeout
         return max(self.settings.idle_timeout if own is None else own, self.settings.reaper_interval)
+
+    @property
+    def kept_warm(self) -> bool:
+        return self.rhythm.chosen and self.settings.keep_warm > 0
+
+    def is_only_kept_warm(self, now: float) -> bool:
+        """Without the budget, it would have no pod by now."""
+        return self.kept_warm and now >= self.last_used + self.idle_timeout
 
     @property
     def pod_count(self) -> int:
@@ -243,10 +255,13 @@ class FunctionState:
 
     def index(self, item: Specialization) -> None:
         leases, serves = len(item.leases), item.state is State.SERVING
+        if item.last_used > self.last_used:
+            idle = not self.leases and self.last_used > -math.inf
+            self.rhythm.called(item.last_used - self.last_used if idle else 0, self.idle_timeout)
+            self.last_used = item.last_used
         self.leases += leases - self.specializations.get(item, 0)
         self.specializations[item] = leases
         self.peak_leases = max(self.peak_leases, self.leases)
-        self.last_used = max(self.last_used, item.last_used)
         _keep_if(item.state is State.LOADING, item, self.loading)
         _keep_if(serves, item, self.serving)
         _keep_if(serves and item.outdated is not None and not item.spent, item, self.outdated)

@@ -23,6 +23,7 @@ def lease_time(function: Function) -> float:
 
 class Lease(NamedTuple):
     caller: str
+    began: float
     timeout_at: float  # when the router gives up on its request
     deadline: float
 
@@ -61,7 +62,7 @@ class Leases:
         return bool(self.inherited or (self._held and self._held[0].timeout_at - function.timeout < time))
 
     def grant(self, caller: str, function: Function, now: float) -> None:
-        lease = Lease(caller, now + function.timeout, now + lease_time(function))
+        lease = Lease(caller, now, now + function.timeout, now + lease_time(function))
         bisect.insort(self._held, lease, key=attrgetter("timeout_at"))
         self.last_deadline = max(self.last_deadline, lease.deadline)
 

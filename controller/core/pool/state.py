@@ -27,6 +27,7 @@ class Need(enum.StrEnum):
     PROVISIONED = "provisioned"
     HEADROOM = "headroom"
     TRIAL = "trial"  # to find out whether a `safe` function loads
+    KEEP_WARM = "keep-warm"  # its next call is likely to come soon
 
     @property
     def background(self) -> bool:

@@ -127,8 +127,8 @@ class Allocator:
             {"environment-name": environment.name, "environment-namespace": environment.namespace},
         )
         address = await self._wait(function, call, began)
-        if (item := function.by_address.get(address)) and item.serving_since < began:
-            self._context.recorder.queued(function.spec, self._context.clock() - began)
+        if item := function.by_address.get(address):
+            self._context.recorder.waited(item, began, self._context.clock())
         tracing.event("getFuncSvcComplete", {"address": address})
         return address
 

@@ -1,9 +1,9 @@
-"""Reads from the routers' metrics how the calls of `safe` functions end. Routers are whoever calls us."""
+"""Reads from the routers' metrics how calls end. Routers are whoever calls us."""
 
 import asyncio
 import ipaddress
+import math
 import re
-from collections import Counter
 from typing import NamedTuple
 
 import aiohttp
@@ -11,6 +11,7 @@ from aiohttp.http import HttpProcessingError
 from cachetools import TTLCache
 
 from controller.core.events import health
+from controller.core.function.calls import Counted
 from controller.core.revision import Verdict
 from controller.leader.context import Context
 from controller.records import Key
@@ -20,9 +21,11 @@ from shared.yielding import yielding
 
 log = logs.Log(__name__)
 
-ON_PROBATION, OTHERWISE = 2.0, 16.0  # seconds between readings
+EVERY = 2.0  # seconds between readings, at least
+SECONDS_EACH = 0.005  # for each function that a reading has, unless one is on probation
 TIMEOUT = 2.0
 MOST_ROUTERS, FORGET = 256, 60.0  # seconds after its last call, since its address may pass to any pod
+REMEMBERED = 86400.0  # seconds for which a quiet router's counts are, so that none is taken twice
 MAX_BYTES = 64 * 2**20
 
 _SERIES = re.compile(rb"fission_function_calls_total\{(.*)\} (\d\S*)")
@@ -31,8 +34,10 @@ _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*+)"')
 
 class Reading(NamedTuple):
     at: float
-    calls: Counter[Key]
-    errors: Counter[Key]
+    counts: dict[Key, Counted]
+
+    def add(self, key: Key, counted: Counted) -> None:
+        self.counts[key] = self.counts.get(key, Counted()).plus(counted)
 
 
 class Routers:
@@ -40,7 +45,7 @@ class Routers:
         self._context = context
         self._callers: dict[str, None] = {}  # since the last round
         self._routers: TTLCache[str, None] = TTLCache(MOST_ROUTERS, FORGET)
-        self._readings: dict[str, Reading] = {}
+        self._readings: TTLCache[str, Reading] = TTLCache(MOST_ROUTERS, REMEMBERED)
 
     def note(self, caller: str) -> None:
         self._callers[caller] = None
@@ -48,40 +53,51 @@ class Routers:
     async def run(self) -> None:
         context, read_at = self._context, 0.0
         while True:
-            await asyncio.sleep(ON_PROBATION)
+            await asyncio.sleep(EVERY)
             callers, self._callers = self._callers, {}
-            self._routers.update(dict.fromkeys(filter(_is_address, callers)))
-            safe = [f async for f in yielding(context.state.functions.values()) if f.serving and f.safe]
-            urgent = any(function.wanted.verdict is Verdict.PROBATION for function in safe)
-            if safe and context.state.settings.router_metrics_port and (urgent or context.clock() >= read_at):
-                read_at = context.clock() + OTHERWISE
-                since, calls, errors = await self._read_all()
-                for function in safe:
-                    if (
-                        calls[key := function.spec.key]
-                        and context.state.functions.get(function.spec.uid) is function
-                    ):
-                        context.apply(health.calls_counted, function, since, calls[key], errors[key])
+            if context.state.settings.router_metrics_port:
+                self._routers.update(dict.fromkeys(filter(_is_address, callers)))
+            if self._routers and (context.clock() >= read_at or await self._any_on_probation()):
+                readings = await asyncio.gather(*map(self._read_news, list(self._routers)))
+                await self._report([reading for reading in readings if reading])
+                functions = sum(len(reading.counts) for reading in self._readings.values())
+                read_at = context.clock() + SECONDS_EACH * functions
 
-    async def _read_all(self) -> Reading:
-        """What has been counted since the last time, which is its `at`."""
-        before, self._readings, routers = self._readings, {}, list(self._routers)
-        total = Reading(self._context.clock(), Counter(), Counter())
-        for router, reading in zip(routers, await asyncio.gather(*map(self._read, routers)), strict=True):
-            if reading is None:
-                self._routers.pop(router, None)  # until it calls again
-                continue
-            self._readings[router] = reading
-            if earlier := before.get(router):  # a restarted router's lower counts come to nothing
-                total.calls.update(reading.calls - earlier.calls)
-                total.errors.update(reading.errors - earlier.errors)
-                total = total._replace(at=min(total.at, earlier.at))
-        return total
+    async def _any_on_probation(self) -> bool:
+        functions = yielding(self._context.state.functions.values())
+        return any([function.wanted.verdict is Verdict.PROBATION async for function in functions])
+
+    async def _report(self, readings: list[Reading]) -> None:
+        """Those of one time together, since a probation goes by when calls were made."""
+        context = self._context
+        for is_fresh in (False, True):
+            group = [item for item in readings if (context.clock() - item.at < FORGET) is is_fresh]
+            total = Reading(min((item.at for item in group), default=0), {})
+            async for key, counted in yielding([pair for item in group for pair in item.counts.items()]):
+                total.add(key, counted)
+            async for key, counted in yielding(total.counts.items()):
+                spec = context.caches.function(key, "")
+                if counted.calls and spec and (function := context.state.functions.get(spec.uid)):
+                    context.apply(health.calls_counted, function, total.at, counted)
+
+    async def _read_news(self, router: str) -> Reading | None:
+        """What it has counted since the last reading, whose time this has."""
+        if (reading := await self._read(router)) is None:
+            self._routers.pop(router, None)  # until it calls again
+            return None
+        earlier, self._readings[router] = self._readings.get(router), reading
+        news = Reading(earlier.at if earlier else -math.inf, {})
+        async for key, counted in yielding(reading.counts.items()):
+            if earlier:
+                news.add(key, counted.since(earlier.counts.get(key, Counted())))
+            elif counted.errors in (0, counted.calls):  # else nobody knows which came last
+                news.add(key, counted)
+        return news
 
     async def _read(self, router: str) -> Reading | None:
         context = self._context
         url = f"http://{host_port(router, context.state.settings.router_metrics_port)}/metrics"
-        reading, timeout = Reading(context.clock(), Counter(), Counter()), aiohttp.ClientTimeout(TIMEOUT)
+        reading, timeout = Reading(context.clock(), {}), aiohttp.ClientTimeout(TIMEOUT)
         try:
             async with context.fetchers.session.get(url, timeout=timeout, allow_redirects=False) as response:
                 response.raise_for_status()
@@ -106,8 +122,8 @@ class Routers:
 def _count(reading: Reading, labels: dict[str, str], calls: int) -> None:
     if not labels.get("function_version"):  # which is never on probation
         key = Key(labels["function_namespace"], labels["function_name"])
-        reading.calls[key] += calls
-        reading.errors[key] += calls * labels["code"].startswith("5")
+        code = labels["code"]
+        reading.add(key, Counted(calls, calls * code.startswith("5"), calls * (code == "504")))
 
 
 def _is_address(caller: str) -> bool:

@@ -17,7 +17,7 @@ from controller.leader.pod import check, orders
 from controller.problem import Blocked, Owner, Problem
 from controller.records import Key
 from shared import protocol, tracing
-from shared.errors import POD_FAULTS
+from shared.errors import POD_FAULTS, one_line
 from shared.wire import Malformed
 
 RESIZE_TIMEOUT = 30.0
@@ -69,8 +69,9 @@ class Loader:
             if resizing.needs_memory_to_load(context.state.settings, item.pod, item.function):
                 await self._until_resized(item)
             try:
-                if content := await self._order(load):
-                    context.apply(load_events.fetched, load, content)
+                fetched = await self._order(load)
+                if fetched.content:
+                    context.apply(load_events.fetched, load, fetched.content)
                 if await self._check(load) and item.function.once_only:
                     context.apply(load_events.checked_once_only, load)
             except Blocked as error:
@@ -82,8 +83,9 @@ class Loader:
             tracing.event("specializedPod")
             now = context.clock()
             context.apply(load_events.succeeded, load)
+            awaited = load.waiter is not None or bool(item.leases)
             await asyncio.sleep(0)  # the caller is answered first
-            context.recorder.loaded(load, now)
+            context.recorder.loaded(load, now, fetched.bytecode, awaited=awaited)
             self._served(item.function.key)
 
     async def _until_resized(self, item: Specialization) -> None:
@@ -112,8 +114,7 @@ class Loader:
             await check.run(self._context.fetchers, item, spec.check)
         return due and spec.check is not None
 
-    async def _order(self, load: Load) -> str:
-        """Gives the digest of what was downloaded, if that may differ from one load to the next."""
+    async def _order(self, load: Load) -> protocol.Fetched:
         context, pod, function = self._context, load.specialization.pod, load.inputs.function
         limit, fetchers = context.state.settings.load_time(function), context.fetchers
         token = function.keyspace and context.keyring.state_token(function.key.namespace, function.keyspace)
@@ -129,10 +130,10 @@ class Loader:
         except TimeoutError:
             raise Blocked(Problem(Cause.LOAD_TIMEOUT, f"{failed} within {limit:g} s")) from None
         if status != 200:
-            message = f"{failed}: {text or f'its fetcher answered {status}'}"
+            message = f"{failed}: {one_line(text) or f'its fetcher answered {status}'}"
             raise Blocked(
                 Problem(Cause.LOAD_FAILED, message, Owner.POD if status in POD_FAULTS else Owner.FUNCTION)
             )
         with contextlib.suppress(Malformed):
-            return protocol.Fetched.read(text.encode()).content
-        return ""
+            return protocol.Fetched.read(text.encode())
+        return protocol.Fetched()

@@ -203,6 +203,10 @@ async def test_a_literal_for_which_there_is_no_room_is_read_when_it_is_loaded(sp
         assert len(reads(controller, "packages")) == expected
 
 
+async def lease_has_lapsed(controller):
+    return not (await controller.read("/v2/status")).json()["controller"]["leaseValid"]
+
+
 async def test_a_leader_that_is_cut_off_serves_on_but_lends_no_address_of_a_pod_that_has_gone(space):
     controller = await space.controller("--lease-duration=1s", "--reaper-interval=1h", proxy=True)
     await space.environment(poolsize=0, terminationGracePeriod=0)
@@ -211,6 +215,7 @@ async def test_a_leader_that_is_cut_off_serves_on_but_lends_no_address_of_a_pod_
     await controller.proxy.refuse()
     await space.delete("Pod", space.node.pod(addresses[1]).name, grace=0)
     await eventually(lambda: space.node.pod(addresses[1]).finished)
+    await eventually(lambda: lease_has_lapsed(controller))
     await asyncio.sleep(presence.TRUSTED)
     assert (await controller.call(kept)).address == addresses[0]
     assert (await refusal(controller.get(lost))).status == 503

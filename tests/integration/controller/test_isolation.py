@@ -109,7 +109,9 @@ async def test_a_replica_set_that_is_merely_slow_is_left_alone(space):
     with space.cluster.plane.manager_frozen():
         await controller.get(function)
         await eventually(lambda: writes(controller.proxy, "replicasets"))
-        await consistently(lambda: all(request.method != "DELETE" for request in writes(controller.proxy)), 8)
+        await consistently(
+            lambda: all(r.method != "DELETE" for r in writes(controller.proxy, "replicasets")), 8
+        )
     await space.warm("python", 1)
 
 

@@ -119,7 +119,7 @@ async def test_a_shared_pod_removes_the_code_of_old_revisions_and_deleted_functi
     await space.patch(
         "Package", "kept", {"spec": {"deployment": manifests.literal("def main(): return 'new'")}}
     )
-    await until(controller, kept, lambda found: found["coldStarts"] == 2)
+    await until(controller, kept, lambda found: len(found["recentColdStarts"]) == 2)
     await space.delete("Function", gone)
 
     def holds(function):

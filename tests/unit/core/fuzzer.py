@@ -40,7 +40,7 @@ def one(items, number):
 
 def run(seed):
     """One run, which the seed reproduces. Gives its fuzzer, or raises with the steps that led there."""
-    fuzzer = Fuzzer(random.Random(seed).choice)
+    fuzzer = Fuzzer(random.Random(seed).choice, keep_warm=int(seed % 3 == 0))
     enabled = [item for item in RULES if fuzzer.choose(range(8))]
     try:
         for _ in range(STEPS):
@@ -61,12 +61,14 @@ def run(seed):
 
 
 class Fuzzer:
-    def __init__(self, choose):
+    def __init__(self, choose, **settings):
         self.choose = choose
         environment = replace(ENVIRONMENT, poolsize=2, shared=choose([False, False, True]))
         services, self.sound = choose(booleans), choose(booleans)  # sound code neither fails nor crashes
         self.trail = [{"shared": environment.shared, "services": services, "sound": self.sound}]
-        self.world = World(environment, function_services=services, max_loads=2, drain_timeout=DRAIN_TIMEOUT)
+        self.world = World(
+            environment, function_services=services, max_loads=2, drain_timeout=DRAIN_TIMEOUT, **settings
+        )
         self.judge = Judge(self.world)
         for name in "ab":
             self.store(replace(FUNCTION, key=Key("ns", name), uid=f"{name}-0"), LIMITS)
@@ -389,6 +391,10 @@ class Fuzzer:
         for pod in [pod.uid for pod in world.pods.values() if pod.websocket]:  # whose calls may take any time
             self.report_socket(pod, opened=False)
         self.serve(uid, 2, seconds=61)
+        if self.sound:
+            self.store(world.functions[uid], {"entrypoint": ["answers some calls with errors"]})
+            self.serve(uid, 5, seconds=0.2)
+            self.serve(uid, 2, seconds=61)
         judge.faulty.add(uid)
         self.store(world.functions[uid], {"entrypoint": [flaw]})
         self.serve(uid, 8, seconds=0.2, flaw=flaw)
@@ -428,7 +434,8 @@ class Fuzzer:
                     world.crash(call.pod)
                 world.now += 0.01
                 self.end(call)
-                world.count_calls(10, 10 * (bad and flaw == "raises"), uid, since=began)
+                errors = 3 * ("errors" in world.contents[call.pod, call.function.uid].entrypoint)
+                world.count_calls(10, 10 if bad and flaw == "raises" else errors, uid, since=began)
             self.everything_lands()
         return answered
 

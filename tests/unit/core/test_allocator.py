@@ -26,7 +26,7 @@ async def waiting_call(pods=1, **settings):
 
     pods = SimpleNamespace(healthy_in=bool)
     caches = SimpleNamespace(function=lambda *_: None, pods=pods, functions=SimpleNamespace(covers=bool))
-    recorder = SimpleNamespace(refused=lambda *_: None, queued=lambda *_: None)
+    recorder = SimpleNamespace(refused=lambda *_: None, waited=lambda *_: None)
     context = replace(world.context, caches=caches, recorder=recorder)
     allocator = Allocator(context, SimpleNamespace(sync=sync), Census(context), bool)
     call = asyncio.create_task(allocator.acquire(Call(FUNCTION.key, FUNCTION.uid)))

@@ -16,6 +16,7 @@ from controller.core.events import pod as pod_events
 from controller.core.events import pool as pool_events
 from controller.core.events import spec as spec_events
 from controller.core.events import time as time_events
+from controller.core.function.calls import Counted
 from controller.core.function.state import Waiter
 from controller.core.pod.holding import FenceReply
 from controller.core.pool import surplus
@@ -244,7 +245,7 @@ class World(Cluster):
 
     def count_calls(self, calls, errors, uid="uid", since=None):
         """As the routers have, just now."""
-        self.apply(health.calls_counted, self.state.functions[uid], since or self.now, calls, errors)
+        self.apply(health.calls_counted, self.state.functions[uid], since or self.now, Counted(calls, errors))
 
     def tap(self, address, uid="uid", caller=""):
         return self.apply(call_events.tap, uid, address, caller)
@@ -277,6 +278,7 @@ class World(Cluster):
         self.now += seconds
         for function in list(self.state.functions.values()):
             self.apply(time_events.sweep_function, function)
+        self.apply(time_events.functions_swept)
         for known in list(self.state.pods.values()):
             self.apply(time_events.sweep_pod, known)
         self.resize()

@@ -69,6 +69,7 @@ spec:
               "pool-size-limit" .Values.pools.sizeLimit
               "namespace-pod-limit" .Values.pools.namespacePodLimit
               "max-provisioned" $own.maxProvisioned
+              "keep-warm" $own.keepWarm
               "load-before-timers" $own.loadBeforeTimers
               "function-resources" (.Values.functionResources).enabled
               "load-cpu-limit" ((.Values.functionResources).loadCpuLimit | default "" | toString)

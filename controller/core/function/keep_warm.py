@@ -1,0 +1,78 @@
+"""Spends the `--keep-warm` budget: one pod for each of the idle functions whose callers it saves the most.
+
+A function that is chosen keeps its last pod, or has one loaded. So where pods are scarce, a regular
+caller's is let go, and is loaded again just ahead of it.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from controller.causes import Cause
+from controller.core.function import keep, schedule
+from controller.core.function.state import FunctionState
+from controller.core.pool.state import Namespace
+from controller.settings import Settings
+
+SUGGESTED = 20  # without a budget, the status says what this one would have saved
+HORIZON = 60.0  # seconds ahead, unless a load takes longer
+LEAST_CHANCE = 0.2  # of a call in that time, to be worth a load
+INCUMBENT = 2  # how much more a function must be worth to take another's place, since that costs a load
+ONE_NAMESPACE = 0.75  # of the budget, as long as another can use the rest
+
+
+def appraise(function: FunctionState, now: float) -> None:
+    """It begins two sweeps before its pod would be reaped, so that one choice comes between."""
+    idle = now - function.last_used
+    due = function.idle_timeout - 2 * function.settings.reaper_interval <= idle < math.inf
+    function.rhythm.worth = _worth(function, idle, now) if due and _may_be_kept(function, now) else 0
+
+
+def _may_be_kept(function: FunctionState, now: float) -> bool:
+    at_work = function.waiters or any(keep.idle_at(function, item) is None for item in function.serving)
+    loads = function.can_load and not function.wanted.problem
+    own_pod = not (function.pool.shared or function.spec.once_only)
+    return loads and own_pod and not at_work and not keep.pods_asked_for(function, now)
+
+
+def _worth(function: FunctionState, idle: float, now: float) -> float:
+    load = function.load_seconds or 1  # unknown for a pod that was adopted
+    horizon = max(HORIZON, schedule.lead_time(1, function.settings.refresh_rate, function.pool.refill, load))
+    chance = function.rhythm.chance(idle, horizon)
+    if function.kept_warm and (function.loading or any(keep.lingers(item, now) for item in function.serving)):
+        return math.inf  # its pod would stay anyway
+    if function.serving or function.rhythm.chosen:
+        return INCUMBENT * chance * load / horizon
+    return chance * load / horizon if chance >= LEAST_CHANCE else 0
+
+
+def choose(functions: Iterable[FunctionState], settings: Settings) -> list[FunctionState]:
+    """Among those that have been appraised. Gives the ones that have gained or lost their place."""
+    budget = settings.keep_warm or SUGGESTED
+    appraised = [function for function in functions if function.rhythm.worth or function.rhythm.chosen]
+    kept = Counter(
+        function.pool.namespace for function in appraised if function.kept_warm and function.serving
+    )
+    rooms = {place: _room(place, kept[place], settings) for place in {f.pool.namespace for f in appraised}}
+    taken: Counter[Namespace] = Counter()
+    first: list[FunctionState] = []
+    later: list[FunctionState] = []
+    for function in sorted(appraised, key=lambda function: -function.rhythm.worth):
+        place = function.pool.namespace
+        if function.rhythm.worth and taken[place] < rooms[place]:
+            taken[place] += 1
+            (first if taken[place] <= max(1, ONE_NAMESPACE * budget) else later).append(function)
+    chosen = set([*first, *later][:budget])
+    changed = [function for function in appraised if function.rhythm.chosen != (function in chosen)]
+    for function in changed:
+        function.rhythm.chosen = function in chosen
+    return changed
+
+
+def _room(namespace: Namespace, kept: int, settings: Settings) -> float:
+    """What its callers and its pools leave. It has `kept` such pods now."""
+    pools, limit = namespace.pools.values(), settings.namespace_pod_limit
+    if any(pool.problem and pool.problem.cause in (Cause.QUOTA, Cause.SCHEDULING) for pool in pools):
+        return kept // 2  # at each sweep, until there is room again
+    stock = sum(pool.asked.pods - pool.surge for pool in pools)
+    return limit - max(stock, limit // 4, 1) - (namespace.taken - kept) if limit else math.inf
