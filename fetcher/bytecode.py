@@ -32,8 +32,8 @@ from shared.protocol import Bytecode
 CACHE = "__pycache__"
 MAX_FILE = 4 * 1024 * 1024  # of a RECORD, a source or its bytecode, which are read whole
 COPIED_WITHIN = 3600  # seconds from the start of an install until a builder has copied it
-ZONE_STEP, FARTHEST_ZONE, ROUNDING = 900, 14 * 3600, 2  # a zip has local times, in even seconds
-INSTALLED_WITHIN = 120  # seconds from a distribution's first file until its RECORD
+ROUNDING = 2  # a zip counts in even seconds
+MOST_VERSIONS = 8  # numbers in one source, each of which costs a search
 
 _HEADER = struct.Struct("<4xIII")  # flags, and the source's time and size
 _BY_HASH = 1  # such bytecode does not depend on times
@@ -93,10 +93,10 @@ class _Distribution:
             with contextlib.suppress(OSError), folders.opened(self._root, self._site + above) as folder:
                 self.modules += len(names)
                 with folders.opened(folder, [CACHE]) as cache:
-                    self._examine_folder(above, names, folder, cache)
+                    yield from self._examine_folder(above, names, folder, cache)
             yield
 
-    def _examine_folder(self, above: Parts, names: list[str], folder: int, cache: int) -> None:
+    def _examine_folder(self, above: Parts, names: list[str], folder: int, cache: int) -> Iterator[None]:
         cached = defaultdict(list)
         for name in os.listdir(cache):
             cached[f"{name.partition('.')[0]}.py"].append(name)
@@ -104,13 +104,15 @@ class _Distribution:
             if len(cached[name]) == 1:  # the source's time would vouch for any other too
                 with contextlib.suppress(OSError, struct.error), _open(cache, cached[name][0]) as file:
                     self._examine_module(above, name, folder, cached[name][0], file)
+                yield
 
     def _examine_module(self, above: Parts, name: str, folder: int, cached: str, file: FileIO) -> None:
         flags, time, size = _HEADER.unpack(file.read(_HEADER.size))
         self.python = self.python or cached.removesuffix(".pyc").partition(".")[2]
         self.usable += flags & _BY_HASH
         listed, source = "/".join((*above, CACHE, cached)) in self._hashes, (*self._site, *above, name)
-        if flags or not (listed and _is_shortly_before(time, self._written)) or hash(source) in self._hashed:
+        is_recent = -ROUNDING <= self._written - time <= COPIED_WITHIN
+        if flags or not (listed and is_recent) or hash(source) in self._hashed:
             return
         self._hashed.add(hash(source))
         path, code = "/".join((*above, name)), file.read(MAX_FILE)
@@ -119,7 +121,8 @@ class _Distribution:
                 status, content = os.fstat(text.fileno()), text.read(MAX_FILE)
             digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
             whole = len(content) == status.st_size and status.st_nlink == 1
-            same_version = all(version in code for version in _VERSION.findall(content))
+            versions = set(_VERSION.findall(content))
+            same_version = len(versions) <= MOST_VERSIONS and all(version in code for version in versions)
             if self._hashes[path] == f"sha256={digest}" and whole and same_version:
                 self._compiled.append(_Compiled(source, time, made[1], size == status.st_size))
 
@@ -131,12 +134,6 @@ class _Distribution:
                 with folders.opened(self._root, above) as folder:
                     os.utime(name, (time, time), dir_fd=folder, follow_symlinks=False)
                 self.usable += 1
-
-
-def _is_shortly_before(compiled: int, recorded: int) -> bool:
-    """Either the install was copied soon afterwards, or it was packed with its own times in some zone."""
-    lag = recorded + ROUNDING - compiled
-    return 0 <= lag <= COPIED_WITHIN or (abs(lag) <= FARTHEST_ZONE and lag % ZONE_STEP <= INSTALLED_WITHIN)
 
 
 def _open(folder: int, name: str) -> FileIO:

@@ -36,10 +36,14 @@ def likely_mistake(code: Path, entry_point: str) -> str:
     return ""
 
 
-def other_python(code: Path, shipped: str) -> str:
-    """The runtime's, if it has had to write bytecode of its own beside the entry point's."""
-    tags = {name.removesuffix(".pyc").partition(".")[2] for name in _names(code, "__pycache__")}
-    return min(tags - {shipped, ""}, default="")
+def cached(code: Path) -> set[str]:
+    return set(_names(code, "__pycache__"))
+
+
+def other_python(written: set[str], shipped: str) -> str:
+    """The runtime's, going by the bytecode that it has `written` beside the entry point's."""
+    tags = {name.split(".")[1] for name in written if name.endswith(".pyc")}
+    return min(tags - {shipped.partition(".")[0], "pyc"}, default="")
 
 
 def _names(code: Path, *inner: str) -> list[str]:

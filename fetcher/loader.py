@@ -113,7 +113,8 @@ class Loader:
             with tracing.span("fetch"):
                 bundle = self._install(scope, order, archive, staging)
             with tracing.span("load"):
-                code = self._volumes.visible / order.filename
+                code, python = self._volumes.visible / order.filename, bundle.bytecode.python
+                shipped = hindsight.cached(code) if python else set()
                 try:
                     self._runtime.load(scope, order, code)
                 except Refusal as refusal:
@@ -121,7 +122,7 @@ class Loader:
                     if not mistake or refusal.status in POD_FAULTS or order.keep_archive:
                         raise
                     raise Refusal(refusal.status, f"{mistake}; {refusal}") from None
-        other = hindsight.other_python(code, bundle.bytecode.python) if bundle.bytecode.python else ""
+        other = hindsight.other_python(hindsight.cached(code) - shipped, python) if python else ""
         return Fetched(bundle.content[:CONTENT_DIGITS], bundle.bytecode._replace(runtime=other))
 
     def _stage(self, order: Stage) -> None:

@@ -45,7 +45,7 @@ def _survey(scope: Scope, archive: Zip, bundle: Bundle) -> tuple[list[int], bool
         elif not parts:
             raise Damaged(f"{entry} is no name for a file")
         elif parts[-1] == "RECORD":
-            bundle.note_record(parts, entry.time)
+            bundle.note_record(parts, archive.time_of(entry))
         while hash(parts := parts[:-1]) not in counted:  # a zip need not list its folders
             counted.add(hash(parts))
             quota.add()

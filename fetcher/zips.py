@@ -17,7 +17,10 @@ CHUNK = 256 * 1024
 # The records of the format, less the fields that we do not read
 _END = struct.Struct("<4s8xIIH")  # the directory's size and offset, the comment's size
 _END64 = struct.Struct("<4s36xQQ4s16x")  # the same two, and then the locator
-_ENTRY = struct.Struct("<4sxB2xHHIIIIHHH4xII")
+_ENTRY = struct.Struct("<4sxB2xHH4xIIIHHH4xII")
+_TIMES = struct.Struct(
+    "<12xHH12xHH"
+)  # of an entry: its time and date, and the sizes of its name and extra fields
 _HEADER = struct.Struct("<4s22xHH")  # the sizes of the name and the extra fields
 _END_MARK, _END64_MARK, _LOCATOR_MARK = b"PK\x05\x06", b"PK\x06\x06", b"PK\x06\x07"
 _ENTRY_MARK, _HEADER_MARK = b"PK\x01\x02", b"PK\x03\x04"
@@ -28,6 +31,7 @@ _IN_ZIP64 = 0xFFFFFFFF
 _USUAL_EXTRA = 64  # read ahead, so that a small entry takes one read
 _STORED, _DEFLATED, _BZIP2 = 0, 8, 12
 _OTHER_METHODS = {9: "Deflate64", 14: "LZMA", 93: "zstd", 95: "xz", 98: "PPMd"}
+_WIDE_NUMBERS, _UNIX_TIMES = 1, 0x5455  # kinds of extra fields
 _ENCRYPTED = 0x41
 _WINDOWS = (0, 10, 11, 14)  # FAT, NTFS by either of its numbers, and VFAT
 _DOS_FOLDER = 0x10
@@ -35,7 +39,7 @@ _PROGRAMS = (b"#!", b"\x7fELF")
 
 
 class Entry(NamedTuple):
-    name: bytes  # in UTF-8
+    name: bytes
     mode: int
     size: int
     packed_size: int
@@ -44,15 +48,6 @@ class Entry(NamedTuple):
     offset: int  # of its header
     written_name: bytes
     listed_at: int  # where it is in the directory
-    dated: int  # as DOS did it
-
-    @property
-    def time(self) -> int:
-        """As if its maker's zone were UTC."""
-        day, clock = divmod(self.dated, 1 << 16)
-        date = 1980 + (day >> 9), day >> 5 & 15, day & 31
-        local = time.mktime((*date, clock >> 11, clock >> 5 & 63, 2 * (clock & 31), 0, 0, 0))
-        return int(local) - time.timezone
 
     def __str__(self) -> str:
         return repr(self.name[:200].decode(errors="replace"))
@@ -115,9 +110,19 @@ class Zip:
         if size != entry.size or crc != entry.crc:
             raise Damaged(f"{entry} does not match its size and checksum")
 
+    def time_of(self, entry: Entry) -> int:
+        """A zip with no Unix times has local ones. We take those for UTC, as they are in most builds."""
+        clock, day, named, extra = _TIMES.unpack(self._read(entry.listed_at, _TIMES.size))
+        if len(times := _field(self._read(entry.listed_at + _ENTRY.size + named, extra), _UNIX_TIMES)) >= 5:
+            return int.from_bytes(times[1:5], "little")
+        date = 1980 + (day >> 9), day >> 5 & 15, day & 31
+        return (
+            int(time.mktime((*date, clock >> 11, clock >> 5 & 63, 2 * (clock & 31), 0, 0, 0))) - time.timezone
+        )
+
     def _entry(self, block: bytes, at: int, listed_at: int) -> tuple[Entry, int]:
         """The entry there, and where the next one starts."""
-        mark, system, flags, method, dated, crc, packed, size, named, extra, comment, attributes, offset = (
+        mark, system, flags, method, crc, packed, size, named, extra, comment, attributes, offset = (
             _ENTRY.unpack_from(block, at)
         )
         at += _ENTRY.size + named
@@ -127,13 +132,13 @@ class Zip:
         if _IN_ZIP64 in (size, packed, offset):
             size, packed, offset = _widened(block[at : at + extra], size, packed, offset)
         mode = attributes >> 16
-        if not name.isascii() and name.decode(errors="ignore").encode() != name:
-            name = name.decode("cp437").encode()  # the format's default. Many write UTF-8 without saying so
         if system in _WINDOWS:
+            if name.decode(errors="ignore").encode() != name:  # many write UTF-8 without saying so
+                name = name.decode("cp437").encode()
             name = name.replace(b"\\", b"/")
         if name.endswith(b"/") or (system in _WINDOWS and attributes & _DOS_FOLDER and not size):
             mode = stat.S_IFDIR
-        entry = Entry(name, mode, size, packed, method, crc, offset + self._prefix, written, listed_at, dated)
+        entry = Entry(name, mode, size, packed, method, crc, offset + self._prefix, written, listed_at)
         if flags & _ENCRYPTED and not stat.S_ISDIR(mode):
             raise Refusal(422, f"{entry} in the zip is encrypted")
         if method not in (_STORED, _DEFLATED, _BZIP2) and not stat.S_ISDIR(mode):
@@ -180,13 +185,19 @@ class Zip:
         return os.pread(self.descriptor, size, position)
 
 
-def _widened(extra: bytes, *numbers: int) -> list[int]:
-    """Those that did not fit in 32 bits follow each other in the extra field of kind 1."""
+def _field(extra: bytes, wanted: int) -> bytes:
     at = 0
     while at + 4 <= len(extra):
         kind, size = struct.unpack_from("<HH", extra, at)
         at += 4 + size
-        if kind == 1:
-            wide = iter(struct.unpack_from(f"<{numbers.count(_IN_ZIP64)}Q", extra[at - size : at]))
-            return [next(wide) if number == _IN_ZIP64 else number for number in numbers]
-    return list(numbers)
+        if kind == wanted:
+            return extra[at - size : at]
+    return b""
+
+
+def _widened(extra: bytes, *numbers: int) -> list[int]:
+    """Those that did not fit in 32 bits follow each other in an extra field."""
+    if not (field := _field(extra, _WIDE_NUMBERS)):
+        return list(numbers)
+    wide = iter(struct.unpack_from(f"<{numbers.count(_IN_ZIP64)}Q", field))
+    return [next(wide) if number == _IN_ZIP64 else number for number in numbers]

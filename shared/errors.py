@@ -28,7 +28,6 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     """Of another program's answer. A page of HTML is cut to its title."""
-    if page := re.search(r"<(!doctype html|html)\b", text, re.IGNORECASE):
-        title = re.search(r"<title>([^<]*)", text[page.start() :], re.IGNORECASE)
-        text = text[: page.start()] + (title[1] if title else "a web page")
+    page = r"(?is)<(?:!doctype html|html)\b[^<]*(?:<(?!title>)[^<]*){0,20}<title>([^<]*).*?(?:</html>|$)"
+    text = re.sub(page, r"\1", text, count=1)
     return " ".join(text.split())

@@ -36,7 +36,7 @@ def make_room(state: LeaderState, function: FunctionState, now: float) -> None:
     pods = sorted(
         (pod for pod in namespace.used if pod.sole and pod.active), key=lambda pod: pod.observed.uid
     )
-    expendable = [pair for pod in pods for pair in state.functions_in(pod) if keep.is_expendable(*pair, now)]
+    expendable = [pair for pod in pods for pair in state.functions_in(pod) if keep.is_expendable(*pair)]
     needed = namespace.taken - state.settings.namespace_pod_limit + 1
     if len(expendable) >= needed:
         for owner, item in sorted(expendable, key=lambda pair: (pair[1].reserve, not pair[0].kept_warm))[

@@ -4,7 +4,7 @@ import contextlib
 
 from controller.records.meta import amount
 
-LEAST_MEMORY = 4 * 2**20  # no container starts in less
+LEAST_MEMORY = 2**20
 MOST_CORES = 1000
 
 
@@ -13,7 +13,7 @@ def doubt(resource: str, quantity: object) -> str:
     with contextlib.suppress(ValueError, OverflowError):
         text, value = str(quantity)[:40], amount(str(quantity))
         if resource == "memory" and 0 < value < LEAST_MEMORY:
-            return f"{text} is {value:g} bytes, in which no runtime starts; mebibytes are written Mi"
+            return f"{text} is {value:g} bytes; mebibytes are written Mi"
         if resource == "cpu" and value > MOST_CORES:
             return f"{text} is {value:g} cores; millicores are written m"
     return ""

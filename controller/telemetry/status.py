@@ -126,7 +126,7 @@ class Status:
             },
             "headroom": spec.headroom,
             "ignored": ignored.of(spec, function, self._caches.catalog),
-            "keptWarm": function.is_only_kept_warm(now),
+            "keptWarm": function.kept_warm,
             "bytecode": usage.bytecode_advice(history.bytecode),
             "usage": usage.of(function, history, now),
             "coldStarts": history.cold_starts,

@@ -21,9 +21,9 @@ async def test_status_shows_what_each_use_reserves_for_each_pool_and_in_all(spac
         tables = (await Warmpool.of(space)("status", "-n", space.name)).out.split("\n\n")
         (table,) = (table for table in tables if table.startswith("RESERVED-BY"))
         assert [[cell.strip() for cell in line.split("   ") if cell] for line in table.splitlines()[1:]] == [
-            ["large", "2 pods, 1.0 CPU, 1.0Gi", "1 pod, 500m CPU, 512Mi", "-", "-"],
-            ["small", "1 pod, 10m CPU, 32Mi", "-", "-", "1 pod, 10m CPU, 32Mi"],
-            ["(all)", "3 pods, 1.0 CPU, 1.0Gi", "1 pod, 500m CPU, 512Mi", "-", "1 pod, 10m CPU, 32Mi"],
+            ["large", "2 pods, 1.0 CPU, 1.0Gi", "1 pod, 500m CPU, 512Mi", "-", "-", "-"],
+            ["small", "1 pod, 10m CPU, 32Mi", "-", "-", "-", "1 pod, 10m CPU, 32Mi"],
+            ["(all)", "3 pods, 1.0 CPU, 1.0Gi", "1 pod, 500m CPU, 512Mi", "-", "-", "1 pod, 10m CPU, 32Mi"],
         ]
         return True
 

@@ -72,4 +72,4 @@ def test_an_annotation_under_a_near_name(name):
 def test_a_runtimes_page_of_html_becomes_its_title():
     page = "<!doctype html>\n<html lang=en>\n<title>500 Internal Server Error</title>\n<h1>Internal"
     assert one_line(f"it answered: {page}") == "it answered: 500 Internal Server Error"
-    assert one_line("in <module>\n  KeyError") == "in <module> KeyError"
+    assert one_line("page = '<html>' + name\n  NameError") == "page = '<html>' + name NameError"

@@ -71,7 +71,7 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
         style = DOUBTFUL if blocker["cause"] in advice.PASSING else BAD
         yield "Blocked by:", Styled(f"{blocker['cause']}: {blocker['message']}", style)
         yield "What to do:", blocker["advice"]
-    elif function["failing"] and error and error["cause"] not in advice.OF_CALLS:
+    elif function["failing"] and error and error["cause"] in advice.OF_LOADS:
         yield "Blocked by:", Styled("its last load failed; the next call tries again", BAD)
     elif function["failing"] and function["rollout"].get("verdict", "failed") != "failed":
         yield "Blocked by:", Styled("nothing, but most of its calls fail", BAD)

@@ -64,7 +64,8 @@ def inspected(
 def calls_counted(
     state: LeaderState, now: float, function: FunctionState, since: float, counted: Counted
 ) -> None:
-    function.calls.count(counted, function.wanted.digest, now)
+    if since > -math.inf or counted.calls <= function.calls.leased + function.leases:  # else not of this term
+        function.calls.count(counted, function.wanted, since, now)
     if function.safe and function.serving:
         probation.calls_counted(function, since, counted.calls, counted.errors, now)
         function.touch()

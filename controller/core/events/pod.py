@@ -25,7 +25,6 @@ def seen(state: LeaderState, now: float, observed: Pod) -> None:
     restarted = (pod.sole or pod.shared) and observed.restarts != pod.occupancy.restarts
     if observed.node != pod.observed.node:
         state.node(pod.observed.node).pods.pop(pod, None)
-        _note_birth(state, pod, observed)
     pod.observe(observed, state.term, now)
     if observed.stranded:
         node_events.abandon_loads(state, now, pod)
@@ -40,15 +39,10 @@ def seen(state: LeaderState, now: float, observed: Pod) -> None:
 
 def _add(state: LeaderState, observed: Pod, now: float) -> PodState:
     pod = state.pods[observed.uid] = PodState(observed, state.agenda, now, seen_starting=not observed.ready)
-    _note_birth(state, pod, observed)
-    return pod
-
-
-def _note_birth(state: LeaderState, pod: PodState, observed: Pod) -> None:
-    """A pod that is put on a cordoned node would have its replacement put there too."""
     node = state.node(observed.node)
     if node.observed.taints and node.observed.ready and not (observed.ready or observed.claimed):
-        node.born_leaving.add(pod)
+        node.born_leaving.add(pod)  # no scheduler has put it there, so its replacement would come there too
+    return pod
 
 
 def _runtime_ended(state: LeaderState, pod: PodState, by_node: bool, now: float) -> None:

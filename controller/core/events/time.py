@@ -31,8 +31,10 @@ def sweep_function(state: LeaderState, now: float, function: FunctionState) -> N
     placement.spread(function)
     evidence.end_loops(function, now)
     replacement.drop_idle(function, now)
-    _reap(state, function, now)
     keep_warm.appraise(function, now)
+    if function.rhythm.chosen or not function.rhythm.worth:  # else it may be chosen in a moment
+        _reap(state, function, now)
+    function.touch()
     function.peak_leases = function.leases
 
 

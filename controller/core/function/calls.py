@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from controller.core.revision import Revision
+
 RECENT_CALLS, RECENT_SECONDS = 20, 600.0
 LEAST_ERRORS = 3
 
@@ -36,13 +38,17 @@ class Calls:
     _revision: str = ""  # which those two are of
     _error_at: float = -math.inf
 
-    def count(self, counted: Counted, revision: str, now: float) -> None:
+    def count(self, counted: Counted, wanted: Revision, since: float, now: float) -> None:
         self.routed = self.routed.plus(counted)
-        room = max(0, RECENT_CALLS - counted.calls) if revision == self._revision else 0
-        kept = min(1, room / self._recent_calls) if self._recent_calls else 0
+        if wanted.digest != self._revision:
+            mixed = self._revision and not (wanted.has_loaded and since >= wanted.conduct.since)
+            self._recent_calls = self._recent_errors = 0
+            if mixed:  # some may be the earlier revision's
+                return
+        kept = min(1, max(0, RECENT_CALLS - counted.calls) / self._recent_calls) if self._recent_calls else 0
         self._recent_calls = kept * self._recent_calls + counted.calls
         self._recent_errors = kept * self._recent_errors + counted.errors
-        self._revision, self._error_at = revision, now if counted.errors else self._error_at
+        self._revision, self._error_at = wanted.digest, now if counted.errors else self._error_at
 
     def mostly_fail(self, revision: str, now: float) -> bool:
         is_current = revision == self._revision and now < self._error_at + RECENT_SECONDS

@@ -37,7 +37,7 @@ def desired_pods(function: FunctionState, now: float) -> dict[Need, int]:
         Need.PROVISIONED: min(plan.ahead and plan.ahead + spent, most),
         Need.HEADROOM: headroom_pods(function, now),
         Need.TRIAL: 1 + spent if function.needs_trial(now) and not function.rolled_back else 0,
-        Need.KEEP_WARM: int(function.kept_warm),
+        Need.KEEP_WARM: int(function.kept_warm and function.rhythm.due),
     }
 
 

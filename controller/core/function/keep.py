@@ -57,9 +57,9 @@ def idle(function: FunctionState, now: float) -> list[Specialization]:
     return found and found[: max(0, function.pod_count - pods_to_keep(function, now))]
 
 
-def is_expendable(function: FunctionState, item: Specialization, now: float) -> bool:
+def is_expendable(function: FunctionState, item: Specialization) -> bool:
     """Whether it gives way when a caller needs its room: it is in reserve, or is there for no caller."""
-    uncalled = item.last_used == -math.inf or function.is_only_kept_warm(now)
+    uncalled = item.last_used == -math.inf or function.kept_warm
     uncalled = uncalled and not (function.waiters or function.plan.ahead)
     return (item.reserve and not item.holds_stream) or (
         uncalled and all(item is not other.new for other in function.replacements)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from controller.causes import Cause
 from controller.core.function import keep, schedule
 from controller.core.function.state import FunctionState
-from controller.core.pool.state import Namespace
+from controller.core.pool.state import Namespace, Pool
 from controller.settings import Settings
 
 SUGGESTED = 20  # without a budget, the status says what this one would have saved
@@ -22,10 +22,9 @@ ONE_NAMESPACE = 0.75  # of the budget, as long as another can use the rest
 
 
 def appraise(function: FunctionState, now: float) -> None:
-    """It begins two sweeps before its pod would be reaped, so that one choice comes between."""
     idle = now - function.last_used
-    due = function.idle_timeout - 2 * function.settings.reaper_interval <= idle < math.inf
-    function.rhythm.worth = _worth(function, idle, now) if due and _may_be_kept(function, now) else 0
+    due = function.idle_timeout <= idle < math.inf and _may_be_kept(function, now)
+    function.rhythm.worth = _worth(function, idle, now) if due else 0
 
 
 def _may_be_kept(function: FunctionState, now: float) -> bool:
@@ -38,16 +37,17 @@ def _may_be_kept(function: FunctionState, now: float) -> bool:
 def _worth(function: FunctionState, idle: float, now: float) -> float:
     load = function.load_seconds or 1  # unknown for a pod that was adopted
     horizon = max(HORIZON, schedule.lead_time(1, function.settings.refresh_rate, function.pool.refill, load))
-    chance = function.rhythm.chance(idle, horizon)
+    rhythm, chance = function.rhythm, function.rhythm.chance(idle, horizon)
+    rhythm.due = chance >= LEAST_CHANCE
     if function.kept_warm and (function.loading or any(keep.lingers(item, now) for item in function.serving)):
         return math.inf  # its pod would stay anyway
-    if function.serving or function.rhythm.chosen:
+    if function.serving or (rhythm.chosen and not function.settings.keep_warm):  # or it would be serving
         return INCUMBENT * chance * load / horizon
-    return chance * load / horizon if chance >= LEAST_CHANCE else 0
+    return chance * load / horizon if rhythm.due else 0
 
 
 def choose(functions: Iterable[FunctionState], settings: Settings) -> list[FunctionState]:
-    """Among those that have been appraised. Gives the ones that have gained or lost their place."""
+    """Among those that have been appraised. Gives those that may have to gain or lose a pod."""
     budget = settings.keep_warm or SUGGESTED
     appraised = [function for function in functions if function.rhythm.worth or function.rhythm.chosen]
     kept = Counter(
@@ -63,7 +63,7 @@ def choose(functions: Iterable[FunctionState], settings: Settings) -> list[Funct
             taken[place] += 1
             (first if taken[place] <= max(1, ONE_NAMESPACE * budget) else later).append(function)
     chosen = set([*first, *later][:budget])
-    changed = [function for function in appraised if function.rhythm.chosen != (function in chosen)]
+    changed = [f for f in appraised if f.rhythm.chosen != (f in chosen) or (f.serving and f not in chosen)]
     for function in changed:
         function.rhythm.chosen = function in chosen
     return changed
@@ -72,7 +72,16 @@ def choose(functions: Iterable[FunctionState], settings: Settings) -> list[Funct
 def _room(namespace: Namespace, kept: int, settings: Settings) -> float:
     """What its callers and its pools leave. It has `kept` such pods now."""
     pools, limit = namespace.pools.values(), settings.namespace_pod_limit
-    if any(pool.problem and pool.problem.cause in (Cause.QUOTA, Cause.SCHEDULING) for pool in pools):
+    if any(map(_lacks_room, pools)):
         return kept // 2  # at each sweep, until there is room again
     stock = sum(pool.asked.pods - pool.surge for pool in pools)
     return limit - max(stock, limit // 4, 1) - (namespace.taken - kept) if limit else math.inf
+
+
+def _lacks_room(pool: Pool) -> bool:
+    """If no node has ever fitted its pods, it is more likely to ask for one that does not exist."""
+    cause = pool.problem and pool.problem.cause
+    has_fitted = (
+        pool.working and pool.environment and pool.working.runtime_hash == pool.environment.runtime_hash
+    )
+    return cause is Cause.QUOTA or (cause is Cause.SCHEDULING and bool(has_fitted))

@@ -166,7 +166,7 @@ def review_all(function: FunctionState, now: float) -> None:
 
 
 def advance(function: FunctionState, now: float) -> None:
-    for item in list(function.outdated) if function.is_only_kept_warm(now) else ():
+    for item in list(function.outdated) if function.kept_warm else ():
         function.retire(item, item.outdated or RetireReason.IDLE, now)  # so that it holds nothing up
     _open(function)
     done = []

@@ -10,6 +10,7 @@ SLACK = 15.0  # seconds by which a regular caller may be early or late
 @dataclass(slots=True)
 class Rhythm:
     worth: float = 0  # of a pod that waits for its next call: seconds of waiting saved, per second
+    due: bool = False  # its next call is likely enough to be worth a load
     chosen: bool = False  # to have such a pod. Without a budget, it only would be
     saved: int = 0  # cold starts, by that
     pauses: int = 0  # that have outlasted its idle timeout

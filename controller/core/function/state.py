@@ -105,11 +105,8 @@ class FunctionState:
 
     @property
     def kept_warm(self) -> bool:
-        return self.rhythm.chosen and self.settings.keep_warm > 0
-
-    def is_only_kept_warm(self, now: float) -> bool:
         """Without the budget, it would have no pod by now."""
-        return self.kept_warm and now >= self.last_used + self.idle_timeout
+        return self.rhythm.chosen and self.settings.keep_warm > 0
 
     @property
     def pod_count(self) -> int:

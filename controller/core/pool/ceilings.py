@@ -24,6 +24,7 @@ def apply(pool: Pool) -> None:
         Problem(Cause.POD_LIMIT, message, Owner.POOL, lasting=False) if allowed < pool.stock else None
     )
     if allowed < wanted:  # one pod stays for background loads, or no change would ever be rolled out
+        pool.standing_in = 0
         pool.surge = min(pool.surge, max(allowed - pool.stock, 1), allowed)
         pool.size = replace(pool.size, pods=min(pool.stock, allowed - pool.surge))
 

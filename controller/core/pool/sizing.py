@@ -55,4 +55,5 @@ def _resize_surge(pool: Pool, now: float) -> None:
     refilling = taken + 1 if taken else 0  # callers do not come evenly
     pool.refilling = max(pool.refilling, refilling) if loads else 0  # it only grows, so as not to flap
     # Until Kubernetes notices a silent node, it puts the replacement of each pod that we delete there again.
-    pool.surge = loads + pool.refilling + min(len(pool.out_of_reach), 2 * (pool.stock + loads))
+    pool.standing_in = min(len(pool.out_of_reach), 2 * (pool.stock + loads))
+    pool.surge = loads + pool.refilling + pool.standing_in

@@ -92,6 +92,7 @@ class Pool:
     waited_at: float = -math.inf  # when a caller was last seen waiting for one
     surge: int = 0  # pods on top of those, for loads that nobody waits for
     refilling: int = 0  # the part of the surge that stands in for pods that callers have taken
+    standing_in: int = 0  # the part that stands in for idle pods on silent nodes
     asked: Request = field(default_factory=Request)
     limited: Problem | None = None  # the operator's limit that has cut its stock
     demand: Demand = field(default_factory=Demand)

@@ -20,7 +20,10 @@ def _plan_withdrawal(pool: Pool) -> tuple[list[PodState], list[PodState]]:
     idle = sorted(pool.idle, key=rank)
     current = [pod for pod in idle if not (pod.spare or pool.is_old(pod))]
     others = [pod for pod in idle if (pod.spare or pool.is_old(pod)) and pool.usable(pod)]
-    kept = {*current[: pool.wanted], *others[: pool.wanted]}
+    out_of_reach = set(pool.out_of_reach)  # which stay, or the next pods would be put in their place
+    silent = [pod for pod in current if pod in out_of_reach][: min(pool.standing_in, pool.surge)]
+    kept = {*silent, *[pod for pod in current if pod not in silent][: pool.wanted - len(silent)]}
+    kept.update(others[: pool.wanted])
     staying = [pod for pod in pool.members if pod in kept or pod.shared]
     spares = [pod for pod in staying if pool.is_old(pod) and not pod.spare]
     return [pod for pod in idle if pod not in kept], spares

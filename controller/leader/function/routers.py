@@ -26,7 +26,7 @@ SECONDS_EACH = 0.005  # for each function that a reading has, unless one is on p
 TIMEOUT = 2.0
 MOST_ROUTERS, FORGET = 256, 60.0  # seconds after its last call, since its address may pass to any pod
 REMEMBERED = 86400.0  # seconds for which a quiet router's counts are, so that none is taken twice
-MAX_BYTES = 64 * 2**20
+MAX_BYTES, MOST_CALLS = 64 * 2**20, 2**40
 
 _SERIES = re.compile(rb"fission_function_calls_total\{(.*)\} (\d\S*)")
 _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*+)"')
@@ -60,7 +60,7 @@ class Routers:
             if self._routers and (context.clock() >= read_at or await self._any_on_probation()):
                 readings = await asyncio.gather(*map(self._read_news, list(self._routers)))
                 await self._report([reading for reading in readings if reading])
-                functions = sum(len(reading.counts) for reading in self._readings.values())
+                functions = sum(len(reading.counts) for reading in readings if reading)
                 read_at = context.clock() + SECONDS_EACH * functions
 
     async def _any_on_probation(self) -> bool:
@@ -69,29 +69,26 @@ class Routers:
 
     async def _report(self, readings: list[Reading]) -> None:
         """Those of one time together, since a probation goes by when calls were made."""
-        context = self._context
-        for is_fresh in (False, True):
-            group = [item for item in readings if (context.clock() - item.at < FORGET) is is_fresh]
-            total = Reading(min((item.at for item in group), default=0), {})
-            async for key, counted in yielding([pair for item in group for pair in item.counts.items()]):
-                total.add(key, counted)
-            async for key, counted in yielding(total.counts.items()):
+        context, now = self._context, self._context.clock()
+        recent = [reading for reading in readings if now - reading.at < FORGET]
+        total = Reading(min((reading.at for reading in recent), default=now), {})
+        async for key, counted in yielding([pair for item in recent for pair in item.counts.items()]):
+            total.add(key, counted)
+        for reading in [*(item for item in readings if now - item.at >= FORGET), total]:
+            async for key, counted in yielding(reading.counts.items()):
                 spec = context.caches.function(key, "")
                 if counted.calls and spec and (function := context.state.functions.get(spec.uid)):
-                    context.apply(health.calls_counted, function, total.at, counted)
+                    context.apply(health.calls_counted, function, reading.at, counted)
 
     async def _read_news(self, router: str) -> Reading | None:
-        """What it has counted since the last reading, whose time this has."""
+        """What it has counted since the last reading, whose time this has. The first has all it ever did."""
         if (reading := await self._read(router)) is None:
             self._routers.pop(router, None)  # until it calls again
             return None
         earlier, self._readings[router] = self._readings.get(router), reading
         news = Reading(earlier.at if earlier else -math.inf, {})
         async for key, counted in yielding(reading.counts.items()):
-            if earlier:
-                news.add(key, counted.since(earlier.counts.get(key, Counted())))
-            elif counted.errors in (0, counted.calls):  # else nobody knows which came last
-                news.add(key, counted)
+            news.add(key, counted.since(earlier.counts.get(key, Counted())) if earlier else counted)
         return news
 
     async def _read(self, router: str) -> Reading | None:
@@ -120,6 +117,8 @@ class Routers:
 
 
 def _count(reading: Reading, labels: dict[str, str], calls: int) -> None:
+    if calls > MOST_CALLS:
+        raise ValueError("a count is too large")
     if not labels.get("function_version"):  # which is never on probation
         key = Key(labels["function_namespace"], labels["function_name"])
         code = labels["code"]

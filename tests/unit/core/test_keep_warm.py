@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from controller.causes import Cause
 from controller.core.pool.state import Need
 from controller.records import Key
 from controller.settings import Settings
@@ -129,7 +130,26 @@ def test_such_a_pod_holds_up_no_drain_and_keeps_no_old_secret():
     world.ask_eviction(pod)
     assert world.ask_eviction(pod) == "" and not world.pool.queues[Need.DEPARTURE]
     world.rotate_secret(), wait(world, 20)
-    assert warm(world) == "ab" and answer(world, "b").secret == world.secret
+    assert (warm(world), len(world.asked)) == ("", 2)  # no call is likely, so nothing is loaded again
+
+
+def test_a_function_that_is_called_just_in_time_displaces_nobody():
+    world = with_functions("ab", keep_warm=1)
+    call_with_a_load_of(world, "a", 1), wait(world, 200)
+    call_with_a_load_of(world, "b", 9)
+    for _ in range(3):
+        wait(world, 115), answer(world, "b")
+    assert warm(world) == "ab"
+
+
+@pytest.mark.parametrize(("has_fitted", "left"), [(True, ""), (False, "a")])
+def test_it_makes_room_on_full_nodes_but_not_for_a_pool_that_no_node_suits(has_fitted, left):
+    world = with_functions("a", keep_warm=1)
+    answer(world, "a"), wait(world, 200)
+    world.pool.problem = replace(QUOTA, cause=Cause.SCHEDULING)
+    world.pool.working = world.pool.working if has_fitted else None
+    world.pass_time(5)
+    assert warm(world) == left
 
 
 def test_no_namespace_takes_all_of_it():

@@ -253,3 +253,22 @@ def test_a_pod_that_answers_again_serves_on_within_its_limit():
     assert not waiting
     world.untap(address)
     assert waiting == [address] and not reasons(world)
+
+
+def test_a_pool_that_shrinks_keeps_its_pods_on_a_silent_node_so_that_no_new_one_goes_there():
+    world = World()
+    silent = {world.add_pod(node="a").uid for _ in range(2)}
+    world.settle(), world.silence("a")
+    world.fill_pool(node="b"), world.add_pod(node="b"), world.settle()
+    for _ in range(3):
+        world.resize(), world.update_pool(lambda: None), world.settle()
+    assert silent < world.pods.keys() and len(world.pods) == 3
+    assert world.state.nodes["a"].silent
+
+
+def test_a_pod_that_was_scheduled_just_before_the_cordon_leaves_too():
+    world = World()
+    pod = world.add_pod(ready=False).uid
+    world.settle(), world.cordon("a")
+    world.change(pod, node="a"), world.change(pod, ready=True), world.settle()
+    assert world.state.pods[pod].outdated is RetireReason.CORDONED

@@ -1,5 +1,6 @@
 """The bytecode of a real `pip install` is used, and stale bytecode never is."""
 
+import asyncio
 import base64
 import hashlib
 import importlib.util
@@ -19,11 +20,12 @@ from pathlib import Path
 
 import pytest
 
-from fetcher import bytecode, hindsight
+from fetcher import bytecode
 from fetcher.bundle import Bundle
 from fetcher.scope import Scope
 from fetcher.settings import Settings
 from hack import registry as real
+from hack.waiting import eventually
 from shared.protocol import Bytecode, Fetched
 from tests.unit.fetcher.rig import literal, order
 
@@ -86,12 +88,14 @@ def cached(source):
 
 
 def zipped(folder, *, hours=0, copied=False):
-    """In a zone that is so many `hours` ahead, or just after `cp -r`."""
+    """Just after `cp -r`, or in a zone that is so many `hours` ahead and with Unix times, as `zip` does."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for file in filter(Path.is_file, sorted(folder.rglob("*"))):
-            when = time.gmtime(time.time() + 40 if copied else file.stat().st_mtime + 3600 * hours)
-            archive.writestr(zipfile.ZipInfo(str(file.relative_to(folder)), when[:6]), file.read_bytes())
+            when = int(time.time() + 40 if copied else file.stat().st_mtime)
+            info = zipfile.ZipInfo(str(file.relative_to(folder)), time.gmtime(when + 3600 * hours)[:6])
+            info.extra = struct.pack("<HHBI", 0x5455, 5, 1, when) if hours else b""
+            archive.writestr(info, file.read_bytes())
     return buffer.getvalue()
 
 
@@ -208,6 +212,13 @@ def test_an_edited_module_costs_the_others_nothing(package, prepare, mishap):
     assert compiled_anew(prepare(zipped(package, copied=True)).folder) == {"lib/a.py"}
 
 
+@pytest.mark.parametrize("hours", [-3, -0.01, 1.01, 5, 24])
+def test_bytecode_of_another_time_than_the_record_is_left_alone(package, prepare, hours):
+    for record in package.glob("*/RECORD"):
+        os.utime(record, (record.stat().st_mtime + 3600 * hours,) * 2)
+    assert compiled_anew(prepare(zipped(package)).folder) == set(MODULES)
+
+
 def test_a_release_that_was_undone_at_once_leaves_no_version_number_behind(package, prepare):
     """As by `git checkout`, with the same times and sizes."""
     before, after = (package / "single.py").read_bytes(), b"__version__ = '1.2.3'".ljust(22) + b"\n"
@@ -233,9 +244,18 @@ async def test_a_load_says_what_it_found(rig, package, tmp_path):
         assert await rig.specialize(order(literal(content))) == (200, "")
     found = [Fetched.read(reply.encode()).bytecode for reply in rig.fetched]
     assert found == [Bytecode(4, 0), Bytecode(4, 4, TAG)]
-    assert hindsight.other_python(rig.code, TAG) == ""
+
+
+async def test_it_says_so_if_the_runtime_writes_bytecode_for_another_python(rig, package):
+    (package / "__pycache__/main.cpython-39.pyc").touch()  # from its author's laptop
+    await rig.start()
+    rig.gate.clear()
+    loading = asyncio.create_task(rig.specialize(order(literal(zipped(package)))))
+    await eventually(lambda: rig.loads)
     (rig.code / "__pycache__/main.cpython-399.pyc").touch()
-    assert hindsight.other_python(rig.code, TAG) == "cpython-399"
+    rig.gate.set()
+    await loading
+    assert Fetched.read(rig.fetched[0].encode()).bytecode.runtime == "cpython-399"
 
 
 @pytest.mark.skipif(not real.installed(), reason="docker-registry is not installed")

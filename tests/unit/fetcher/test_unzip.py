@@ -80,7 +80,9 @@ def test_a_method_whose_memory_cannot_be_bounded_is_refused(unpack):
 
 
 def test_a_name_in_the_formats_own_encoding_is_read_as_meant(unpack):
-    assert tree(unpack(zipped(("cafX.txt", "x")).replace(b"cafX", "café".encode("cp437")))) == ["café.txt"]
+    content = bytearray(zipped(("cafX.txt", "x")).replace(b"cafX", "café".encode("cp437")))
+    content[content.index(b"PK\x01\x02") + 5] = 0  # made on DOS
+    assert tree(unpack(content)) == ["café.txt"]
 
 
 @pytest.mark.parametrize(

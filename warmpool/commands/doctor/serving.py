@@ -121,6 +121,8 @@ def _troubles(function: Json) -> Iterator[Finding]:
         )
     elif explain.unresolved(function) and error["cause"].startswith("load-"):
         yield "warning", f"its last load failed: {error['message']}"
+    elif function["failing"]:
+        yield "warning", "most of its calls fail"
     if function["rollout"].get("movable"):
         yield "warning", advice.MOVABLE
     for ignored in function["ignored"]:
