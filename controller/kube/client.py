@@ -111,13 +111,13 @@ class Client:
         return await self.request("PATCH", path, patch, content_type=f"application/{kind}-patch+json")
 
     async def delete(
-        self, path: str, *, uid: str = "", grace: int | None = None, foreground: bool = False
+        self, path: str, *, uid: str = "", grace: int | None = None, dependents: str | None = None
     ) -> Json | None:
         """Gives None if the object is already gone, or is no longer the one with this `uid`."""
         options = {
             "preconditions": {"uid": uid} if uid else None,
             "gracePeriodSeconds": grace,
-            "propagationPolicy": "Foreground" if foreground else None,
+            "propagationPolicy": dependents,
         }
         with contextlib.suppress(NotFound, Conflict):
             deleted = await self.request("DELETE", path, options)

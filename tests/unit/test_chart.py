@@ -80,6 +80,7 @@ EVERYTHING = {
         "routerMetricsPort": 0,
         "deletedSecretGrace": "1h",
         "maxProvisioned": 7,
+        "keepWarm": 7,
         "loadBeforeTimers": False,
         "metricsInterval": "9s",
         "watchTimeout": "2m",

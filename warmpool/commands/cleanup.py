@@ -180,7 +180,9 @@ class _Cleaner:
     async def _delete(self, kind: Kind, metadata: Json) -> None:
         path = kind.resource.path(metadata.get("namespace", ""), metadata["name"])
         grace = self._grace if kind is PODS else None
-        await self._api.delete(path, uid=metadata["uid"], grace=grace, foreground=kind is POOLS)
+        await self._api.delete(
+            path, uid=metadata["uid"], grace=grace, dependents="Foreground" if kind is POOLS else None
+        )
         self._deleted.add(metadata["uid"])
 
     async def _list(self, kind: Kind, namespace: str) -> list[Json]:

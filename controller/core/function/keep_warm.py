@@ -22,9 +22,9 @@ ONE_NAMESPACE = 0.75  # of the budget, as long as another can use the rest
 
 
 def appraise(function: FunctionState, now: float) -> None:
-    idle = now - function.last_used
-    due = function.idle_timeout <= idle < math.inf and _may_be_kept(function, now)
-    function.rhythm.worth = _worth(function, idle, now) if due else 0
+    has_timed_out = -math.inf < function.last_used + function.idle_timeout <= now
+    wanted = has_timed_out and _may_be_kept(function, now)
+    function.rhythm.worth = _worth(function, now - function.last_used, now) if wanted else 0
 
 
 def _may_be_kept(function: FunctionState, now: float) -> bool:
@@ -38,7 +38,7 @@ def _worth(function: FunctionState, idle: float, now: float) -> float:
     load = function.load_seconds or 1  # unknown for a pod that was adopted
     horizon = max(HORIZON, schedule.lead_time(1, function.settings.refresh_rate, function.pool.refill, load))
     rhythm, chance = function.rhythm, function.rhythm.chance(idle, horizon)
-    rhythm.due = chance >= LEAST_CHANCE
+    rhythm.due = rhythm.pauses > 0 and chance >= LEAST_CHANCE
     if function.kept_warm and (function.loading or any(keep.lingers(item, now) for item in function.serving)):
         return math.inf  # its pod would stay anyway
     if function.serving or (rhythm.chosen and not function.settings.keep_warm):  # or it would be serving
@@ -50,9 +50,7 @@ def choose(functions: Iterable[FunctionState], settings: Settings) -> list[Funct
     """Among those that have been appraised. Gives those that may have to gain or lose a pod."""
     budget = settings.keep_warm or SUGGESTED
     appraised = [function for function in functions if function.rhythm.worth or function.rhythm.chosen]
-    kept = Counter(
-        function.pool.namespace for function in appraised if function.kept_warm and function.serving
-    )
+    kept = Counter(function.pool.namespace for function in appraised if function.serving)
     rooms = {place: _room(place, kept[place], settings) for place in {f.pool.namespace for f in appraised}}
     taken: Counter[Namespace] = Counter()
     first: list[FunctionState] = []

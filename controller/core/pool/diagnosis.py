@@ -32,13 +32,15 @@ def problem(pool: Pool, refused: Problem | None) -> Problem | None:
     return replace(found, lasting=hopeless and not pool.ready)
 
 
-def suspiciously_empty(pool: Pool, pods: Iterable[PodState], now: float) -> bool:
-    """Whether it has long had no pod, and nobody has said why. Its ReplicaSet is then stuck, or just slow."""
-    if not pool.wanted or pool.problem or any(not pod.observed.claimed for pod in pool.members):
-        pool.empty_since = None
-    elif pool.empty_since is None:
-        pool.empty_since = now
-    elif now - pool.empty_since >= STALL:
+def suspiciously_short(pool: Pool, pods: Iterable[PodState], now: float) -> bool:
+    """Whether it has long lacked pods and got none, and nobody has said why. Its ReplicaSet is then stuck,
+    or just slow."""
+    own = [pod for pod in pool.members if not pod.observed.claimed]
+    if len(own) >= pool.wanted or pool.problem:
+        pool.short_since = None
+    elif pool.short_since is None or any(pod.first_seen > pool.short_since for pod in own):
+        pool.short_since = now
+    elif now - pool.short_since >= STALL:
         live = (pod.observed for pod in pods if pod.phase is not Phase.GONE)
-        return not any(pod.owned and pod.environment == pool.key for pod in live)
+        return not any(pod.owned and pod.claimed and pod.environment == pool.key for pod in live)
     return False

@@ -101,7 +101,7 @@ class Pool:
 
     problem: Problem | None = None  # why it gets no new pods
     stuck_pods: int = 0  # in a row, that were deleted because they did not start
-    empty_since: float | None = None  # when it was first seen with no pods and no reported cause
+    short_since: float | None = None  # since when it has lacked pods and got none, for no reported cause
     replace_at: float = 0  # when more pods with a stale stamp may be replaced
     replace_backoff: float = 0
 

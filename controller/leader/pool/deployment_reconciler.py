@@ -187,12 +187,12 @@ class DeploymentReconciler:
 
     async def _check_for_stall(self, now: float) -> None:
         pool, caches = self.pool, self._caches
-        suspicious = diagnosis.suspiciously_empty(pool, self._state.pods.values(), now)
+        suspicious = diagnosis.suspiciously_short(pool, self._state.pods.values(), now)
         if suspicious and caches.pods.healthy_in(self.place.namespace):
-            if self._stall_check is None or self._stall_check.empty_since != pool.empty_since:
+            if self._stall_check is None or self._stall_check.short_since != pool.short_since:
                 self._stall_check = StallCheck(caches.api, pool, self.place, self._state.nudges)
             await self._stall_check.step(now)
-        if pool.empty_since is not None:
+        if pool.short_since is not None:
             self._again(1)
 
     async def finalize(self) -> None:

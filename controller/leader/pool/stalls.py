@@ -21,10 +21,10 @@ GRACE = 3.0  # for a pod that was made in answer to reach us by the watch
 
 
 class StallCheck:
-    """For one pool, during one spell without pods."""
+    """For one pool, during one spell without new pods."""
 
     def __init__(self, api: Client, pool: Pool, deployment: Key, nudges: Nudges) -> None:
-        self.empty_since = pool.empty_since
+        self.short_since = pool.short_since
         self._api = api
         self._pool = pool
         self._deployment = deployment
@@ -42,20 +42,20 @@ class StallCheck:
             return
         metadata, status, (uid, generation) = found["metadata"], found["status"], self._changed
         path = REPLICA_SETS.path(self._deployment.namespace, metadata["name"])
+        is_full = status["replicas"] >= found["spec"]["replicas"]
         if metadata["uid"] != uid:
             if status.get("observedGeneration", 0) < metadata["generation"]:  # it is plainly behind
                 self._has_turn = False
             else:
                 await self._change(path, found, now)
-        elif (
-            status.get("observedGeneration", 0) < generation or status["replicas"] or status.get("conditions")
-        ):
+        elif status.get("observedGeneration", 0) < generation or status.get("conditions") or is_full:
             return
         elif not self._answered:
             self._answered, self._next_at = True, now + GRACE
-        elif not any(not pod.observed.claimed for pod in self._pool.members):
+        elif not any(pod.first_seen > (self.short_since or 0) for pod in self._pool.members):
             log.warning("replacing a ReplicaSet that makes no pods", environment=str(self._pool.key))
-            await self._api.delete(path, uid=uid)
+            # Its pods stay, for callers and for its successor to adopt.
+            await self._api.delete(path, uid=uid, dependents="Orphan" if self._pool.members else None)
 
     async def _change(self, path: str, replica_set: Json, now: float) -> None:
         """It costs Kubernetes as much as a nudge, so it waits for a turn in their budget."""

@@ -4,6 +4,8 @@ import asyncio
 import resource
 from collections import Counter
 
+import pytest
+
 from hack.api import ApiError
 from hack.waiting import consistently, eventually
 from shared import labels
@@ -115,7 +117,8 @@ async def test_a_replica_set_that_is_merely_slow_is_left_alone(space):
     await space.warm("python", 1)
 
 
-async def test_a_replica_set_that_waits_for_a_pod_that_it_never_saw_is_replaced(space):
+@pytest.mark.parametrize("size", [1, 2])
+async def test_a_replica_set_that_waits_for_a_pod_that_it_never_saw_is_replaced(space, size):
     """Its first pod is made as nobody's, so Kubernetes expects news of it for five minutes."""
     disowned = []
 
@@ -139,6 +142,7 @@ async def test_a_replica_set_that_waits_for_a_pod_that_it_never_saw_is_replaced(
     async with mutating_webhook(space, f"z-{space.name}", disown_the_first):
         await eventually(registered)
         controller = await space.controller()
-        await space.environment(poolsize=1)
-        await space.warm("python", 1)
+        await space.environment(poolsize=size)
+        await space.warm("python", size)
     assert disowned and controller.logged("replacing a ReplicaSet that makes no pods")
+    assert not any(pod.deleted for pod in space.node.pods(space.name))

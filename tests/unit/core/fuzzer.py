@@ -394,6 +394,7 @@ class Fuzzer:
         if self.sound:
             self.store(world.functions[uid], {"entrypoint": ["answers some calls with errors"]})
             self.serve(uid, 5, seconds=0.2)
+            judge.check_step()
             self.serve(uid, 2, seconds=61)
         judge.faulty.add(uid)
         self.store(world.functions[uid], {"entrypoint": [flaw]})

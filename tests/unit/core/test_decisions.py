@@ -59,7 +59,7 @@ def test_a_replica_set_is_suspected_only_after_a_while_without_pods_and_never_wh
 
     def stalled(after):
         world.now += after
-        return diagnosis.suspiciously_empty(world.pool, world.state.pods.values(), world.now)
+        return diagnosis.suspiciously_short(world.pool, world.state.pods.values(), world.now)
 
     world.settle()
     assert not (stalled(0) or stalled(60))

@@ -1,5 +1,6 @@
 """The core before the fuzzer's judge, and broken cores that the judge must catch."""
 
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -115,6 +116,12 @@ def lends_silent_pods(patch):
 )
 def test_the_judge_catches_a_core_that(break_core, verdict, monkeypatch):
     break_core(monkeypatch)
-    with pytest.raises(AssertionError, match=verdict):
-        for seed in range(8 * RUNS):
+
+    def objection(seed):
+        try:
             fuzzer.run(seed)
+        except AssertionError as error:
+            return str(error).partition("\n")[0]
+        return ""
+
+    assert any(re.search(verdict, objection(seed)) for seed in range(8 * RUNS))
