@@ -15,6 +15,7 @@ from hack import ROOT
 from shared.errors import UserError
 
 KUBERNETES = os.environ.get("TEST_KUBERNETES", "1.34.3")
+MINOR = int(KUBERNETES.split(".")[1])
 GROUPS = {
     "local": (
         "etcd==3.4.16",
@@ -27,7 +28,7 @@ GROUPS = {
 }
 ENFORCER_VERSION = "v0.8.0"
 TOOLS = ROOT / ".tools"
-INSTALL_TIMEOUT = 900
+INSTALL_TIMEOUT, COMPILE_TIMEOUT = 900, 2400  # CI compiles at low priority, beside the tests
 
 
 def prefix(*groups: str) -> Path:
@@ -60,10 +61,11 @@ def enforcer() -> Path:
     if not program.exists():
         go = prefix("go") / "bin/go"
         print(f"Compiling {folder.name}, which takes a few minutes", file=sys.stderr, flush=True)
-        command = [str(go), "install", f"sigs.k8s.io/kube-network-policies/cmd@{ENFORCER_VERSION}"]
+        quickly = "-gcflags=all=-N -l -dwarf=false"
+        command = [str(go), "install", quickly, f"sigs.k8s.io/kube-network-policies/cmd@{ENFORCER_VERSION}"]
         with tempfile.TemporaryDirectory(dir=TOOLS) as scratch:
             variables = os.environ | {"GOBIN": scratch, "GOROOT": "", "CGO_ENABLED": "0"}
-            if subprocess.run(command, env=variables, stdout=2, timeout=INSTALL_TIMEOUT).returncode:
+            if subprocess.run(command, env=variables, stdout=2, timeout=COMPILE_TIMEOUT).returncode:
                 raise UserError(f"could not compile {folder.name}")
             folder.mkdir(exist_ok=True)
             Path(scratch, "cmd").replace(program)

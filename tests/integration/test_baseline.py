@@ -7,11 +7,14 @@ import pytest
 from controller.leader.pool.template import pod_template
 from controller.records import Environment
 from controller.settings import Settings
+from hack import tools
 from hack.api import ApiError
 from hack.waiting import eventually
 from shared.admission import SAFETY_RULES
 from shared.podspec.merge import merge, merge_container
 from shared.wire import Malformed
+
+pytestmark = pytest.mark.skipif(tools.MINOR < 34, reason="the rules are those of the baseline of 1.34")
 
 APP_ARMOR = "container.apparmor.security.beta.kubernetes.io/python"
 HOST = {"host": "192.0.2.1", "port": 80}  # never called: every pod here is a dry run

@@ -93,7 +93,7 @@ async def test_a_sound_installation_passes_every_check(space):
     await eventually(lambda: space.find("Secret", "tls"))
 
     done = await Warmpool.of(space)("doctor", "-n", space.name)
-    checks = "crds leader rollouts reconciles path permissions admission certificate signing router"
+    checks = "crds leader rollouts reconciles nodes path permissions admission certificate signing router"
     checks += " network triggers registries provisioner forwarded pools functions"
     assert [line.split()[:2] for line in done.out.splitlines()[1:]] == [
         [name, "ok"] for name in checks.split()

@@ -213,7 +213,7 @@ async def test_preview_takes_the_installed_controllers_flags_and_patch(space, tm
         passed, errors = await preview(space, tmp_path / "all")
     finally:
         await space.delete("Deployment", "warmpool-controller")
-    reads, capital, elsewhere = errors.splitlines()
+    reads, elsewhere, capital = errors.splitlines()
     assert passed == {"mounts"} and not await space.pods(labels.POOL)
     assert "platform's keys" in reads and "metadata.name" in capital and "does not watch" in elsewhere
 

@@ -14,9 +14,7 @@ from tests.command import Warmpool
 from tests.integration.controller.helpers import QUICK, deleted, specialized, status, until
 
 SMALL = {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"cpu": "500m", "memory": "128Mi"}}
-needs_resize = pytest.mark.skipif(
-    int(tools.KUBERNETES.split(".")[1]) < 33, reason="pods are resized from 1.33 on"
-)
+needs_resize = pytest.mark.skipif(tools.MINOR < 33, reason="pods are resized from 1.33 on")
 
 
 def in_seconds(seconds):

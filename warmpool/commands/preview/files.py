@@ -75,5 +75,5 @@ def _checked(document: Json) -> Json:
     if not name:
         raise Malformed("an Environment has no metadata.name")
     if not names.OBJECT.fullmatch(name):
-        raise Malformed(f"Kubernetes refuses the name {name[:80]!r}: use lowercase letters, digits, - and .")
+        raise Malformed(f"metadata.name {name[:80]!r} may have only lowercase letters, digits, - and .")
     return raw
