@@ -399,6 +399,7 @@ def test_behind_a_sidecar_a_caller_is_known_by_the_last_certificate():
 
 
 async def test_a_restarted_leader_that_is_not_ready_has_a_standby_try_again():
-    async with TestClient(TestServer(Routes(Executor(None, None), None, Metrics()).app())) as client:
+    executor = Executor(SimpleNamespace(leads=False), None)
+    async with TestClient(TestServer(Routes(executor, None, Metrics()).app())) as client:
         assert (await client.get("/v2/status", headers={RELAYED: "router"})).status == 421
         assert (await client.get("/v2/status")).status == 503
