@@ -9,7 +9,7 @@ import resource
 import socket
 import ssl
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -44,10 +44,11 @@ class Guard:
         self._spoken: set[web.RequestHandler] = set()
         self._connecting: set[asyncio.Task[None]] = set()
 
-    @web.middleware
-    async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.protocol in self._spoken:
-            return await handler(request)
+    def admit(self, handler: Handler, request: web.Request) -> Awaitable[web.StreamResponse]:
+        """It goes around the whole application, since a middleware would slow down every request."""
+        return handler(request) if request.protocol in self._spoken else self._admit_first(handler, request)
+
+    async def _admit_first(self, handler: Handler, request: web.Request) -> web.StreamResponse:
         self._spoken.add(request.protocol)
         used = _share_of_files(request.protocol)
         response: web.StreamResponse

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import signal
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -53,7 +54,6 @@ async def listen(
 ) -> AsyncIterator[None]:
     """Serves `app`. A handler is cancelled when its caller leaves, and gets `drain` seconds at the end."""
     ports, guard = open_port(host, port), connections.Guard()
-    app.middlewares.append(guard.admit)
     runner = web.AppRunner(
         app,
         access_log=None,
@@ -64,6 +64,7 @@ async def listen(
     )
     await runner.setup()
     assert runner.server
+    runner.server.request_handler = functools.partial(guard.admit, runner.server.request_handler)
     accepting = asyncio.create_task(guard.serve(runner.server, ports, tls))
     accepting.add_done_callback(_stop_if_crashed)
     try:

@@ -1,5 +1,6 @@
 """Fission's HMAC scheme for calls between its services."""
 
+import functools
 import hashlib
 import hmac
 from collections.abc import Iterable, Mapping
@@ -19,7 +20,15 @@ def derive(master: bytes, service: str, namespace: str = "") -> bytes:
 
 def _signature(key: bytes, method: str, uri: str, body: bytes, timestamp: int) -> str:
     canonical = f"{method}\n{uri}\n{hashlib.sha256(body).hexdigest()}\n{timestamp - timestamp % 60}"
-    return hmac.digest(key, canonical.encode(errors="surrogateescape"), "sha256").hex()
+    mac = _keyed(key).copy()
+    mac.update(canonical.encode(errors="surrogateescape"))
+    return mac.hexdigest()
+
+
+@functools.lru_cache(64)
+def _keyed(key: bytes) -> hmac.HMAC:
+    """Setting one up takes longer than using it."""
+    return hmac.new(key, digestmod="sha256")
 
 
 def sign(key: bytes, method: str, uri: str, body: bytes, now: float) -> dict[str, str]:

@@ -101,8 +101,10 @@ class Relay:
         One that is not `repeatable` gets a 502 where a leader may have acted on it without replying.
         """
         if term := self._leadership.term:
-            with contextlib.suppress(Deposed):
+            try:
                 return await answer(term)
+            except Deposed:
+                pass
         return await self._seek_leader(request, body, answer, namespace, repeatable)
 
     async def _seek_leader(

@@ -1,5 +1,6 @@
 """The routes, and what every request passes through: readiness, size, signature, trace and metrics."""
 
+import functools
 import time
 
 from aiohttp import web
@@ -26,6 +27,7 @@ class Server:
         self._keyring = keyring
         self._metrics = metrics
         self._shed_at = 0.0
+        self._eviction = self._guarded(executor.at_leader(executor.eviction), EVICTION, "POST")
 
     def app(self) -> web.Application:
         app, executor = self._bare_app(self._signed_metrics), self._executor
@@ -38,10 +40,10 @@ class Server:
             ("GET", "/v2/debugInfo", executor.at_leader(executor.debug_info)),
             ("GET", "/v2/status", executor.at_leader(executor.status)),
             ("POST", "/v2/verdict", executor.at_leader(executor.verdict)),
-            ("POST", EVICTION, executor.at_leader(executor.eviction)),
             ("POST", "/v2/probe", executor.at_leader(executor.probe)),
         ):
             app.router.add_route(method, path, self._guarded(action, path, method))
+        app.router.add_post(EVICTION, self._eviction)
         app.router.add_get("/readyz", self._ready)
         return app
 
@@ -51,8 +53,8 @@ class Server:
 
     def eviction_app(self) -> web.Application:
         """For the webhook, which has no key. Anyone can send that a review, so a key would prove nothing."""
-        app, action = web.Application(), self._executor.at_leader(self._executor.eviction)
-        app.router.add_post(EVICTION, self._guarded(action, EVICTION, "POST"))
+        app = web.Application()
+        app.router.add_post(EVICTION, self._eviction)
         return app
 
     def _bare_app(self, metrics: Handler) -> web.Application:
@@ -74,11 +76,14 @@ class Server:
     def _guarded(self, action: Action, path: str, method: str) -> Handler:
         metrics = self._metrics
         seconds = metrics.request_seconds.labels(path, method)
-        in_flight = metrics.in_flight.labels(path, method)
+        answered = functools.cache(functools.partial(metrics.requests.labels, path, method))
+        in_flight = 0
+        metrics.in_flight.labels(path, method).set_function(lambda: in_flight)
 
         async def handle(request: web.Request) -> web.Response:
+            nonlocal in_flight
             began, status = time.perf_counter(), CALLER_LEFT
-            in_flight.inc()
+            in_flight += 1
             try:
                 try:
                     if not self.synced:
@@ -98,9 +103,9 @@ class Server:
                 status = response.status
                 return response
             finally:
-                in_flight.dec()
+                in_flight -= 1
                 seconds.observe(time.perf_counter() - began)
-                metrics.requests.labels(path, method, status).inc()
+                answered(status).inc()
 
         return handle
 
@@ -113,6 +118,5 @@ class Server:
 
     def _authentic(self, request: web.Request, body: bytes) -> bool:
         keys = self._keyring.executor_keys
-        if needs_no_signature(request) or (not keys and self._keyring.ready.is_set()):
-            return True
-        return signing.verify(keys, request.method, request.raw_path, body, request.headers, time.time())
+        signed = signing.verify(keys, request.method, request.raw_path, body, request.headers, time.time())
+        return signed or needs_no_signature(request) or (not keys and self._keyring.ready.is_set())

@@ -253,8 +253,9 @@ class FunctionState:
     def index(self, item: Specialization) -> None:
         leases, serves = len(item.leases), item.state is State.SERVING
         if item.last_used > self.last_used:
-            idle = not self.leases and self.last_used > -math.inf
-            self.rhythm.called(item.last_used - self.last_used if idle else 0, self.idle_timeout)
+            pause = 0 if self.leases else item.last_used - self.last_used
+            if self.settings.reaper_interval < pause < math.inf or self.rhythm.worth or self.rhythm.chosen:
+                self.rhythm.called(pause, self.idle_timeout)
             self.last_used = item.last_used
         self.leases += leases - self.specializations.get(item, 0)
         self.specializations[item] = leases
