@@ -113,9 +113,9 @@ class Fields:
     def _find(self, key: str) -> object:
         if key in self.raw:
             return self.raw[key]
-        folded = key.lower()
+        folded, length = key.lower(), len(key)
         for name, value in self.raw.items():
-            if name.lower() == folded:
+            if len(name) == length and name.lower() == folded:
                 return value
         return None
 

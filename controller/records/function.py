@@ -1,6 +1,7 @@
 """Fission's Function, with Fission's defaults."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import orjson
@@ -115,108 +116,121 @@ class Function:
     @classmethod
     def parse(cls, raw: Json) -> Self:
         """Its parts are read apart, so that a fault in one changes nothing of the others."""
-        metadata = raw["metadata"]
-        annotations = metadata.get("annotations") or {}
-        ours, problems = Annotations(annotations), list[str]()
-        function = cls(
-            *identity(raw),
-            metadata.get("generation", 0),
-            created=unix_time(metadata.get("creationTimestamp")),
-            deleting=bool(metadata.get("deletionTimestamp")),
-            queue=ours.read(labels.QUEUE, _queue, "true, false or a number of calls") or 0,
-            serve=ours.read(labels.SERVE, {"true": True, "false": False}.get, "true or false"),
-            rollout=ours.read(labels.ROLLOUT, {name: name for name in ROLLOUTS}.get, " or ".join(ROLLOUTS)),
-            headroom=ours.number(labels.HEADROOM, MAX_POOL_SIZE) or 0,
-            provisioning=_annotated_provisioning(ours, problems),
-            check=_check(ours),
-            awaited=not _MARKS_OF_WAITING_TOOLS.isdisjoint([*annotations, *(metadata.get("labels") or ())]),
-            follows_package=annotations.get(labels.NO_AUTO_FOLLOW) != "true",
-            ignored=(*ours.problems(), *problems),
-        )
-        parts = [cls._with_executor, cls._with_status]
+        (key, uid), root = identity(raw), Fields(raw)
+        fields = _from_metadata(raw["metadata"])
+        ignored, errors = fields.pop("ignored"), []
+        parts: list[Callable[[Fields], Json]] = [_executor, _status]
         try:
             unsupported, unknown = known_fields.review(
                 bounded(raw.get("spec"), "spec"), known_fields.FUNCTION
             )
-            function = replace(function, unsupported=few(unsupported), ignored=function.ignored + unknown)
-            parts += [cls._with_references, cls._with_limits]
+            fields["unsupported"] = few(unsupported)
+            ignored += unknown
+            parts += [
+                lambda root: _references(root.child("spec"), key),
+                lambda root: _limits(root.child("spec"), fields["provisioning"]),
+            ]
         except Malformed as error:
-            function = replace(function, error=str(error))
+            errors.append(str(error))
         for read in parts:
             try:
-                function = read(function, Fields(raw))
+                fields |= read(root)
+                ignored += fields.pop("ignored", ())
             except Malformed as error:
-                function = replace(function, error=function.error or str(error))
-            if function.executor != labels.POOLMGR:
-                return replace(function, provisioning=None, ignored=few(function.ignored))
-        return replace(function, ignored=few(function.ignored))
+                errors.append(str(error))
+            if fields.get("executor", labels.POOLMGR) != labels.POOLMGR:
+                fields["provisioning"] = None
+                break
+        return cls(key, uid, **fields, ignored=few(ignored), error=errors[0] if errors else "")
 
-    def _with_executor(self, root: Fields) -> Self:
-        strategy = root.child("spec").child("InvokeStrategy").child("ExecutionStrategy")
-        executor = strategy.get("ExecutorType", "")[:63] or labels.POOLMGR
-        return replace(
-            self, executor=executor, specialization_timeout=strategy.get("SpecializationTimeout", 0)
-        )
 
-    def _with_status(self, root: Fields) -> Self:
-        status = Fields(bounded(root.child("status").raw, "status"), "status")
-        return replace(
-            self,
-            ready=Readiness.find(status, "Ready"),
-            serving=Readiness.find(status, "Serving"),
-            progress=Progress.find(status),
-            provisioned=ProvisionedStatus.find(status),
-        )
+# Each of these gives some of a Function's fields.
 
-    def _with_references(self, root: Fields) -> Self:
-        spec, namespace = root.child("spec"), self.key.namespace
-        package, state = spec.child("package"), spec.child("state")
-        keyspace = state.get("keyspace", "") or self.key.name.partition(":")[0]
-        secrets, config_maps = spec.children("secrets"), spec.children("configmaps")
-        if len(secrets) + len(config_maps) > MAX_MOUNTS:
-            raise Malformed(f"spec.secrets and spec.configmaps have more than {MAX_MOUNTS} entries together")
-        return replace(
-            self,
-            environment=reference(spec.child("environment"), namespace),
-            package=reference(package.child("packageref"), namespace),
-            package_version=package.child("packageref").get("resourceversion", ""),
-            keyspace="" if spec.raw.get("state") is None else keyspace,
-            sticky=bool(state.child("sticky").raw),
-            entrypoint=package.get("functionName", ""),
-            secrets=tuple(Mount.parse(item, namespace) for item in secrets),
-            config_maps=tuple(Mount.parse(item, namespace) for item in config_maps),
-        )
 
-    def _with_limits(self, root: Fields) -> Self:
-        spec, problems = root.child("spec"), list(self.ignored)
-        once_only = spec.get("onceOnly", False)
-        return replace(
-            self,
-            timeout=count(spec, "functionTimeout") or DEFAULT_FUNCTION_TIMEOUT,
-            idle_timeout=None if spec.get("idletimeout", -1) < 0 else count(spec, "idletimeout"),
-            concurrency=count(spec, "concurrency") or 500,
-            requests_per_pod=1 if once_only else count(spec, "requestsPerPod") or 1,
-            once_only=once_only,
-            retain_pods=count(spec, "retainPods"),
-            streaming=spec.raw.get("streaming") is not None,
-            stream_idle_timeout=count(spec.child("streaming"), "idleTimeoutSeconds")
-            or DEFAULT_STREAM_IDLE_TIMEOUT,
-            provisioning=self._provisioning(spec, problems),
-            resources=Resources.parse(spec, problems),
-            ignored=tuple(problems),
-        )
+def _from_metadata(metadata: Json) -> Json:
+    annotations = metadata.get("annotations") or {}
+    ours, problems = Annotations(annotations), list[str]()
+    return {
+        "generation": metadata.get("generation", 0),
+        "created": unix_time(metadata.get("creationTimestamp")),
+        "deleting": bool(metadata.get("deletionTimestamp")),
+        "queue": ours.read(labels.QUEUE, _queue, "true, false or a number of calls") or 0,
+        "serve": ours.read(labels.SERVE, {"true": True, "false": False}.get, "true or false"),
+        "rollout": ours.read(labels.ROLLOUT, {name: name for name in ROLLOUTS}.get, " or ".join(ROLLOUTS)),
+        "headroom": ours.number(labels.HEADROOM, MAX_POOL_SIZE) or 0,
+        "provisioning": _annotated_provisioning(ours, problems),
+        "check": _check(ours),
+        "awaited": not _MARKS_OF_WAITING_TOOLS.isdisjoint([*annotations, *(metadata.get("labels") or ())]),
+        "follows_package": annotations.get(labels.NO_AUTO_FOLLOW) != "true",
+        "ignored": (*ours.problems(), *problems),
+    }
 
-    def _provisioning(self, spec: Fields, problems: list[str]) -> Provisioning | None:
-        try:
-            if not (fields := spec.child("provisionedConcurrency")).raw:
-                return self.provisioning
-            provisioning = Provisioning.parse(fields, problems)
-        except Malformed as error:
-            problems.append(f"spec.provisionedConcurrency is ignored: {error}")
-            return self.provisioning
-        if self.provisioning not in (None, provisioning):
-            problems.append(f"annotation {labels.PROVISIONED} is ignored: {fields.path} is set too")
-        return provisioning
+
+def _executor(root: Fields) -> Json:
+    strategy = root.child("spec").child("InvokeStrategy").child("ExecutionStrategy")
+    return {
+        "executor": strategy.get("ExecutorType", "")[:63] or labels.POOLMGR,
+        "specialization_timeout": strategy.get("SpecializationTimeout", 0),
+    }
+
+
+def _status(root: Fields) -> Json:
+    status = Fields(bounded(root.child("status").raw, "status"), "status")
+    return {
+        "ready": Readiness.find(status, "Ready"),
+        "serving": Readiness.find(status, "Serving"),
+        "progress": Progress.find(status),
+        "provisioned": ProvisionedStatus.find(status),
+    }
+
+
+def _references(spec: Fields, key: Key) -> Json:
+    namespace, package, state = key.namespace, spec.child("package"), spec.child("state")
+    keyspace = state.get("keyspace", "") or key.name.partition(":")[0]
+    secrets, config_maps = spec.children("secrets"), spec.children("configmaps")
+    if len(secrets) + len(config_maps) > MAX_MOUNTS:
+        raise Malformed(f"spec.secrets and spec.configmaps have more than {MAX_MOUNTS} entries together")
+    return {
+        "environment": reference(spec.child("environment"), namespace),
+        "package": reference(package.child("packageref"), namespace),
+        "package_version": package.child("packageref").get("resourceversion", ""),
+        "keyspace": "" if spec.raw.get("state") is None else keyspace,
+        "sticky": bool(state.child("sticky").raw),
+        "entrypoint": package.get("functionName", ""),
+        "secrets": tuple(Mount.parse(item, namespace) for item in secrets),
+        "config_maps": tuple(Mount.parse(item, namespace) for item in config_maps),
+    }
+
+
+def _limits(spec: Fields, annotated: Provisioning | None) -> Json:
+    once_only, problems = spec.get("onceOnly", False), list[str]()
+    return {
+        "timeout": count(spec, "functionTimeout") or DEFAULT_FUNCTION_TIMEOUT,
+        "idle_timeout": None if spec.get("idletimeout", -1) < 0 else count(spec, "idletimeout"),
+        "concurrency": count(spec, "concurrency") or 500,
+        "requests_per_pod": 1 if once_only else count(spec, "requestsPerPod") or 1,
+        "once_only": once_only,
+        "retain_pods": count(spec, "retainPods"),
+        "streaming": spec.raw.get("streaming") is not None,
+        "stream_idle_timeout": count(spec.child("streaming"), "idleTimeoutSeconds")
+        or DEFAULT_STREAM_IDLE_TIMEOUT,
+        "provisioning": _provisioning(spec, annotated, problems),
+        "resources": Resources.parse(spec, problems),
+        "ignored": tuple(problems),
+    }
+
+
+def _provisioning(spec: Fields, annotated: Provisioning | None, problems: list[str]) -> Provisioning | None:
+    try:
+        if not (fields := spec.child("provisionedConcurrency")).raw:
+            return annotated
+        provisioning = Provisioning.parse(fields, problems)
+    except Malformed as error:
+        problems.append(f"spec.provisionedConcurrency is ignored: {error}")
+        return annotated
+    if annotated not in (None, provisioning):
+        problems.append(f"annotation {labels.PROVISIONED} is ignored: {fields.path} is set too")
+    return provisioning
 
 
 def _annotated_provisioning(ours: Annotations, problems: list[str]) -> Provisioning | None:

@@ -175,7 +175,8 @@ def _variable(container: Json, name: str) -> str:
 
 
 def _limit(container: Json, resource: str) -> float:
-    return amount(container.get("resources", {}).get("limits", {}).get(resource, "0"))
+    quantity = container.get("resources", {}).get("limits", {}).get(resource)
+    return amount(quantity) if quantity else 0
 
 
 def _requests(spec: Json) -> Resources:

@@ -24,13 +24,15 @@ class Resources(NamedTuple):
     @classmethod
     def of(cls, raw: Json) -> "Resources":
         """From a container's `resources`, as the API server spells them."""
-        return _shared(*(raw.get(kind, {}).get(name, "0") for kind, name in _PLACES))
+        return _shared(*[raw.get(kind, {}).get(name, "0") for kind, name in _PLACES]) if raw else _shared()
 
     @classmethod
     def parse(cls, spec: Fields, problems: list[str]) -> Self:
         """A Function's. Whatever cannot be applied is added to `problems`."""
         amounts = dict.fromkeys(_PLACES, 0)
         try:
+            if not spec.child("resources").raw:
+                return cls()
             sections = {kind: spec.child("resources").child(kind) for kind in _KINDS}
         except Malformed as error:
             problems.append(f"spec.resources is ignored: {error}")
@@ -99,4 +101,4 @@ def _whole(name: str, quantity: str) -> int:
 @functools.lru_cache(256)
 def _shared(*quantities: str) -> Resources:
     """Thousands of pods have the same."""
-    return Resources(*(_whole(name, text) for (_, name), text in zip(_PLACES, quantities, strict=True)))
+    return Resources(*(_whole(name, text) for (_, name), text in zip(_PLACES, quantities, strict=False)))

@@ -164,11 +164,13 @@ def _run(job: Job, seconds: float) -> Run:
 
     with contextlib.ExitStack() as stack:
         try:
-            connections = [Connection([job.url, *job.replicas], job.ca) for _ in range(job.connections)]
+            connections = [Connection(urls := [job.url, *job.replicas], job.ca)]
+            scripts = job.traffic.scripts(connections[0], job.connections)
+            # Only now, since that can take longer than a server waits for a connection's first request.
+            connections += [Connection(urls, job.ca) for _ in scripts[1:]]
         except OSError as error:
             raise UserError(f"cannot connect to {job.url}: {error}") from None
         poll, talks = stack.enter_context(select.epoll()), {}
-        scripts = job.traffic.scripts(connections[0], len(connections))
         for connection, script in zip(connections, scripts, strict=True):
             poll.register(connection.socket, select.EPOLLIN)
             talks[connection.socket.fileno()] = connection, script

@@ -43,9 +43,9 @@ def desired_pods(function: FunctionState, now: float) -> dict[Need, int]:
 
 def shortfall(function: FunctionState, now: float) -> Shortfall | None:
     """The loads to start now, for the most urgent need that has any."""
-    revision, loading = function.wanted, _awaited_loads(function, now)
+    revision, loading, up_to_date = function.wanted, _awaited_loads(function, now), function.up_to_date
     for need, desired in desired_pods(function, now).items() if function.can_load else ():
-        lacking = desired - function.up_to_date
+        lacking = desired - up_to_date
         if lacking <= loading or revision.paused(now, for_callers=need is Need.CALLERS):
             continue
         # A revision that may be broken is tried on one pod before it costs more.
@@ -59,6 +59,8 @@ def shortfall(function: FunctionState, now: float) -> Shortfall | None:
 
 def _awaited_loads(function: FunctionState, now: float) -> int:
     """Not the next try of a failed target, and not for long an overtaken load, which may hang."""
+    if not function.loading:
+        return 0
     patience = max(STALE_LOAD, 2 * (function.load_seconds or 0))
     return sum(
         item.revision is function.wanted

@@ -166,6 +166,8 @@ def review_all(function: FunctionState, now: float) -> None:
 
 
 def advance(function: FunctionState, now: float) -> None:
+    if not (function.outdated or function.replacements or len(function.serving) > function.spec.concurrency):
+        return
     for item in list(function.outdated) if function.kept_warm else ():
         function.retire(item, item.outdated or RetireReason.IDLE, now)  # so that it holds nothing up
     _open(function)
