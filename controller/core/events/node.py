@@ -37,6 +37,8 @@ def _touch_pods(node: NodeState) -> None:
 
 def heard(state: LeaderState, now: float, pod: PodState) -> None:
     """It has answered, and so has its node."""
+    if pod.phase is Phase.GONE:  # meanwhile, so its address may have led anywhere
+        return
     node = state.node(pod.observed.node)
     for back in node.pods if node.silent else [pod] if pod.holding.silent else ():
         back.holding.silent = False

@@ -59,7 +59,10 @@ async def test_with_room_for_1024_files_a_crowd_is_refused_by_name_and_others_ar
     busy = await space.function("busy", concurrency=1, annotations={labels.QUEUE: "2000"})
     other = await space.function("other")
     await controller.get(busy)
-    crowd = [asyncio.create_task(controller.post("/v2/getServiceForFunction", busy)) for _ in range(1200)]
+    crowd = []
+    for _ in range(24):  # or our own loop would leave connections silent for so long that they are closed
+        crowd += [asyncio.create_task(controller.post("/v2/getServiceForFunction", busy)) for _ in range(50)]
+        await asyncio.sleep(0.02)
     try:
         await eventually(lambda: sum(call.done() for call in crowd) >= 1200 - 1024 // 3)
         assert set(Counter(call.result().status for call in crowd if call.done())) <= {429, 503}

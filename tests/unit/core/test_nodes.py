@@ -272,3 +272,13 @@ def test_a_pod_that_was_scheduled_just_before_the_cordon_leaves_too():
     world.settle(), world.cordon("a")
     world.change(pod, node="a"), world.change(pod, ready=True), world.settle()
     assert world.state.pods[pod].outdated is RetireReason.CORDONED
+
+
+def test_an_answer_from_the_address_of_a_deleted_pod_does_not_end_its_nodes_silence():
+    world = World()
+    gone, _ = (world.add_pod(node="a").uid for _ in range(2))
+    world.settle(), world.silence("a")
+    known = world.state.pods[gone]
+    world.remove(gone), world.settle()
+    world.apply(node_events.heard, known)
+    assert world.state.nodes["a"].silent
