@@ -52,7 +52,7 @@ async def demo(folder: Path) -> None:
     patch = f"--pod-spec-patch={PATCH}"
     async with local_cluster(folder, webhook=[patch]) as cluster:
         say(f"Kubernetes {tools.KUBERNETES} is at {cluster.api.url}")
-        controller = await cluster.controller(patch, "--reaper-interval=1s")
+        controller = await cluster.controller(patch, "--reaper-interval=1s", "--probation=3s")
         try:
             say(f"the controller is at {controller.url}")
             await show(cluster, controller)
