@@ -111,6 +111,7 @@ async def deploy_under_traffic(space: Namespace, controller: Controller, functio
     await space.patch("Function", function, {"metadata": {"annotations": {labels.ROLLOUT: "safe"}}})
     say(f"with the annotation {labels.ROLLOUT}=safe, the old pod serves until the new one has loaded")
     await controller.call(function)  # in case its pod has been reaped by now
+    waited = await seconds_waited(controller)
     answers: collections.Counter[str] = collections.Counter()
     durations: list[float] = []
     done = asyncio.Event()
@@ -143,7 +144,13 @@ async def deploy_under_traffic(space: Namespace, controller: Controller, functio
     say(f"{len(durations)} calls: {old} got the old code, {new} the new, and {answers.total()} failed")
     say(f"the slowest took {slowest * 1000:.0f} ms")
     check(not answers, f"calls failed during the deploy: {dict(answers)}")
-    check(slowest < LOAD_SECONDS / 2, "a caller waited for the new code to load")
+    check(await seconds_waited(controller) == waited, "a caller waited for the new code to load")
+
+
+async def seconds_waited(controller: Controller) -> float:
+    """For a pod, by all callers so far."""
+    (function,) = (await controller.read("/v2/status")).json()["functions"]
+    return float(function["usage"]["waitedSeconds"])
 
 
 async def admission_changes(space: Namespace, pod: Json) -> list[str]:
