@@ -88,4 +88,5 @@ class RetireReason(enum.StrEnum):
     STALE_KEY = "stale-key"
 
 
+OF_LOADS = (Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT, Cause.CHECK_FAILED)
 DEPARTURES = (RetireReason.CORDONED, RetireReason.EVICTED, RetireReason.SILENT)  # from a node

@@ -79,7 +79,7 @@ class _Distribution:
         self.python = ""
         self._root, self._site, self._written, self._hashed = root, record[:-2], written, hashed
         self._compiled: list[_Compiled] = []
-        with folders.opened(root, record[:-1]) as folder, _open(folder, record[-1]) as file:
+        with folders.opened(root, record[:-1]) as folder, folders.read(record[-1], folder) as file:
             rows = csv.reader(file.read(MAX_FILE).decode().splitlines())
         self._hashes = {row[0]: row[1] for row in rows if len(row) > 1 and row[0].endswith((".py", ".pyc"))}
 
@@ -102,7 +102,7 @@ class _Distribution:
             cached[f"{name.partition('.')[0]}.py"].append(name)
         for name in names:
             if len(cached[name]) == 1:  # the source's time would vouch for any other too
-                with contextlib.suppress(OSError, struct.error), _open(cache, cached[name][0]) as file:
+                with contextlib.suppress(OSError, struct.error), folders.read(cached[name][0], cache) as file:
                     self._examine_module(above, name, folder, cached[name][0], file)
                 yield
 
@@ -117,7 +117,7 @@ class _Distribution:
         self._hashed.add(hash(source))
         path, code = "/".join((*above, name)), file.read(MAX_FILE)
         if (made := _SCRATCH.search(code)) and code.startswith(os.fsencode(path), made.end()):
-            with _open(folder, name) as text:
+            with folders.read(name, folder) as text:
                 status, content = os.fstat(text.fileno()), text.read(MAX_FILE)
             digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
             whole = len(content) == status.st_size and status.st_nlink == 1
@@ -134,7 +134,3 @@ class _Distribution:
                 with folders.opened(self._root, above) as folder:
                     os.utime(name, (time, time), dir_fd=folder, follow_symlinks=False)
                 self.usable += 1
-
-
-def _open(folder: int, name: str) -> FileIO:
-    return FileIO(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder))

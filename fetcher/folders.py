@@ -7,6 +7,7 @@ Below that, each folder is opened from the one above, and each file is new.
 import contextlib
 import os
 from collections.abc import Callable, Container, Iterable, Iterator
+from io import FileIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -44,6 +45,11 @@ def make(name: str, parent: int) -> None:
 
 def create(name: Path | str, mode: int, parent: int | None = None) -> BinaryIO:
     return os.fdopen(os.open(name, NEW_FILE, mode, dir_fd=parent), "r+b")
+
+
+def read(name: Path | str, parent: int | None = None) -> FileIO:
+    """It does not wait, should a pipe have taken the file's place."""
+    return FileIO(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent))
 
 
 def remove(name: Path | str, parent: int | None = None) -> None:

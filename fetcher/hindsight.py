@@ -28,7 +28,7 @@ def likely_mistake(code: Path, entry_point: str) -> str:
             if not others and _names(code, folder) and not entry_point.startswith(folder):
                 return f"all of the archive is in the folder {folder[:80]!r}: pack that folder's contents"
             return ""
-        with os.fdopen(os.open(code, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        with folders.read(code) as file:
             start = file.read(_TAR_MARK_AT + 5)
         kinds = [kind for mark, kind in _UNUSUAL.items() if start.startswith(mark)]
         if kinds := kinds or ["tar"] * start.startswith(b"ustar", _TAR_MARK_AT):

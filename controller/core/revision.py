@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from controller.causes import Cause
+from controller.causes import OF_LOADS, Cause
 from controller.core.resolve import ResolvedFunction
 from controller.problem import Owner, Problem
 from controller.records.failure import PodFailure
@@ -13,9 +13,6 @@ from controller.records.failure import PodFailure
 MAX_TRIES = 3  # loads that may fail in a row, or pods that may crash, before a pause
 FIRST_PAUSE = 2.0
 MAX_PAUSE_FOR_CALLERS, MAX_PAUSE = 30.0, 300.0  # nobody waits for a background load
-
-# No caller has met these, so such a revision can be tried again at no risk.
-BEFORE_ANY_CALLER = (Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT, Cause.CHECK_FAILED)
 
 
 class Verdict(enum.StrEnum):
@@ -70,7 +67,8 @@ class Revision:
 
     @property
     def may_be_retried(self) -> bool:
-        return self.problem is None or self.problem.cause in BEFORE_ANY_CALLER
+        """No caller has met a load that failed, so it can be tried again at no risk."""
+        return self.problem is None or self.problem.cause in OF_LOADS
 
     def failed_by(self, cause: Cause) -> bool:
         return self.verdict is Verdict.FAILED and self.problem is not None and self.problem.cause is cause

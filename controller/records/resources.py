@@ -24,7 +24,7 @@ class Resources(NamedTuple):
     @classmethod
     def of(cls, raw: Json) -> "Resources":
         """From a container's `resources`, as the API server spells them."""
-        return _shared(*[raw.get(kind, {}).get(name, "0") for kind, name in _PLACES]) if raw else _shared()
+        return _shared(*[raw.get(kind, {}).get(name, "0") for kind, name in _PLACES]) if raw else _UNSET
 
     @classmethod
     def parse(cls, spec: Fields, problems: list[str]) -> Self:
@@ -71,6 +71,9 @@ class Resources(NamedTuple):
         return Resources(*cpu, *_override(self[2:], other.memory_request, other.memory_limit))
 
 
+_UNSET = Resources()
+
+
 @functools.lru_cache(256)
 def total_requests(*parts: Resources) -> Resources:
     return Resources(
@@ -101,4 +104,4 @@ def _whole(name: str, quantity: str) -> int:
 @functools.lru_cache(256)
 def _shared(*quantities: str) -> Resources:
     """Thousands of pods have the same."""
-    return Resources(*(_whole(name, text) for (_, name), text in zip(_PLACES, quantities, strict=False)))
+    return Resources(*(_whole(name, text) for (_, name), text in zip(_PLACES, quantities, strict=True)))

@@ -2,7 +2,7 @@
 
 import time
 
-from controller.causes import Cause
+from controller.causes import OF_LOADS, Cause
 from controller.core.function.state import FunctionState
 from controller.core.revision import Verdict
 from controller.problem import Problem
@@ -19,7 +19,6 @@ PASSING = {
     Cause.API_SERVER,
 }
 PASSING_SHOWN = 600.0
-OF_LOADS = {Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT, Cause.CHECK_FAILED}
 
 
 def failed_load(function: FunctionState) -> Failure | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from controller import clock
 from controller.caches import Caches
-from controller.causes import Cause, RetireReason
+from controller.causes import OF_LOADS, Cause, RetireReason
 from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization
 from controller.core.pod.state import PodState
@@ -171,11 +171,7 @@ class Recorder:
     def refused(self, key: Key, refusal: Problem) -> None:
         if function := self._caches.function(key, ""):
             self._metrics.pool_refusals.labels(*self._pool(function.environment), refusal.cause).inc()
-        counted = refusal.cause in (
-            Cause.LOAD_FAILED,
-            Cause.LOAD_TIMEOUT,
-            Cause.CHECK_FAILED,
-        )  # when the load failed
+        counted = refusal.cause in OF_LOADS  # when the load failed
         if self._failed(key, refusal, counts=not counted and refusal.status != 429):
             log.warning("refused a call", function=str(key), status=refusal.status, error=refusal.message)
 

@@ -7,7 +7,6 @@ from shared.wire import Json
 
 PASSING = {Cause.BUILDING, Cause.CONCURRENCY, Cause.EMPTY_POOL, Cause.OVERLOAD}  # these end by themselves
 OF_CALLS = {Cause.CALL_TIMEOUT, Cause.SERVER_ERRORS, Cause.CRASHED, Cause.OUT_OF_MEMORY}
-OF_LOADS = {Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT, Cause.CHECK_FAILED}
 
 MOVABLE = (
     "its code comes from a tag or URL that can move, so the last good code may be lost;"

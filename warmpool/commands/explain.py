@@ -4,6 +4,7 @@ import argparse
 import time
 from collections.abc import Iterator, Sequence
 
+from controller.causes import OF_LOADS
 from controller.kube.client import ApiError
 from controller.kube.resources import PODS
 from controller.records import Key, Pod
@@ -71,7 +72,7 @@ def _facts(function: Json, now: float) -> Iterator[tuple[str, Cell]]:
         style = DOUBTFUL if blocker["cause"] in advice.PASSING else BAD
         yield "Blocked by:", Styled(f"{blocker['cause']}: {blocker['message']}", style)
         yield "What to do:", blocker["advice"]
-    elif function["failing"] and error and error["cause"] in advice.OF_LOADS:
+    elif function["failing"] and error and error["cause"] in OF_LOADS:
         yield "Blocked by:", Styled("its last load failed; the next call tries again", BAD)
     elif function["failing"] and function["rollout"].get("verdict", "failed") != "failed":
         yield "Blocked by:", Styled("nothing, but most of its calls fail", BAD)

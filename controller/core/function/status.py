@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from controller.causes import Cause
+from controller.causes import OF_LOADS, Cause
 from controller.core import migrations
 from controller.core.function import problems
 from controller.core.function.state import FunctionState
 from controller.core.pool.state import Need
-from controller.core.revision import BEFORE_ANY_CALLER, Verdict
+from controller.core.revision import Verdict
 from controller.problem import Owner, Problem
 from controller.records import Readiness
 from controller.records.provisioning import ProvisionedStatus
@@ -16,7 +16,7 @@ from controller.records.readiness import RECONCILING, STALLED, Progress
 _FAULTS = {
     cause.camel_case: cause
     for cause in (
-        *BEFORE_ANY_CALLER,
+        *OF_LOADS,
         Cause.CRASHED,
         Cause.OUT_OF_MEMORY,
         Cause.CALL_TIMEOUT,
