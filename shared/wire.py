@@ -94,7 +94,7 @@ class Fields:
         self.path = path
 
     def get(self, key: str, default: T) -> T:
-        value = self._find(key)
+        value = self.raw[key] if key in self.raw else self._find(key)
         if value is None:
             return default
         if type(value) is not type(default):

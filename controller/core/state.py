@@ -11,8 +11,9 @@ from controller.core.function import evidence
 from controller.core.function.state import FunctionState, Waiter
 from controller.core.node import NodeState
 from controller.core.pod.actions import Situation
-from controller.core.pod.specialization import Specialization
+from controller.core.pod.specialization import Specialization, State
 from controller.core.pod.state import PodState
+from controller.core.pool import refills
 from controller.core.pool.nudges import Nudges
 from controller.core.pool.state import Namespace, Need, Pool
 from controller.core.resolve import ResolvedFunction
@@ -129,6 +130,21 @@ class LeaderState:
         functions = map(self.functions.get, list(pool.queues[Need.CALLERS]))
         return sum(len(function.waiters) for function in functions if function)
 
+    def awaited_load(self, pod: PodState) -> Specialization | None:
+        """The load into a function's own pod, while a caller waits for that function."""
+        item = pod.sole
+        loading = item and item.state is State.LOADING
+        return item if item and loading and self.functions[item.function.uid].waiters else None
+
+    def _claim_waits(self, pod: PodState, pool: Pool, now: float) -> bool:
+        item = None if pod.observed.claimed or self.stopping else self.awaited_load(pod)
+        if not (item and now < item.began + refills.LONGEST_WAIT and refills.can_wait(pool)):
+            return False
+        return (
+            sum(bool(self.awaited_load(other)) for other in self.node(pod.observed.node).pods)
+            >= refills.BURST
+        )
+
     def situation(self, pod: PodState, now: float) -> Situation:
         pool = self.pool_or_blank(pod.observed.environment)
         failed = self.functions.get(pod.failure.uid) if pod.failure else None
@@ -141,4 +157,5 @@ class LeaderState:
             kept=failed is not None and not leaving and evidence.is_kept(failed, pod, now),
             annotations=pool.environment.annotations if pool.environment else {},
             namespace_uid=self.namespace_uids.get(pod.observed.key.namespace, ""),
+            claim_after=now + refills.LOOK_EVERY if self._claim_waits(pod, pool, now) else 0,
         )

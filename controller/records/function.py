@@ -99,6 +99,11 @@ class Function:
         return (self.version.function, self.version.function_uid) if self.version else (self.key, self.uid)
 
     @property
+    def served_label(self) -> str:
+        """On the pods that its Service selects. A version's have the Function's other labels."""
+        return self.uid if self.version else "true"
+
+    @property
     def object_reference(self) -> Json:
         kind, name = ("FunctionVersion", self.version.name) if self.version else ("Function", self.key.name)
         return {"apiVersion": "fission.io/v1", "kind": kind, "name": name, "uid": self.uid}
@@ -176,24 +181,28 @@ def _executor(root: Fields) -> Json:
 
 def _status(root: Fields) -> Json:
     status = Fields(bounded(root.child("status").raw, "status"), "status")
+    conditions = {
+        condition.get("type", ""): condition for condition in reversed(status.children("conditions"))
+    }
     return {
-        "ready": Readiness.find(status, "Ready"),
-        "serving": Readiness.find(status, "Serving"),
-        "progress": Progress.find(status),
-        "provisioned": ProvisionedStatus.find(status),
+        "ready": Readiness.parse(conditions.get("Ready")),
+        "serving": Readiness.parse(conditions.get("Serving")),
+        "progress": Progress.parse(status, conditions),
+        "provisioned": ProvisionedStatus.parse(status, conditions.get("Provisioned")),
     }
 
 
 def _references(spec: Fields, key: Key) -> Json:
     namespace, package, state = key.namespace, spec.child("package"), spec.child("state")
+    package_reference = package.child("packageref")
     keyspace = state.get("keyspace", "") or key.name.partition(":")[0]
     secrets, config_maps = spec.children("secrets"), spec.children("configmaps")
     if len(secrets) + len(config_maps) > MAX_MOUNTS:
         raise Malformed(f"spec.secrets and spec.configmaps have more than {MAX_MOUNTS} entries together")
     return {
         "environment": reference(spec.child("environment"), namespace),
-        "package": reference(package.child("packageref"), namespace),
-        "package_version": package.child("packageref").get("resourceversion", ""),
+        "package": reference(package_reference, namespace),
+        "package_version": package_reference.get("resourceversion", ""),
         "keyspace": "" if spec.raw.get("state") is None else keyspace,
         "sticky": bool(state.child("sticky").raw),
         "entrypoint": package.get("functionName", ""),

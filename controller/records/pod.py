@@ -86,7 +86,7 @@ class Pod:
     original_resources: Resources | None = None
     has_more_loaded: bool = False
     room_for_loaded: int = 0  # bytes that Kubernetes' limit on annotations leaves for that list
-    served: bool = False
+    served: str = ""  # which Service it is in, if any
     websocket: int = 0
     low_deletion_cost: bool = False  # its ReplicaSet will delete it first
     foreign_id: bool = False  # Fission's executor has marked it as its own
@@ -163,7 +163,7 @@ class Pod:
             original_resources=_original_resources(annotations.get(labels.RESOURCES, "")),
             has_more_loaded=labels.LOADED_MORE in annotations,
             room_for_loaded=_room_for_loaded(annotations),
-            served=pod_labels.get(labels.SERVED) == "true",
+            served=pod_labels.get(labels.SERVED, ""),
             websocket=whole_number(annotations.get(labels.WEBSOCKET, "")) or 0,
             low_deletion_cost=annotations.get(DELETION_COST, "").startswith("-"),
             foreign_id=labels.INSTANCE_ID in annotations,

@@ -89,15 +89,14 @@ class ProvisionedStatus:
     message: str = field(default="", compare=False)
 
     @classmethod
-    def find(cls, status: Fields) -> Self | None:
-        for condition in status.children("conditions"):
-            if condition.get("type", "") == "Provisioned":
-                numbers = (status.get(f"provisioned{name}", 0) for name in ("Ready", "Target", "SpecTarget"))
-                ready, target, spec_target = numbers
-                verdict, reason = condition.get("status", ""), condition.get("reason", "")
-                generation = condition.get("observedGeneration", 0)
-                return cls(verdict, reason, generation, ready, target, spec_target)
-        return None
+    def parse(cls, status: Fields, condition: Fields | None) -> Self | None:
+        if condition is None:
+            return None
+        ready, target, spec = (
+            status.get(f"provisioned{name}", 0) for name in ("Ready", "Target", "SpecTarget")
+        )
+        verdict, reason = condition.get("status", ""), condition.get("reason", "")
+        return cls(verdict, reason, condition.get("observedGeneration", 0), ready, target, spec)
 
 
 @dataclass(frozen=True, slots=True)

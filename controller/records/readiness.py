@@ -1,12 +1,14 @@
 """What a Function's status says of its code. Fission's CRD has had conditions since v1.24."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from shared.wire import Fields
 
 RECONCILING, STALLED = "Reconciling", "Stalled"
+_REVISION = re.compile(r"Revision (\w+) ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,22 +21,13 @@ class Readiness:
     since: str = field(default="", compare=False)  # its lastTransitionTime
 
     @classmethod
-    def find(cls, status: Fields, kind: str) -> Self | None:
+    def parse(cls, condition: Fields | None) -> Self | None:
         """Not one that Fission's builder wrote, which is about the Package and says nothing of loading."""
-        for condition in status.children("conditions"):
-            reason, message = condition.get("reason", ""), condition.get("message", "")
-            if condition.get("type", "") == kind and not reason.startswith("Package"):
-                named = re.match(r"Revision (\w+) ", message)
-                generation = condition.get("observedGeneration", 0)
-                return cls(
-                    condition.get("status", ""),
-                    reason,
-                    generation,
-                    named[1] if named else "",
-                    message,
-                    condition.get("lastTransitionTime", ""),
-                )
-        return None
+        if condition is None or (reason := condition.get("reason", "")).startswith("Package"):
+            return None
+        named = _REVISION.match(message := condition.get("message", ""))
+        generation, since = condition.get("observedGeneration", 0), condition.get("lastTransitionTime", "")
+        return cls(condition.get("status", ""), reason, generation, named[1] if named else "", message, since)
 
 
 class Progress(NamedTuple):
@@ -44,7 +37,7 @@ class Progress(NamedTuple):
     condition: str = ""  # the one of Reconciling and Stalled that is True. With neither, a deploy is done.
 
     @classmethod
-    def find(cls, status: Fields) -> Self:
-        true = (c.get("type", "") for c in status.children("conditions") if c.get("status", "") == "True")
-        condition = next((kind for kind in true if kind in (RECONCILING, STALLED)), "")
+    def parse(cls, status: Fields, conditions: Mapping[str, Fields]) -> Self:
+        present = (kind for kind in (RECONCILING, STALLED) if kind in conditions)
+        condition = next((kind for kind in present if conditions[kind].get("status", "") == "True"), "")
         return cls(status.get("observedGeneration", 0), condition)

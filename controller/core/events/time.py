@@ -30,23 +30,24 @@ def sweep_function(state: LeaderState, now: float, function: FunctionState) -> N
             function.forget(item)
     placement.spread(function)
     evidence.end_loops(function, now)
-    replacement.drop_idle(function, now)
+    if not function.at_rest:
+        function.touch()
+        replacement.drop_idle(function, now)
     keep_warm.appraise(function, now)
     if function.rhythm.chosen or not function.rhythm.worth:  # else it may be chosen in a moment
         _reap(state, function, now)
-    function.touch()
     function.peak_leases = function.leases
 
 
 def functions_swept(state: LeaderState, now: float) -> None:
     for function in keep_warm.choose(state.functions.values(), state.settings):
         _reap(state, function, now)
+        function.touch()
 
 
 def _reap(state: LeaderState, function: FunctionState, now: float) -> None:
     for item in keep.idle(function, now) if state.may_claim else ():  # else no pod could take their place
         function.retire(item, RetireReason.IDLE, now)
-    function.touch()
 
 
 def sweep_pod(state: LeaderState, now: float, pod: PodState) -> None:

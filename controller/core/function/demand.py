@@ -43,6 +43,8 @@ def desired_pods(function: FunctionState, now: float) -> dict[Need, int]:
 
 def shortfall(function: FunctionState, now: float) -> Shortfall | None:
     """The loads to start now, for the most urgent need that has any."""
+    if function.at_rest:
+        return None
     revision, loading, up_to_date = function.wanted, _awaited_loads(function, now), function.up_to_date
     for need, desired in desired_pods(function, now).items() if function.can_load else ():
         lacking = desired - up_to_date

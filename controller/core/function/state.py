@@ -165,6 +165,14 @@ class FunctionState:
     def can_load(self) -> bool:
         return self.wanted is self.fallback if self.rolled_back else self.can_load_target
 
+    @property
+    def at_rest(self) -> bool:
+        """It lacks no pod and is owed no verdict, and time alone cannot change that. Most functions are."""
+        changing = self.waiters or self.loading or self.outdated or self.replacements
+        ahead = self.plan.ahead or self.plan.timer or self.spec.headroom or self.rhythm.chosen
+        sound = self.target.verdict is Verdict.PROVEN and not (self.target.problem or self.unresolved)
+        return sound and self.wanted is self.target and not (changing or ahead)
+
     def needs_trial(self, now: float) -> bool:
         """A target that no caller has seen fail is tried again for as long as that matters to anyone."""
         target, asked = self.target, now < self.trial_until

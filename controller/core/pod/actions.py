@@ -28,6 +28,7 @@ class Situation(NamedTuple):
     kept: bool  # for its log
     annotations: Mapping[str, str]  # its Environment's
     namespace_uid: str
+    claim_after: float  # see `pool.refills`
 
 
 class Hold(NamedTuple):
@@ -82,6 +83,8 @@ def next_action(pod: PodState, situation: Situation, now: float) -> Action | Non
             return Step.DISCARD if observed.term in ("", situation.term) else Hold(_LEAVE_REPLICA_SET)
         case Phase.USED if pod.work.sockets_ended and not pod.shared:
             return Step.RETIRE
+        case Phase.USED if now < situation.claim_after and not resizing.wanted(situation.settings, pod):
+            return Wait(situation.claim_after)
         case Phase.DRAINING if now < pod.busy_until():
             return _patch(pod, situation) or Wait(pod.busy_until())
         case Phase.DRAINING:
@@ -157,24 +160,22 @@ def _patch(pod: PodState, situation: Situation) -> Patch | None:
 
 
 def _label_function(pod: PodState, settings: Settings, patch: Patch) -> None:
-    observed, item, served = pod.observed, pod.sole, False
+    observed, item, served = pod.observed, pod.sole, ""
     if item:
         spec = item.function
-        if observed.function_uid != spec.uid:
+        if observed.function_uid != spec.origin[1]:
             patch.labels[labels.FUNCTION_NAME] = labels.label_value(spec.origin[0].name)
             patch.labels[labels.FUNCTION_NAMESPACE] = spec.key.namespace
-            patch.labels[labels.FUNCTION_UID] = spec.uid  # a version's own, so only its Service selects it
+            patch.labels[labels.FUNCTION_UID] = spec.origin[1]
             if spec.version:
                 patch.labels[labels.FUNCTION_VERSION] = labels.label_value(spec.version.name)
         if observed.function_generation != str(item.generation):
             patch.labels[labels.FUNCTION_GENERATION] = str(item.generation)
-        served = (
-            settings.data_plane
-            and item.state is State.SERVING
-            and not (spec.once_only or item.unpublished or item.reserve)
-        )
+        hidden = spec.once_only or item.unpublished or item.reserve
+        if settings.data_plane and item.state is State.SERVING and not hidden:
+            served = spec.served_label
     if served != observed.served:
-        patch.labels[labels.SERVED] = "true" if served else None
+        patch.labels[labels.SERVED] = served or None
 
 
 def _record_functions(pod: PodState, patch: Patch) -> None:

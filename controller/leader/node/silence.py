@@ -44,15 +44,17 @@ class Silence:
                 due.sort(key=lambda node: (node.observed.name not in suspected, self._tried[node]))
                 for node in due[:NODES_PER_ROUND]:
                     self._tried[node] = now
-                    if pods := _in_reach(slow & node.pods.keys()) or _in_reach(node.pods):
+                    some = random.sample(list(node.pods), min(len(node.pods), MOST_NEIGHBOURS))
+                    if pods := _in_reach(pod for pod in slow if pod in node.pods) or _in_reach(some):
                         self._trying.add(node)
                         tasks.create_task(self._try(node, random.choice(pods)))
 
     def _slow_pods(self, now: float) -> Iterator[PodState]:
-        for function in self._context.state.functions.values():
+        functions = self._context.state.functions.values()
+        for function in [item for item in functions if item.leases or item.loading or item.outdated]:
             yield from (item.pod for item in function.outdated if item.pod.holding.silent)
             yield from (item.pod for item in function.loading if now > item.began + SLOW)
-            for item in function.serving if function.leases else ():
+            for item in function.serving:
                 if item.leases.began_before(now - SLOW, item.function):
                     yield item.pod
 

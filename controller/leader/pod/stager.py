@@ -88,7 +88,9 @@ class Stager:
     def _choose(self, now: float) -> tuple[Pool, PodState, Package, Empty] | None:
         if len(self._under_way) >= AT_ONCE or not self._state.may_claim:
             return None
-        busy = {load.inputs.function.environment for load in self._loads() if load.waiter}
+        awaited = [load for load in self._loads() if load.waiter]
+        busy = {load.inputs.function.environment for load in awaited}
+        busy_nodes = {load.specialization.pod.observed.node for load in awaited}
         taken = {key.namespace for key in self._under_way}
         free = (key for key in self._rankings if key.namespace not in taken)
         for key in sorted(free, key=lambda key: self._turns.get(key, 0)):
@@ -96,7 +98,9 @@ class Stager:
             if pool is None or pool.queues[Need.CALLERS] or key in busy:  # callers come first
                 continue
             due = (item for item in self._rankings[key] if now >= self._archives[key, item.digest].retry_at)
-            if (pods := staging.stageable(pool, now)) and (choice := staging.next_staging(pods, due, now)):
+            pods = staging.stageable(pool, now)
+            choice = staging.next_staging(pods, due, now) if pods else None
+            if choice and choice[0].observed.node not in busy_nodes:
                 self._under_way.add(key)
                 self._turns[key] = now
                 return pool, *choice, pods[choice[0]]

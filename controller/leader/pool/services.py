@@ -192,8 +192,8 @@ class Services:
                 return None
             selector = {
                 labels.STATE: labels.CLAIMED,  # not the pods of Fission's own executor
-                labels.FUNCTION_UID: function.uid,
-                labels.SERVED: "true",  # of any generation: this label alone says when old code stops serving
+                labels.FUNCTION_UID: function.origin[1],
+                labels.SERVED: function.served_label,  # which alone says when old code stops serving
             }
             spec = {"clusterIP": "None", "selector": selector, "ports": [{"port": labels.RUNTIME_PORT}]}
             # Without `executorType`, Fission's executor neither adopts it nor deletes it.

@@ -54,6 +54,8 @@ async def test_a_version_has_its_own_pods_limit_and_service_and_never_answers_an
         return found == {"hello-v1": [old], None: [new]}
 
     await eventually(published)
+    as_fission_finds_them = await space.pods(functionUid=live["metadata"]["uid"], environmentName="python")
+    assert {space.node.pod(pod).address for pod in as_fission_finds_them} == {old, new}
     await controller.untap(v1, old)
     warmpool = Warmpool.of(space)
     assert (await warmpool("status", "-n", space.name)).row("hello:hello-v1")["PODS"] == "1"

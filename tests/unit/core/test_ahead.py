@@ -172,7 +172,7 @@ def test_with_the_data_plane_headroom_stays_out_of_the_service_until_a_router_as
     world.lead()
 
     def published():
-        return {f"{pod.ip}:8888": pod.served for pod in world.pods.values() if pod.loaded}
+        return {f"{pod.ip}:8888": bool(pod.served) for pod in world.pods.values() if pod.loaded}
 
     assert sorted(published().values()) == [False, True] and published()[first[0]]
     (second,) = world.call(fresh=True)

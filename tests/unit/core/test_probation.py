@@ -92,7 +92,7 @@ SIGNS = {"crashed": crash, "call-timeout": hang, "server-errors": raise_errors}
 def test_the_old_pod_stays_loaded_and_gets_no_call_until_the_new_code_is_proven(services):
     world = on_probation(settings={"function_services": services})
     old, new = (pod for pod in world.pods.values() if pod.loaded)
-    assert (old.served, new.served) == (False, services)
+    assert (old.served, new.served) == ("", "true" * services)
     for _ in range(57):
         assert answer(world).entrypoint == "new" and not world.retirements
         run(world)
