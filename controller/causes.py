@@ -33,6 +33,7 @@ class Cause(enum.StrEnum):
     # The function does not load, crashes, or is at a limit
     LOAD_FAILED = "load-failed"
     LOAD_TIMEOUT = "load-timeout"
+    PULL_DENIED = "pull-denied"
     CHECK_FAILED = "check-failed"
     CALL_TIMEOUT = "call-timeout"
     SERVER_ERRORS = "server-errors"
@@ -88,5 +89,6 @@ class RetireReason(enum.StrEnum):
     STALE_KEY = "stale-key"
 
 
-OF_LOADS = (Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT, Cause.CHECK_FAILED)
+OF_LOADS = (Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT, Cause.PULL_DENIED, Cause.CHECK_FAILED)
+FOR_FISSION = (Cause.NOT_SERVED, Cause.PULL_DENIED)  # whose kubelet pulls with its node's identity
 DEPARTURES = (RetireReason.CORDONED, RetireReason.EVICTED, RetireReason.SILENT)  # from a node

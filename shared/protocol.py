@@ -20,6 +20,7 @@ from shared.wire import Fields, Json, Malformed, decode
 VERSION = 1  # raise it when the controller must know whether a fetcher understands something new
 DEPLOYMENT = 1  # the only fetchType that a pool manager sends
 MAX_MOUNT_PATH = 1024
+CANNOT_PULL = "cannot pull"  # begins the answer to a load whose image cannot be had
 
 _FILENAME = re.compile(r"[-\w][-.\w]{0,199}", re.ASCII)
 

@@ -11,8 +11,10 @@ from aiohttp import web
 
 from controller.api import bodies
 from controller.api.relay import Relay, caller
+from controller.causes import FOR_FISSION
 from controller.core.resolve import NotOurs
 from controller.leader.term import Term
+from controller.problem import Blocked
 from controller.records import Key
 from controller.telemetry.status import Status
 from shared import logs, wire
@@ -57,8 +59,8 @@ class Executor:
             if why := bodies.foreign(function):
                 raise NotOurs(call.key, why)
             return await self._relay.at_leader(request, body, answer, namespace=call.key.namespace)
-        except NotOurs:
-            if not self._relay.forwards:
+        except Blocked as refusal:
+            if not (self._relay.forwards and refusal.problem.cause in FOR_FISSION):
                 raise
         return await self._relay.to_fission(request, body)
 

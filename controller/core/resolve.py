@@ -70,6 +70,8 @@ class Catalog:
             raise NotOurs(key, f"it sets {' and '.join(function.unsupported)}, which warmpool cannot apply")
         if function.keyspace and settings.fetcher != "builtin":
             raise NotOurs(key, "it sets spec.state, for which only the built-in fetcher can be given a token")
+        if function.sticky and settings.forward_url and not settings.makes_services:
+            raise NotOurs(key, "it sets spec.state.sticky, which needs functionServices")
         if function.deleting:
             raise Missing("Function", key)
 

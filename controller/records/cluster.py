@@ -13,6 +13,7 @@ from shared.wire import Json, shortened
 
 ZONE = "topology.kubernetes.io/zone"
 EXPORT_TO = "networking.istio.io/exportTo"
+RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 SERVICE_SUBJECT = "warmpool/for"  # annotation of a Service: namespace/name of its Function or pod
 
 _QUOTA = re.compile(r"(exceeded|failed|insufficient|status unknown for) quota")
@@ -46,6 +47,7 @@ class Deployment:
     controller: str = ""
     seen: bool = False  # Kubernetes has seen this spec
     runtime_hash: str = ""
+    restarted_at: str = ""  # by `kubectl rollout restart`
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -71,6 +73,7 @@ class Deployment:
             controller=annotations.get(labels.CONTROLLER, ""),
             seen=seen,
             runtime_hash=annotations.get(labels.RUNTIME, ""),
+            restarted_at=annotations.get(RESTARTED_AT, ""),
         )
 
 

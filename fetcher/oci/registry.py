@@ -16,6 +16,7 @@ from fetcher.oci.names import Name
 from fetcher.scope import Scope
 from shared import wire
 from shared.errors import Refusal
+from shared.protocol import CANNOT_PULL
 from shared.wire import Fields, Malformed
 
 DENIED = (401, 403)
@@ -139,4 +140,4 @@ class Registry:
             raise self._refusal(f"{what} got status {reply.status}{self._https_fault}", status)
 
     def _refusal(self, cause: str, status: int = 422) -> Refusal:
-        return Refusal(status, f"cannot pull {self._name}: {cause}")
+        return Refusal(status, f"{CANNOT_PULL} {self._name}: {cause}")

@@ -57,6 +57,8 @@ ADVICE: dict[str, str] = {
         "Check the code, the entry point (spec.package.functionName) and the Package's archive."
         " A changed Function or Package is tried at once. See also: warmpool logs {called} --previous"
     ),
+    Cause.PULL_DENIED: "Name a pull Secret in the Package's spec.deployment.oci.imagePullSecrets, since the"
+    " fetcher cannot use its node's identity. Until then, calls go to fission.forwardUrl, if that is set.",
     Cause.CHECK_FAILED: f"Mend the code, or the request in the annotation {labels.CHECK}, which must get a"
     " status below 400 in time. See also: warmpool logs {called} --previous",
     Cause.CALL_TIMEOUT: "Find what the call waits for, or raise the Function's spec.functionTimeout."

@@ -89,7 +89,8 @@ def _failed(function: FunctionState) -> Readiness | None:
     works = target.has_loaded and any(item.revision is target for item in function.serving)
     if not target.fault or works:
         return None
-    what = "does not load" if target.fault.cause in (Cause.LOAD_FAILED, Cause.LOAD_TIMEOUT) else "has failed"
+    loads = target.fault.cause is Cause.CHECK_FAILED or target.fault.cause not in OF_LOADS
+    what = "has failed" if loads else "does not load"
     return _condition(
         function, "False", target.fault.cause.camel_case, f"{what}{_meanwhile(function)}: {target.fault}"
     )

@@ -131,9 +131,9 @@ class Loader:
             raise Blocked(Problem(Cause.LOAD_TIMEOUT, f"{failed} within {limit:g} s")) from None
         if status != 200:
             message = f"{failed}: {one_line(text) or f'its fetcher answered {status}'}"
-            raise Blocked(
-                Problem(Cause.LOAD_FAILED, message, Owner.POD if status in POD_FAULTS else Owner.FUNCTION)
-            )
+            denied = status == 403 and text.startswith(protocol.CANNOT_PULL)
+            cause = Cause.PULL_DENIED if denied else Cause.LOAD_FAILED
+            raise Blocked(Problem(cause, message, Owner.POD if status in POD_FAULTS else Owner.FUNCTION))
         with contextlib.suppress(Malformed):
             return protocol.Fetched.read(text.encode())
         return protocol.Fetched()

@@ -132,7 +132,8 @@ class DeploymentReconciler:
         least, _ = sizing.bounds(pool) or (environment.poolsize, 0)
         if pool.stock > least and not environment.shared:  # it shrinks with time
             self._again(1)
-        manifest = template.deployment(environment, state.settings, self._template, wanted)
+        pod = template.restarted(self._template, current.restarted_at if current else "")
+        manifest = template.deployment(environment, state.settings, pod, wanted)
 
         if current and current.template_hash != digest and not self._accepted:
             await deployments.rewrite(caches, current, manifest, dry_run=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from controller.records import Environment, Key
-from controller.records.cluster import ZONE
+from controller.records.cluster import RESTARTED_AT, ZONE
 from controller.records.pod import SAFE_TO_EVICT, STATE_URL
 from controller.settings import Settings
 from shared import labels, overlay
@@ -181,6 +181,13 @@ def sealed(pod_labels: Json, annotations: Json, spec: Json) -> Json:
     if sum(len(f"{name}{value}".encode()) for name, value in annotations.items()) > room:
         raise Malformed(f"spec.runtime.podspec and the annotations together exceed {room} bytes")
     return template
+
+
+def restarted(template: Json, at: str) -> Json:
+    """With the mark of `kubectl rollout restart`, since to remove that would undo the restart."""
+    metadata = template["metadata"]
+    annotations = metadata["annotations"] | ({RESTARTED_AT: at} if at else {})
+    return template | {"metadata": metadata | {"annotations": annotations}}
 
 
 def _check_volumes(podspec: Json, base: Json) -> None:
