@@ -4,7 +4,6 @@ import base64
 import contextlib
 import encodings.idna  # noqa: F401 - or the first connection would import it, while a caller waits
 import errno
-import gzip
 import http.client
 import io
 import socket
@@ -42,6 +41,8 @@ class Reply:
         self._damage: tuple[type[Exception], ...] = ()
         # We do not ask for it, but an object store sends an object as it was stored.
         if self.headers.get("Content-Encoding", "").lower() == "gzip":
+            import gzip  # here, so that an idle pod does not pay for it
+
             self._body, self._damage = gzip.GzipFile(fileobj=response), (gzip.BadGzipFile, zlib.error)
 
     def read(self, size: int | None = None) -> bytes:

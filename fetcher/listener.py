@@ -151,7 +151,7 @@ class Listener:
         self._refused.add(number)
         self._poll.modify(connection, select.EPOLLIN)
         with contextlib.suppress(OSError):
-            connection.send(head(status, body, *[("Retry-After", "1")] * (status == 503)) + body)
+            connection.send(head(status, body) + body)
             connection.shutdown(socket.SHUT_WR)
 
     def _close_oldest(self, status: int, cause: str) -> None:

@@ -17,6 +17,7 @@ def main(argv: Sequence[str]) -> int:
     config = settings.load(Settings, "fetcher", argv)
     # Before the other imports, so that the kubelet's first probe waits for us. The next is a second later.
     ports = sockets.open_port(config.host, config.port)
+    gc.disable()  # imports leave little garbage
     from fetcher.listener import Listener, capacity
     from fetcher.server import Server
     from fetcher.threads import Task
@@ -31,6 +32,7 @@ def main(argv: Sequence[str]) -> int:
     log, stop = logs.Log(__name__), threading.Event()
     listener = Listener(ports, Server(config, stop).handle, capacity(config.path("/sys/fs/cgroup")))
     gc.freeze()  # a collection during the one load would walk every imported module
+    gc.enable()
     log.info("listening", address=sockets.host_port(config.host, config.port))
     Task(listener.run)
     signal.sigwait(STOP_SIGNALS)

@@ -110,17 +110,15 @@ class Request:
         return event
 
 
-def head(status: int, body: bytes, *more: tuple[str, str]) -> bytes:
+def head(status: int, body: bytes) -> bytes:
     """Of the answer with that body, which is JSON if all went well."""
-    headers = [
-        ("Content-Type", "application/json" if status == 200 and body else "text/plain; charset=utf-8"),
-        ("Content-Length", str(len(body))),
-        ("X-Content-Type-Options", "nosniff"),
-        ("Connection", "close"),
-        *more,
-    ]
-    response = h11.Response(status_code=status, reason=http.client.responses.get(status, ""), headers=headers)
-    return h11.Connection(h11.SERVER).send(response)
+    kind = "application/json" if status == 200 and body else "text/plain; charset=utf-8"
+    return (
+        f"HTTP/1.1 {status} {http.client.responses.get(status, '')}\r\n"
+        f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\nX-Content-Type-Options: nosniff\r\n"
+        + "Retry-After: 1\r\n" * (status == 503)
+        + "Connection: close\r\n\r\n"
+    ).encode()
 
 
 def refusal_for(error: Exception) -> Refusal:

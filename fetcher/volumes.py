@@ -74,10 +74,11 @@ class Volumes:
     def withdraw(self, filename: str) -> list[Path]:
         """Takes an earlier load's code away at once, and gives the paths that are left to remove."""
         moved = []
-        for name in (filename, f"{filename}.tmp"):
+        for path in filter(os.path.lexists, (f"{self._code}/{filename}", f"{self._code}/{filename}.tmp")):
             with contextlib.suppress(FileNotFoundError):
-                moved.append((self._code / name).rename(self.scratch()))
-        (self._filenames / filename).unlink(missing_ok=True)
+                moved.append(Path(path).rename(self.scratch()))
+        if self.loaded:
+            (self._filenames / filename).unlink(missing_ok=True)
         return moved
 
     def _fill(self, path: str, files: dict[str, bytes]) -> None:

@@ -1,6 +1,5 @@
 """Reads a zip in constant memory, and in parts that can be shared out. `zipfile` does neither."""
 
-import bz2
 import os
 import stat
 import struct
@@ -172,6 +171,8 @@ class Zip:
             raise Damaged(f"{entry} cannot be inflated") from None
 
     def _bunzipped(self, entry: Entry) -> Iterator[bytes]:
+        import bz2  # here, so that an idle pod does not pay for it
+
         unpacker = bz2.BZ2Decompressor()
         for packed in self._packed(entry):
             try:
