@@ -70,6 +70,7 @@ INSTANCE_ID = "executorInstanceId"  # never ours to write: Fission deletes what 
 FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT = "warmpool-fetcher", "fission-fetcher"
 
 POOL_POLICY = "warmpool-pools"  # the NetworkPolicy
+MAILBOX = "warmpool-mailbox"  # a ConfigMap, while a team's command runs
 KEYS_SECRET = "warmpool-fetcher-keys"
 # Secrets with signing or TLS keys, ours and Fission's, which may share a namespace with functions
 PRIVATE_SECRETS = (

@@ -115,9 +115,8 @@ class Executor:
 
     async def verdict(self, request: web.Request, term: Term) -> web.Response:
         namespace, name = request.query.get("namespace", ""), request.query.get("function", "")
-        condition = await term.verdicts.ask(Key(namespace, name))
-        fields = {field: getattr(condition, field) for field in ("status", "reason", "message", "revision")}
-        return web.Response(body=orjson.dumps(fields), content_type="application/json")
+        verdict = await term.verdicts.ask(Key(namespace, name))
+        return web.Response(body=orjson.dumps(verdict), content_type="application/json")
 
     async def eviction(self, request: web.Request, term: Term) -> web.Response:
         """The body says why the pod must stay for now, and is empty if it may go."""

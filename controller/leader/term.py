@@ -29,6 +29,7 @@ from controller.leader.function.census import Census
 from controller.leader.function.reconciler import FunctionReconciler
 from controller.leader.function.routers import Routers
 from controller.leader.function.scheduler import Scheduler
+from controller.leader.function.teams import Teams
 from controller.leader.function.verdicts import Verdicts
 from controller.leader.node.drains import DrainSupport
 from controller.leader.node.replicas import Replicas
@@ -117,7 +118,7 @@ class Term:
             work += [DrainSupport(context).run(), Stager(context, self._loader.under_way).run()]
             work += [self._offboarding.run(), *periodic.all_of(context, self._functions)]
             work += [self._watchdog.run(), self._routers.run(), secrets.withdraw_deleted(context)]
-            work += [self._census.run(), Silence(context).run()]
+            work += [self._census.run(), Silence(context).run(), Teams(context, self.verdicts).run()]
             if caches.settings.webhook_secret:
                 work.append(keeper.Keeper(caches.api, caches.settings).run())
             if caches.settings.webhook_configuration:  # so the chart has installed us

@@ -68,6 +68,15 @@ class Status:
             "functions": functions,
         }
 
+    async def for_team(self, state: LeaderState, namespace: str, name: str) -> Json:
+        """With no word of any other namespace."""
+        report = await self.report(state, namespace, name)
+        served = [namespace] * self._caches.serves(namespace)
+        report["controller"] |= {"namespaces": served, "allNamespaces": False}
+        for part in ("pools", "failingReconciles"):
+            report[part] = [item for item in report[part] if item["namespace"] == namespace]
+        return report
+
     def _controller(self, state: LeaderState) -> Json:
         settings, secret = state.settings, self._keyring.secret
         return {

@@ -57,10 +57,11 @@ def rule(*resources, verbs=("*",)):
     return {"apiGroups": ["*"], "resources": resources, "verbs": verbs}
 
 
-async def router(space, url, secret=""):
+async def router(space, url, secret="", serves=""):
     variables = [{"name": KEY, "valueFrom": {"secretKeyRef": {"name": secret, "key": "secret"}}}]
     arguments = ["--routerPort", "8888", "--executorUrl", url]
     container = {"name": "router", "image": "none", "args": arguments, "env": variables if secret else []}
+    container["env"].append({"name": "FISSION_RESOURCE_NAMESPACES", "value": serves or space.name})
     metadata = {"labels": {"application": "fission-router"}}
     await space.create("Pod", "router", metadata=metadata, spec={"containers": [container]})
 
@@ -94,7 +95,7 @@ async def test_a_sound_installation_passes_every_check(space):
 
     done = await Warmpool.of(space)("doctor", "-n", space.name)
     checks = "crds leader rollouts reconciles nodes path permissions admission certificate signing router"
-    checks += " network triggers registries provisioner forwarded pools functions"
+    checks += " namespaces network triggers registries provisioner forwarded pools functions"
     assert [line.split()[:2] for line in done.out.splitlines()[1:]] == [
         [name, "ok"] for name in checks.split()
     ]
@@ -451,3 +452,27 @@ async def test_it_names_open_load_routes_withheld_logins_and_environments_that_l
         return True
 
     await eventually(named, 20)
+
+
+async def test_it_finds_an_unrouted_namespace_an_unneeded_pool_and_a_pull_that_needs_a_node(space):
+    await leading(space, "--forward-url=http://executor.fission")
+    await router(space, f"http://warmpool.{space.name}", serves="default,shop")
+    for name in ("python", "needed"):
+        await space.environment(name, poolsize=0)
+        tags = {"executorType": "poolmgr", "managed": "true", "environmentName": name}
+        metadata = {"labels": tags | {"environmentNamespace": space.name}}
+        await space.create(
+            "Pod", name, metadata=metadata, spec={"containers": [{"name": "a", "image": "none"}]}
+        )
+    await space.function()
+    await space.function("theirs", "needed", annotations={labels.SERVE: "false"})
+    image = {"image": "1234.dkr.ecr.eu-west-1.amazonaws.com/shop:1"}
+    for name, oci in (("bare", image), ("signed-in", image | {"imagePullSecrets": [{"name": "login"}]})):
+        await space.package(name, deployment={"type": "oci", "oci": oci})
+
+    found = await doctor(space, "--check=namespaces", "--check=unneeded", "--check=pulls")
+    assert found["namespaces"].startswith(f"warning: no router serves namespace {space.name}, so its routes")
+    assert found["unneeded"].startswith(
+        f"warning: Fission keeps 1 idle pod for Environment {space.name}/python,"
+    )
+    assert found["pulls"].startswith(f"warning: Package {space.name}/bare is in a cloud's registry")

@@ -20,8 +20,8 @@ from controller.records.fission import identity
 from shared import labels, signing
 from shared.errors import UserError
 from shared.wire import Json
-from warmpool.commands import routes
-from warmpool.commands.routes import Forward, Reply, Route, Unavailable
+from warmpool.commands import mailbox, routes
+from warmpool.commands.routes import Forbidden, Forward, Reply, Route, Unavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -70,6 +70,7 @@ class Access:
         own = options.namespace or (cluster.namespace if cluster else "default")
         self.namespace: str = "" if options.all_namespaces else own
         self._route: Route | None = None
+        self._refusal = ""  # why the leader may not be reached
 
     @property
     def api(self) -> Client:
@@ -79,18 +80,37 @@ class Access:
 
     async def report(self, method: str, kind: str, namespace: str, function: str) -> tuple[str, bytes]:
         """Who answered, and what."""
-        route = await self._controller()
-        query = urlencode({"namespace": namespace, "function": function})
-        reply = await self.request(method, f"/v2/{kind}?{query}")
+        source, reply = await self._ask(method, kind, namespace, function)
         if reply.status == 401:
-            raise UserError(f"{route.name} wants a signature: set {KEY_VARIABLE} to its key, or use no URL")
+            raise UserError(f"{source} wants a signature: set {KEY_VARIABLE} to its key, or use no URL")
         if reply.status == 404 and kind == "verdict":
-            raise UserError(f"{route.name} gives no verdict: that takes warmpool 0.3 or later")
+            raise UserError(f"{source} gives no verdict: that takes warmpool 0.3 or later")
         if reply.status != 200:
             self._route = None
             failure = Unavailable if reply.status == 429 or reply.status >= 500 else UserError
-            raise failure(f"{route.name} gives no {kind}: {reply.cause[:200]}")
-        return route.name, reply.body
+            raise failure(f"{source} gives no {kind}: {reply.cause[:200]}")
+        return source, reply.body
+
+    async def _ask(self, method: str, kind: str, namespace: str, function: str) -> tuple[str, Reply]:
+        """Whoever may not reach the leader asks as a team, about one namespace."""
+        if not self._refusal:
+            try:
+                route, query = (
+                    await self._controller(),
+                    urlencode({"namespace": namespace, "function": function}),
+                )
+                return route.name, await self.request(method, f"/v2/{kind}?{query}")
+            except (ApiError, Forbidden) as error:
+                if not namespace or (isinstance(error, ApiError) and error.status != 403):
+                    raise
+                self._refusal = str(error)
+        try:
+            return "the leader", await mailbox.ask(self.api, namespace, f"{kind} {function}")
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            role = f"the ClusterRole warmpool-{self.home}:team in namespace {namespace}"
+            raise UserError(f"{self._refusal}. For one team's functions, {role} is enough") from None
 
     async def status(self, namespace: str, function: str = "") -> Json:
         name, body = await self.report("GET", "status", namespace, function)
@@ -198,4 +218,5 @@ def unwatched(report: Json, namespace: str) -> str:
     controller = report["controller"]
     if not namespace or controller["allNamespaces"] or namespace in controller["namespaces"]:
         return ""
-    return f"warmpool does not watch namespace {namespace}, only {', '.join(controller['namespaces'])}"
+    others = ", ".join(controller["namespaces"])
+    return f"warmpool does not watch namespace {namespace}" + f", only {others}" * bool(others)

@@ -40,6 +40,10 @@ class Unavailable(UserError):
     """Another try may succeed, as after a change of leader."""
 
 
+class Forbidden(UserError):
+    """By RBAC."""
+
+
 class Late(Unavailable):
     """A request's time ran out."""
 
@@ -121,7 +125,7 @@ class Forward(Route):
                 403: f"you need `get` and `create` on pods/portforward in namespace {self._pod.namespace}",
                 404: "it does not exist",
             }
-            kind = UserError if error.status in (401, 403) else Unavailable
+            kind = {401: UserError, 403: Forbidden}.get(error.status, Unavailable)
             raise kind(f"cannot forward to {self.name}: {causes.get(error.status, error)}") from None
 
 

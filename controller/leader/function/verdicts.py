@@ -22,7 +22,11 @@ class Verdicts:
     _context: Context
     _functions: FunctionReconciler
 
-    async def ask(self, key: Key) -> Readiness:
+    async def ask(self, key: Key) -> dict[str, str]:
+        condition = await self._condition(key)
+        return {field: getattr(condition, field) for field in ("status", "reason", "message", "revision")}
+
+    async def _condition(self, key: Key) -> Readiness:
         """The caches may lag, so they can only say "not yet". Any other answer is checked by reading."""
         _check_names(key)
         try:

@@ -7,6 +7,7 @@ import orjson
 import pytest
 from aiohttp import web
 
+from hack import registry
 from hack.process import free_port
 from hack.waiting import consistently, eventually
 from shared import labels, serving, signing
@@ -215,3 +216,18 @@ async def test_under_istio_each_idle_pod_and_each_function_gets_a_valid_service_
     selectors = [service["spec"]["selector"] for service in await eventually(made)]
     pods = {pod["metadata"]["labels"].get(labels.POD) for pod in await space.pods()}
     assert {selector.get(labels.POD) for selector in selectors if "functionUid" not in selector} == pods
+
+
+async def test_a_sticky_function_with_no_service_and_an_image_that_we_may_not_pull_go_to_fission(
+    space, stock, tmp_path
+):
+    if not registry.installed():
+        pytest.skip("docker-registry is not installed")
+    async with registry.Registry.running(tmp_path, password=True) as images:
+        controller = await space.controller(stock[0], f"--insecure-registries={images.host}", secret=MASTER)
+        await space.environment(real=True, poolsize=1)
+        await space.package("private", deployment={"type": "oci", "oci": {"image": f"{images.host}/app:v1"}})
+        private = await space.function("private", code=None)
+        sticky = await space.function("sticky", state={"sticky": {"header": "a"}})
+        assert [await controller.get(function) for function in (sticky, private, private)] == ["stock:80"] * 3
+    await until(controller, private, lambda found: found["lastError"]["cause"] == "pull-denied")

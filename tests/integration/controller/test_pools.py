@@ -65,6 +65,18 @@ async def test_a_deleted_or_edited_deployment_is_put_back(space, controller):
     await space.warm()
 
 
+async def test_a_rollout_restart_replaces_the_idle_pods_and_no_loaded_one(space, controller):
+    address, idle = await specialized(space, controller, await space.function()), await space.warm()
+    mark = {"kubectl.kubernetes.io/restartedAt": "2030-01-01T00:00:00Z"}
+    await space.patch(
+        "Deployment", await deployment(space), {"spec": {"template": {"metadata": {"annotations": mark}}}}
+    )
+    for pod in idle:
+        await deleted(space, pod)
+    assert all(mark.items() <= pod["metadata"]["annotations"].items() for pod in await space.warm())
+    await stays(space, address)
+
+
 async def test_long_names_give_valid_and_distinct_pools(space):
     far = await space.sibling(f"{space.name}-{'n' * 48}")
     controller = await space.controller(f"--namespaces={far.name}", "--function-services")

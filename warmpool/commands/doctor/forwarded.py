@@ -8,7 +8,7 @@ from controller.records import Function, Key
 from shared import labels
 from shared.wire import Json
 from warmpool.commands import access
-from warmpool.commands.doctor.site import Finding, Site, Unknown, name_of
+from warmpool.commands.doctor.site import Finding, Site, Unknown, name_of, pull_is_denied
 from warmpool.commands.output import by_cause
 
 Need = tuple[Key, str, str]  # an Environment, the function or version that needs it, and why
@@ -21,7 +21,7 @@ async def environments(site: Site) -> AsyncIterator[Finding]:
         return
     only = site.reach.namespace
     report = await site.reach.status("") if only else site.report
-    needs, unseen = _unserved(report), ""
+    needs, unseen = _unserved(report) + _denied(report), ""
     try:
         needs += await _unlisted(site, report)
     except ApiError as error:
@@ -50,6 +50,14 @@ def _unserved(report: Json) -> list[Need]:
         )
         for item in report["functions"]
         if not item["served"] and item["executorType"] == labels.POOLMGR and item["environment"]
+    ]
+
+
+def _denied(report: Json) -> list[Need]:
+    return [
+        (Key.parse(item["environment"]), name_of(item), "its registry denies warmpool's fetcher")
+        for item in report["functions"]
+        if pull_is_denied(item)
     ]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from controller.kube import resources
 from controller.kube.resources import Resource
 from controller.settings import Settings
-from shared.labels import FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT, KEYS_SECRET, POOL_POLICY
+from shared.labels import FETCHER_ACCOUNT, FISSION_FETCHER_ACCOUNT, KEYS_SECRET, MAILBOX, POOL_POLICY
 from warmpool.commands.access import each
 from warmpool.commands.doctor.site import Finding, Site, Unknown
 
@@ -35,6 +35,7 @@ def needed(settings: Settings) -> Iterator[Right]:
             yield from _rights(READ, kind, place)
         for kind in (resources.FUNCTION_VERSIONS, resources.FUNCTION_ALIASES):
             yield from _rights(READ, kind, place)
+        yield from _rights("patch", resources.CONFIG_MAPS, place, MAILBOX)
         if settings.load_before_timers:
             yield from _rights("list watch", resources.TIME_TRIGGERS, place)
     for place in dict.fromkeys((*settings.watched, *settings.pool_namespaces)):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from controller.causes import Cause
 from controller.kube.client import ApiError, NotFound
 from controller.kube.resources import DEPLOYMENTS, PODS, Resource
 from controller.records import Pod
@@ -90,6 +91,11 @@ class Site:
 def name_of(item: Json) -> str:
     """Of an object's metadata, or of an entry in the status."""
     return f"{item['namespace']}/{item['name']}"
+
+
+def pull_is_denied(function: Json) -> bool:
+    """For an entry in the status. Its calls are then forwarded."""
+    return bool(function["lastError"] and function["lastError"]["cause"] == Cause.PULL_DENIED)
 
 
 def settings_of(deployment: Json, overrides: Sequence[str] = ()) -> Settings:

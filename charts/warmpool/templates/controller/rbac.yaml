@@ -6,6 +6,8 @@
 {{- end }}
 # To notice a change in what a function has loaded. The contents are not kept.
 - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
+# To answer a team's commands.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [warmpool-mailbox], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch, create, patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get]}
 {{- if not .Values.fetcher.serviceAccount }}
