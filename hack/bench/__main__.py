@@ -13,14 +13,13 @@ import orjson
 
 from hack import fission
 from hack.bench import (
-    admission,
     ahead,
     changes,
     churn,
     cold,
     deploys,
-    idle,
     keep_warm,
+    keep_warm_cluster,
     load,
     neighbour,
     nodes,
@@ -30,7 +29,6 @@ from hack.bench import (
     scale,
     sizing,
     usage,
-    versus,
     warm,
     watches,
 )
@@ -85,17 +83,14 @@ def _on_node(
 ROWS: dict[str, tuple[str, Row]] = {
     "cold": ("Cold starts, and the fetcher's memory", _local(cold.run)),
     "warm": ("Signed gets and untaps per second", _local(warm.run)),
-    "admission": ("Admissions per second, and the webhook's memory", _local(admission.run)),
     "scale": ("10,000 specialized pods", _local(scale.run)),
     "watches": ("Many namespaces, large Packages and unrelated ConfigMaps", _local(watches.run)),
     "neighbour": ("Cold starts beside a namespace whose writes are held up", _local(neighbour.run)),
-    "fission": (
-        "Against Fission on a real node; needs root, FISSION_BIN_DIR and FISSION_CRDS",
-        _on_node("fission", versus.run),
-    ),
     "packages": (
-        "Real packages through Fission's router; needs the same, FISSION_RUNTIMES and npm",
-        _on_node("packages", packages.run, fission.runtime_archives, samples.build),
+        "Real packages through Fission's router; needs root, npm and FISSION_*",
+        _on_node(
+            "packages", packages.run, fission.runtime_archives, fission.builder_archive, samples.download
+        ),
     ),
     "bad-deploys": (
         "Bad code and a hung call, through Fission's router; needs the same but for npm",
@@ -112,8 +107,8 @@ ROWS: dict[str, tuple[str, Row]] = {
     "changes": ("What callers feel of a change; beside Fission, if it is there", _local(changes.run)),
     "ahead": ("Provisioned pods, headroom and timers; beside Fission, if it is there", _local(ahead.run)),
     "churn": ("Memory while pods come and go", _local(churn.run)),
-    "idle": ("API requests while idle", _local(idle.run)),
     "keep-warm": ("The budget against fixed idle timeouts, on virtual time; needs --trace", keep_warm.run),
+    "keep-warm-cluster": ("The same on the local cluster, sped up", _local(keep_warm_cluster.run)),
     "sizing": ("Self-sizing against a fixed pool, simulated", sizing.simulated),
     "sizing-cluster": ("The same on the local cluster", _local(sizing.on_cluster)),
 }

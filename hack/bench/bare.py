@@ -1,7 +1,6 @@
-"""The baselines for throughput: aiohttp, uvloop and orjson, parsing each body and doing nothing else."""
+"""The baseline for warm calls: aiohttp, uvloop and orjson, parsing each body and doing nothing else."""
 
 import contextlib
-import ssl
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -14,10 +13,10 @@ from hack.process import Process, free_port
 
 
 @contextlib.asynccontextmanager
-async def running(folder: Path, *certificate_and_key: Path) -> AsyncIterator[tuple[str, int]]:
+async def running(folder: Path) -> AsyncIterator[tuple[str, int]]:
     """Its URL and process id."""
     port = free_port()
-    command = [sys.executable, "-u", "-m", "hack.bench.bare", str(port), *map(str, certificate_and_key)]
+    command = [sys.executable, "-u", "-m", "hack.bench.bare", str(port)]
     process = await Process.start(command, folder / f"bare-{port}.log")
 
     async def listening() -> bool:
@@ -25,7 +24,7 @@ async def running(folder: Path, *certificate_and_key: Path) -> AsyncIterator[tup
 
     try:
         await process.until(listening)
-        yield f"http{'s' if certificate_and_key else ''}://127.0.0.1:{port}", process.pid
+        yield f"http://127.0.0.1:{port}", process.pid
     finally:
         await process.kill()
 
@@ -40,26 +39,12 @@ async def _untap(request: web.Request) -> web.Response:
     return web.Response()
 
 
-async def _mutate(request: web.Request) -> web.Response:
-    review = orjson.loads(await request.read())
-    response = {"uid": review["request"]["uid"], "allowed": True}
-    reply = {"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response}
-    answer = web.Response(body=orjson.dumps(reply), content_type="application/json")
-    answer.force_close()  # as the webhook does
-    return answer
-
-
-def _main(port: str, certificate: str = "", key: str = "") -> None:
-    tls = None
-    if certificate:
-        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        tls.load_cert_chain(certificate, key)
+def _main(port: str) -> None:
     app = web.Application()
     app.router.add_post("/v2/getServiceForFunction", _get)
     app.router.add_post("/v2/unTapService", _untap)
-    app.router.add_post("/mutate", _mutate)
     loop = uvloop.new_event_loop()
-    web.run_app(app, host="127.0.0.1", port=int(port), ssl_context=tls, access_log=None, loop=loop)
+    web.run_app(app, host="127.0.0.1", port=int(port), access_log=None, loop=loop)
 
 
 if __name__ == "__main__":

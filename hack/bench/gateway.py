@@ -14,8 +14,8 @@ import orjson
 from controller.records import Pod
 from hack import fission, manifests
 from hack.api import Api, ApiError
+from hack.bench import samples
 from hack.bench.common import BRIEF, SECRET, each
-from hack.bench.versus import BUILT, CPU_SHARE, PATIENCE
 from hack.namespace import Namespace, is_ready
 from hack.node.cluster import Node
 from hack.router import Router
@@ -26,6 +26,10 @@ from shared.wire import Json
 
 WARMPOOL_URL = "http://warmpool.warmpool"
 ROUTER_PORT = 8888
+PATIENCE = 900
+# For both executors. Fission's asks for none, and on a small node starting pods then starve it.
+CPU_SHARE = {"resources": {"requests": {"cpu": "250m"}}}
+BUILT = {"status": {"buildstatus": "none"}}  # Fission's fetcher refuses a Package without a status
 
 
 @dataclass(frozen=True)
@@ -33,16 +37,10 @@ class Call:
     sent: float  # by the clock that the pods share
     seconds: float
     answer: Json
-    profile: "Profile | None" = None
 
-
-@dataclass(frozen=True)
-class Profile:
-    """Of a cold start of ours, in seconds."""
-
-    load: float  # as the controller timed it
-    in_fetcher: float  # of that, the runtime's own load included
-    warm_call: float  # the next call, through the router
+    @property
+    def was_staged(self) -> bool:
+        return bool(self.answer["written"] < self.sent)
 
 
 @dataclass(frozen=True)
@@ -92,6 +90,10 @@ class Gateway:
     async def environment(self, name: str, size: int, **spec: Json) -> None:
         await self.space.environment(name, image=self._images[name], poolsize=size, **BRIEF, **spec)
 
+    async def resize(self, runtime: str, size: int) -> None:
+        await self.space.patch("Environment", runtime, {"spec": {"poolsize": size}})
+        await self.filled(runtime, size)
+
     async def filled(self, runtime: str, size: int) -> None:
         async def ready() -> bool:
             pools = [await self.space.pods(side.idle, environmentName=runtime) for side in self.sides]
@@ -116,24 +118,32 @@ class Gateway:
 
         await eventually(every, 120, what=f"the staged pods of {runtime}", interval=0.3)
 
-    async def profile(self, function: str) -> Profile:
-        """After its one cold start on our side."""
-
-        async def untapped() -> Json | None:  # or the next call would take a second pod
-            (found,) = (await _status(f"?function={function}"))["functions"]
-            return None if any(pod["leases"] for pod in found["pods"]) else dict(found)
-
-        found = await eventually(untapped)
-        warm = await self.call(self.sides[1], function)
-        start = found["recentColdStarts"][0]
-        log = self.node.run("kubectl", "logs", start["pod"], f"--container={labels.FETCHER_CONTAINER}")
-        (line,) = (orjson.loads(line) for line in log.splitlines() if "loaded a function" in line)
-        return Profile(start["loadSeconds"], line["seconds"], warm.seconds)
-
     async def literal(self, name: str, runtime: str, code: str) -> None:
         await self.space.patch(
             "Package", await self.space.package(name, runtime, code), BUILT, subresource="status"
         )
+
+    async def build(self, name: str, runtime: str, source: manifests.Code) -> None:
+        """A Package that Fission's builder makes, and puts in the storage service."""
+        await self.space.package(
+            name, runtime, source=manifests.literal(source), deployment={}, buildcmd="build"
+        )
+
+        async def built() -> bool:
+            status = (await self.space.get("Package", name)).get("status", {})
+            if status.get("buildstatus") == "failed":
+                raise UserError(f"the build of {name} failed: {status.get('buildlog')}")
+            return bool(status.get("buildstatus") == "succeeded")
+
+        await eventually(built, PATIENCE, interval=1)
+
+    async def copy(self, package: str, number: int) -> str:
+        """Of a built Package, by a URL of its own, so that what is staged for one is of no use to another."""
+        spec, name = (await self.space.get("Package", package))["spec"], f"{package}-copy-{number}"
+        archive = spec["deployment"] | {"url": f"{spec['deployment']['url']}&copy={number}"}
+        await self.space.package(name, spec["environment"]["name"], deployment=archive)
+        await self.space.patch("Package", name, BUILT, subresource="status")
+        return name
 
     def upload(self, name: str, runtime: str, archive: Path) -> None:
         """A Package whose archive is in the storage service."""
@@ -142,7 +152,9 @@ class Gateway:
             *arguments, f"--deployarchive={archive}", env={"FISSION_INTERNAL_AUTH_SECRET": SECRET}
         )
 
-    async def functions(self, runtime: str, package: str, count: int, secrets: list[str]) -> list[str]:
+    async def functions(
+        self, runtime: str, package: str, count: int, secrets: list[str], **spec: object
+    ) -> list[str]:
         """New ones, returned once both routers know them."""
         self._made += count
         names = [f"{package}-{number}" for number in range(self._made - count, self._made)]
@@ -150,7 +162,7 @@ class Gateway:
 
         async def make(name: str) -> None:
             await self.space.function(
-                name, runtime, None, package=source, secrets=secrets, functionTimeout=120
+                name, runtime, None, package=source, secrets=secrets, functionTimeout=120, **spec
             )
             await self.route(name)
 
@@ -172,10 +184,13 @@ class Gateway:
         seconds = time.perf_counter() - began
         if reply.status != 200:
             raise UserError(f"{side.name} answered {reply.status} for {function}: {body[:300]!r}")
-        return Call(sent, seconds, orjson.loads(body))
+        if (answer := orjson.loads(body))["word"] not in (samples.WORD, "none"):
+            raise UserError(f"{function} was loaded without its Secret")
+        return Call(sent, seconds, answer)
 
     async def clear(self) -> None:
         """Deletes the functions, and the pods that served them."""
+        await eventually(self._admits, interval=0.5)
         for kind in ("HTTPTrigger", "Function"):
             await self.space.api.delete_all(kind, self.space.name)
         for pod in await self.space.pods(labels.FUNCTION_NAME):

@@ -25,7 +25,7 @@ async def run(report: Report) -> None:
         report.skipped("keep-warm", "name a file with --trace")
         return
     trace = traces.read(report.trace)
-    plain = _in_core(trace, 0)
+    plain = in_core(trace, 0)
 
     def show(label: str, outcome: Outcome) -> tuple[float, float]:
         cold, cost = outcome.cold_starts / plain.cold_starts, outcome.pod_seconds / plain.pod_seconds
@@ -40,8 +40,8 @@ async def run(report: Report) -> None:
     # A pod of the budget costs at most all of the time, so this many cannot cost too much.
     budget = max(1, int((MOST_COST - 1) * plain.pod_seconds / trace.seconds))
     if not report.quick and budget > 1:
-        show(f"--keep-warm {budget // 2}", _in_core(trace, budget // 2))
-    cold, cost = show(f"--keep-warm {budget}", ours := _in_core(trace, budget))
+        show(f"--keep-warm {budget // 2}", in_core(trace, budget // 2))
+    cold, cost = show(f"--keep-warm {budget}", ours := in_core(trace, budget))
     timeout = _timeout_that_costs(trace, ours.pod_seconds)
     rival, _ = show(f"a timeout of that cost, {timeout:.0f} s", _with_timeout(trace, timeout))
     report.verdict(
@@ -51,7 +51,7 @@ async def run(report: Report) -> None:
     )
 
 
-def _in_core(trace: Trace, budget: int) -> Outcome:
+def in_core(trace: Trace, budget: int) -> Outcome:
     leader = VirtualLeader(Settings(keep_warm=budget), len(trace.calls))
     for at, function in heapq.merge(
         *(zip(calls, itertools.repeat(n)) for n, calls in enumerate(trace.calls))

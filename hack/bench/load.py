@@ -16,7 +16,6 @@ import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol
 from urllib.parse import urlsplit
 
 import orjson
@@ -33,10 +32,10 @@ Script = Generator[bytes, bytes, None]  # yields requests, and is sent the body 
 
 
 class Connection:
-    def __init__(self, urls: Sequence[str], ca: str = "") -> None:
+    def __init__(self, urls: Sequence[str]) -> None:
         """Each time, it connects to any of them, as through a Service."""
         self._urls = list(map(urlsplit, urls))
-        self._tls = ssl.create_default_context(cadata=ca or None) if self._urls[0].scheme == "https" else None
+        self._tls = ssl.create_default_context() if self._urls[0].scheme == "https" else None
         self.host = self._urls[0].netloc
         self.sent = 0.0
         self._connect()
@@ -80,11 +79,6 @@ class Connection:
         return self.receive()
 
 
-class Traffic(Protocol):
-    def scripts(self, connection: Connection, count: int) -> list[Script]:
-        """One for each of `count` connections. `connection` is for building and trying requests."""
-
-
 @dataclass(frozen=True)
 class Leases:
     """A router's warm path: a get and its untap, for each Function in turn."""
@@ -93,6 +87,7 @@ class Leases:
     secret: str
 
     def scripts(self, connection: Connection, count: int) -> list[Script]:
+        """One for each of `count` connections. `connection` is for building and trying requests."""
         key = signing.derive(self.secret.encode(), "executor") if self.secret else b""
         gets = [connection.post("/v2/getServiceForFunction", orjson.dumps(f), key) for f in self.functions]
         untaps: dict[tuple[int, bytes], bytes] = {}
@@ -116,30 +111,10 @@ class Leases:
 
 
 @dataclass(frozen=True)
-class Posts:
-    """These bodies in turn. Each reply must hold `expected`."""
-
-    path: str
-    bodies: Sequence[bytes]
-    expected: bytes
-
-    def scripts(self, connection: Connection, count: int) -> list[Script]:
-        turns = itertools.cycle([connection.post(self.path, body) for body in self.bodies])
-
-        def script() -> Script:
-            for request in turns:
-                if self.expected not in (reply := (yield request)):
-                    raise UserError(f"{connection.host} answered {reply[:200]!r}")
-
-        return [script() for _ in range(count)]
-
-
-@dataclass(frozen=True)
 class Job:
     url: str
-    traffic: Traffic
+    traffic: Leases
     pid: int = 0  # of the server, if its CPU use can be read
-    ca: str = ""
     connections: int = 16
     pause: float = 0  # between a reply and the next request
     replicas: Sequence[str] = ()  # more URLs, of the same Service
@@ -164,10 +139,10 @@ def _run(job: Job, seconds: float) -> Run:
 
     with contextlib.ExitStack() as stack:
         try:
-            connections = [Connection(urls := [job.url, *job.replicas], job.ca)]
+            connections = [Connection(urls := [job.url, *job.replicas])]
             scripts = job.traffic.scripts(connections[0], job.connections)
             # Only now, since that can take longer than a server waits for a connection's first request.
-            connections += [Connection(urls, job.ca) for _ in scripts[1:]]
+            connections += [Connection(urls) for _ in scripts[1:]]
         except OSError as error:
             raise UserError(f"cannot connect to {job.url}: {error}") from None
         poll, talks = stack.enter_context(select.epoll()), {}

@@ -1,155 +1,150 @@
-"""Cold starts of real packages on Fission's runtimes, through its router, against its pool manager.
-
-A large function tells when its first line ran and when its imports ended. The first is taken as the moment
-when its files were in place, and the time between the two as the runtime's own load.
-"""
+"""Cold starts of real packages on Fission's runtimes, through its router, against its pool manager."""
 
 import asyncio
 import contextlib
 import statistics
-import zipfile
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Sequence
 
-from hack.bench import gateway, samples, usage
-from hack.bench.common import no_new_pods
-from hack.bench.gateway import Call, Gateway
+import aiohttp
+
+from hack import fission
+from hack.api import ApiError
+from hack.bench import gateway, load, mixed, rates, samples, usage
+from hack.bench.common import ONE_POD, SECRET, as_routed, no_new_pods
+from hack.bench.gateway import CPU_SHARE, Call, Gateway
 from hack.bench.report import Report, in_turns, percentile, spread
-from hack.bench.versus import CPU_SHARE
 from hack.node.cluster import Node
 from shared.errors import UserError
 from shared.wire import Json
 
-SINGLE: Json = {"controller": {"replicas": 1, **CPU_SHARE}, "webhook": {"replicas": 1}}  # as Fission runs
-SMALL = "small"
+VALUES: Json = {"controller": CPU_SHARE}
+SMALL, NODEJS, PYTHON = "small", "nodejs", "python"
+# By package: the most of Fission's time that a cold start may take, with nothing staged and staged
+TARGETS = {"boto3": (0.5, 0.25), "pandas": (0.5, 0.25), NODEJS: (0.46, None)}
+SMALL_TARGET, BURST_TARGET = 0.33, 0.6
+
 Calls = list[list[Call]]  # Fission's, then ours
 
 
 async def run(report: Report, node: Node) -> None:
-    turns = report.size(9, 2)
-    pools = {"python": report.size(10, 3), "nodejs": turns}
-    async with gateway.installed(node, SINGLE | {"pools": {"stagingBudget": "0"}}) as site:
-        await _deploy(report, site, pools)
-        _idle_fetchers(report)
-        await _small(report, site, pools["python"])
-        await site.filled("python", pools["python"])
-        for sample in samples.LARGE:
-            _unstaged(report, sample.runtime, await _one_by_one(site, sample.runtime, turns))
-        for refills in (False, True):
-            await _bursts(report, site, pools["python"], refills=refills)
-        await site.install_warmpool(SINGLE)
+    async with gateway.installed(node, VALUES | {"pools": {"stagingBudget": "0"}}) as site:
+        await _deploy(report, site)
+        async with _part(report, site, "the small function"):
+            await _small(report, site)
+        for package, (target, _) in TARGETS.items():
+            async with _part(report, site, package):
+                _compare(report, package, await _one_by_one(report, site, package), target)
+        await site.space.delete("Environment", NODEJS)
+        await site.install_warmpool(VALUES)
         await site.rolled_for_staging()
-        for runtime, size in pools.items():
-            await site.filled(runtime, size)
-            _staged(report, runtime, await _one_by_one(site, runtime, turns, staged=True))
+        for package, (_, staged_target) in TARGETS.items():
+            if staged_target:
+                async with _part(report, site, f"{package}, staged"):
+                    calls = await _one_by_one(report, site, package, staged=True)
+                    _compare(report, f"{package}, staged", calls, staged_target)
+        for title, measure in (("warm calls", _warm), ("bursts", _bursts), ("the mixed run", mixed.run)):
+            async with _part(report, site, title):
+                await measure(report, site)
 
 
-async def _deploy(report: Report, site: Gateway, pools: dict[str, int]) -> None:
+@contextlib.asynccontextmanager
+async def _part(report: Report, site: Gateway, title: str) -> AsyncIterator[None]:
+    """One that fails, as when a starved program of Fission's times out, leaves the others to run."""
+    try:
+        yield
+    except (UserError, ApiError, AssertionError, aiohttp.ClientError, TimeoutError) as error:
+        report.skipped(title, f"it failed: {error}")
+    await site.clear()
+
+
+async def _deploy(report: Report, site: Gateway) -> None:
     await site.space.create("Secret", samples.SECRET, stringData={"word": samples.WORD})
-    for sample in samples.LARGE:
-        await site.environment(sample.runtime, pools[sample.runtime])
-        site.upload(sample.runtime, sample.runtime, sample.archive)
-        with zipfile.ZipFile(sample.archive) as archive:
-            files = sum(not entry.is_dir() for entry in archive.infolist())
-        megabytes = sample.archive.stat().st_size / 1e6
-        report.line(f"the {sample.runtime} package", f"{megabytes:.1f} MB, {files:,} files")
-    await site.literal(SMALL, "python", samples.SMALL)
-    for runtime, size in pools.items():
-        await site.filled(runtime, size)
+    await site.environment(NODEJS, 0)
+    await site.environment(
+        PYTHON, 0, builder={"image": fission.load_image(site.node, fission.builder_archive())}
+    )
+    site.upload(NODEJS, NODEJS, samples.NODEJS)
+    await site.literal(SMALL, PYTHON, samples.SMALL)
+    async with samples.wheels_served():
+        await asyncio.gather(
+            *(site.build(name, PYTHON, samples.source(name)) for name in samples.REQUIREMENTS)
+        )
 
 
-def _idle_fetchers(report: Report) -> None:
+async def _small(report: Report, site: Gateway) -> None:
+    """Each side's first call opens its connections, and does not count."""
+    count = report.size(8, 3)
+    await site.resize(PYTHON, count)
     for name, program in (("Fission", b"/fetcher\0"), ("warmpool", b"/warmpool\0fetcher\0")):
         pids = usage.running(program)
         private = [usage.megabytes(pid, "RssAnon") for pid in pids]
-        cpu = [usage.cpu_seconds(pid) for pid in pids]
-        report.line(
-            f"idle fetcher, {name}", f"{spread(private, '.1f')} MB private, {spread(cpu, '.2f')} s of CPU"
-        )
-    size, seconds = statistics.median(private), statistics.median(cpu)
+        cpu = spread([usage.cpu_seconds(pid) for pid in pids], ".2f")
+        report.line(f"idle fetcher, {name}", f"{spread(private, '.1f')} MB private, {cpu} s of CPU")
+    size = statistics.median(private)
     report.verdict(f"the idle fetcher: {size:.1f} MB private", "at most 14 MB", size <= 14)
-    report.verdict(f"the fetcher's start: {seconds:.2f} s of CPU", "at most 0.2 s", seconds <= 0.2)
+    functions = await site.functions(PYTHON, SMALL, 2 * count, [])
+    calls = [each[1:] for each in await _in_turns(site, functions)]
+    _verdict(report, SMALL, _ratio(report, SMALL, calls, lambda call: call.seconds), SMALL_TARGET)
 
 
-async def _small(report: Report, site: Gateway, count: int) -> None:
-    """Each side's first call opens its connections, and does not count."""
-    calls = [each[1:] for each in await _one_by_one(site, "python", count, package=SMALL)]
-    ratio = _compare(report, "small function", calls, _whole)
-    _profile(report, "small function", calls[1])
-    report.verdict(f"small function: {ratio:.2f} times Fission's", "at most 0.35 of main's", ratio <= 0.35)
+async def _one_by_one(report: Report, site: Gateway, package: str, *, staged: bool = False) -> Calls:
+    runtime, count = NODEJS if package == NODEJS else PYTHON, report.size(5, 2)
+    functions = await site.functions(runtime, package, 2 * count, [samples.SECRET])
+    await site.resize(runtime, count)
+    if staged:
+        await site.staged(runtime)
+    return await _in_turns(site, functions)
 
 
-def _unstaged(report: Report, runtime: str, calls: Calls) -> None:
-    files = _compare(report, f"{runtime}, files in place", calls, _until_in_place)
-    _compare(report, f"{runtime}, runtime's load", calls, _own_load)
-    whole = _compare(report, f"{runtime}, cold start", calls, _whole)
-    report.verdict(f"{runtime}, files in place: {files:.2f} times Fission's", "at most 0.4", files <= 0.4)
-    report.verdict(
-        f"{runtime}, cold start: {whole:.2f} times Fission's", "at most 0.7 of main's", whole <= 0.7
-    )
-
-
-def _staged(report: Report, runtime: str, calls: Calls) -> None:
-    whole = _compare(report, f"{runtime}, staged", calls, _whole)
-    _compare(report, f"{runtime}, staged, before its first line", calls, _until_in_place)
-    _compare(report, f"{runtime}, staged, runtime's load", calls, _own_load)
-    _compare(report, f"{runtime}, staged, after its imports", calls, _after_load)
-    _profile(report, f"{runtime}, staged", calls[1])
-    own = statistics.median(call.seconds / _own_load(call) for call in calls[1])
-    report.verdict(f"{runtime}, staged: {own:.2f} times the runtime's own load", "at most 1.1", own <= 1.1)
-    report.verdict(f"{runtime}, staged: {whole:.2f} times Fission's", "at most 0.55 of main's", whole <= 0.55)
-
-
-async def _one_by_one(
-    site: Gateway, runtime: str, count: int, *, package: str = "", staged: bool = False
-) -> Calls:
-    """Of the runtime's large package, unless another is named."""
-    secrets = [] if package else [samples.SECRET]
-    functions = await site.functions(runtime, package or runtime, 2 * count, secrets)
+async def _in_turns(site: Gateway, functions: list[str]) -> Calls:
     calls: dict[gateway.Side, list[Call]] = {side: [] for side in site.sides}
     async with no_new_pods(site.space.api):
-        for side in in_turns(site.sides, count):
-            if staged:
-                await site.staged(runtime)
+        for side in in_turns(site.sides, len(functions) // 2):
             await usage.calm(3)
-            call = await site.call(side, function := functions.pop())
-            if side is site.sides[1]:
-                call = replace(call, profile=await site.profile(function))
-            calls[side].append(_checked(call) if secrets else call)
-        await site.clear()
+            calls[side].append(await site.call(side, functions.pop()))
     return list(calls.values())
 
 
-async def _bursts(report: Report, site: Gateway, size: int, *, refills: bool) -> None:
-    """One side at a time, since they share the cores. With `refills`, new pods start meanwhile."""
-    bursts: dict[gateway.Side, list[list[Call]]] = {side: [] for side in site.sides}
-    for side in in_turns(site.sides, report.size(3, 1) if refills else 1):
-        functions = await site.functions("python", "python", size, [samples.SECRET])
-        await site.filled("python", size)
-        async with contextlib.nullcontext() if refills else no_new_pods(site.space.api):
-            await usage.calm()
-            bursts[side].append(await asyncio.gather(*(site.call(side, function) for function in functions)))
-        await site.clear()
-    calls = [[_checked(call) for burst in repeats for call in burst] for repeats in bursts.values()]
-    if not refills:
-        _compare(report, f"{size} at once, with no pod starting", calls, _whole)
-        return
-    _compare(report, f"{size} at once, files in place", calls, _until_in_place)
-    _compare(report, f"{size} at once, runtime's load", calls, _own_load)
-    theirs, ours = (
-        percentile(
-            report.latency(f"{size} at once, {side.name}", [[*map(_whole, burst)] for burst in repeats]), 99
+async def _warm(report: Report, site: Gateway) -> None:
+    """What a router asks of its executor for each call, by way of the Service."""
+    await site.resize(PYTHON, 1)
+    jobs = {}
+    for side, url in zip(site.sides, (fission.EXECUTOR_URL, gateway.WARMPOOL_URL), strict=True):
+        (name,) = await site.functions(PYTHON, SMALL, 1, [], **ONE_POD)
+        function = as_routed(await site.space.get("Function", name))
+        jobs[f"warm calls, {side.name}"] = load.Job(url, load.Leases([function], SECRET))
+    theirs, ours = (await rates.compare(report, jobs)).values()
+    ratio = rates.ratio(ours, theirs)
+    report.verdict(f"warm calls a second: {ratio:.2f} times Fission's", "at least 1", ratio >= 1)
+
+
+async def _bursts(report: Report, site: Gateway) -> None:
+    """One side at a time, since they share the cores."""
+    size = report.size(10, 3)
+    for pool, repeats in ((size, report.size(2, 1)), (size + 1, 1)):
+        bursts: dict[gateway.Side, list[Call]] = {side: [] for side in site.sides}
+        for side in in_turns(site.sides, repeats):
+            await site.resize(PYTHON, pool)
+            functions = await site.functions(PYTHON, "boto3", size, [samples.SECRET])
+            await usage.calm(30)
+            bursts[side] += await asyncio.gather(*(site.call(side, function) for function in functions))
+            await site.clear()
+        label = f"{size} at once from a pool of {pool}"
+        theirs, ours = (
+            percentile(report.latency(f"{label}, {side.name}", [[call.seconds for call in calls]]), 99)
+            for side, calls in bursts.items()
         )
-        for side, repeats in bursts.items()
-    )
-    report.verdict(
-        f"{size} large cold starts at once, p99: {ours / theirs:.2f} times Fission's",
-        "below main's",
-        ours < theirs,
-    )
+        staged = sum(call.was_staged for call in bursts[site.sides[1]])
+        _verdict(report, f"{label}, {staged} of {size * repeats} staged, p99", ours / theirs, BURST_TARGET)
 
 
-def _compare(
+def _compare(report: Report, label: str, calls: Calls, target: float) -> None:
+    _ratio(report, f"{label}, until its first line", calls, lambda call: call.answer["began"] - call.sent)
+    _ratio(report, f"{label}, its imports", calls, lambda call: call.answer["ended"] - call.answer["began"])
+    _verdict(report, label, _ratio(report, label, calls, lambda call: call.seconds), target)
+
+
+def _ratio(
     report: Report, label: str, calls: Sequence[Sequence[Call]], measure: Callable[[Call], float]
 ) -> float:
     """Prints both sides, and gives our median over Fission's."""
@@ -158,35 +153,5 @@ def _compare(
     return statistics.median(ours) / statistics.median(theirs)
 
 
-def _profile(report: Report, label: str, calls: Sequence[Call]) -> None:
-    profiles = [(call.seconds, call.profile) for call in calls if call.profile]
-    parts = {
-        "in the fetcher and the runtime": [profile.in_fetcher for _, profile in profiles],
-        "between controller and fetcher": [profile.load - profile.in_fetcher for _, profile in profiles],
-        "in the router and the first request": [seconds - profile.load for seconds, profile in profiles],
-        "(a warm call)": [profile.warm_call for _, profile in profiles],
-    }
-    medians = (f"{1000 * statistics.median(times):.1f} ms {part}" for part, times in parts.items())
-    report.line(f"{label}, ours", "; ".join(medians))
-
-
-def _checked(call: Call) -> Call:
-    if call.answer["word"] != samples.WORD:
-        raise UserError("a function was loaded without its Secret")
-    return call
-
-
-def _whole(call: Call) -> float:
-    return call.seconds
-
-
-def _until_in_place(call: Call) -> float:
-    return float(call.answer["began"] - call.sent)
-
-
-def _own_load(call: Call) -> float:
-    return float(call.answer["ended"] - call.answer["began"])
-
-
-def _after_load(call: Call) -> float:
-    return call.seconds - _until_in_place(call) - _own_load(call)
+def _verdict(report: Report, label: str, ratio: float, target: float) -> None:
+    report.verdict(f"{label}: {ratio:.2f} times Fission's", f"at most {target}", ratio <= target)

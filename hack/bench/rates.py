@@ -13,10 +13,9 @@ async def compare(report: Report, jobs: Mapping[str, load.Job]) -> dict[str, lis
     for label in in_turns(list(jobs), report.size(5, 2)):
         runs[label].append(await load.run(jobs[label], report.size(2, 1)))
     for label, repeats in runs.items():
-        pairs = isinstance(jobs[label].traffic, load.Leases)
-        rates = spread([run.rate / (2 if pairs else 1) for run in repeats])
+        rates = spread([run.rate / 2 for run in repeats])
         latency = milliseconds([latency for run in repeats for latency in run.latencies])
-        report.line(label, f"{rates} {'pairs' if pairs else 'requests'}/s  a request: {latency}")
+        report.line(label, f"{rates} pairs/s  a request: {latency}")
         cpu = f"generator {statistics.median(run.own_share for run in repeats):.0%}"
         if jobs[label].pid:
             cpu += f", server {statistics.median(run.server_share for run in repeats):.0%}"
