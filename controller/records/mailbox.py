@@ -6,8 +6,10 @@ Whoever may write it may ask, so Kubernetes' RBAC decides. A question is an entr
 
 import base64
 import gzip
+import re
 from typing import NamedTuple, Self
 
+KEY = re.compile(r"(\d{10})-[0-9a-f]{16}")  # its Unix time, and a random part. Other entries are left alone
 MAX_BYTES = 700_000  # of the stored answers together, within a ConfigMap's 1 MiB
 
 

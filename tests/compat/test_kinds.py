@@ -125,6 +125,8 @@ async def test_versions_and_an_alias_that_moves(site, fission):
             return await says(alias, "1") and await says(f"{fn}-v1", "1") and await says(fn, "3")
 
         await consistently(apart, 8)
+        logs = await site.cli("function", "log", f"--name={fn}", "--all-pods", "--detail")
+        assert (await site.call(alias))["pod"] in logs
         if fission:  # by now the router finds both in their Services
             site.recorder.exchanges.clear()
             assert await apart() and not site.recorder.seen("getService", fn)

@@ -469,10 +469,12 @@ async def test_it_finds_an_unrouted_namespace_an_unneeded_pool_and_a_pull_that_n
     image = {"image": "1234.dkr.ecr.eu-west-1.amazonaws.com/shop:1"}
     for name, oci in (("bare", image), ("signed-in", image | {"imagePullSecrets": [{"name": "login"}]})):
         await space.package(name, deployment={"type": "oci", "oci": oci})
+        await space.function(name, "needed", code=None)
 
-    found = await doctor(space, "--check=namespaces", "--check=unneeded", "--check=pulls")
+    found = await doctor(space, "--check=namespaces", "--check=unneeded", "--check=forwarded")
     assert found["namespaces"].startswith(f"warning: no router serves namespace {space.name}, so its routes")
     assert found["unneeded"].startswith(
         f"warning: Fission keeps 1 idle pod for Environment {space.name}/python,"
     )
-    assert found["pulls"].startswith(f"warning: Package {space.name}/bare is in a cloud's registry")
+    assert f"{space.name}/bare (its image is in a cloud's registry" in found["forwarded"]
+    assert "signed-in" not in found["forwarded"]

@@ -75,6 +75,10 @@ def test_every_environment_is_found_among_other_documents(tmp_path):
         (ENVIRONMENT.replace("version: 3", "version: three"), "default/python: spec.version"),
         (ENVIRONMENT.replace("- name: python", "- name: pyhton"), "pyhton has no image"),
         (ENVIRONMENT.replace("{name: python}", "{name: python, labels: {a: [1]}}"), "metadata.labels.a"),
+        *(
+            (ENVIRONMENT.replace("{name: python}", f"{{name: {name}}}"), "metadata.name")
+            for name in ("Python", "python_3", "café")
+        ),
         (ENVIRONMENT + "  resources: {limits: {cpu: lots}}", "limits.cpu must be a quantity"),
     ],
     ids=lambda value: value[-25:],
@@ -84,6 +88,15 @@ def test_a_refusal_is_one_line(text, cause):
     assert (done.returncode, done.stdout) == (1, "")
     [line] = done.stderr.splitlines()
     assert cause in line
+
+
+def test_under_an_ascii_locale_an_accent_is_escaped(tmp_path):
+    (tmp_path / "a.yaml").write_text(
+        ENVIRONMENT.replace("{name: python}", "{name: python, annotations: {a: é}}")
+    )
+    command = [sys.executable, "-X", "utf8=0", "-m", "warmpool", "preview", "-f", tmp_path]
+    done = subprocess.run(command, capture_output=True, check=True, env={"LC_ALL": "C"})
+    assert yaml.safe_load(done.stdout)["metadata"]["annotations"]["a"] == "é"
 
 
 def test_it_imports_no_network_library():

@@ -7,7 +7,6 @@ import pytest
 import yaml
 
 from hack import ROOT
-from hack.waiting import eventually
 from shared import labels
 from tests.command import Warmpool
 
@@ -57,14 +56,11 @@ async def test_a_team_sees_its_own_functions_and_no_word_of_another_s(space, tea
 
 
 async def test_what_others_have_left_in_the_mailbox_holds_nobody_up(space, team):
-    left = {"data": {"a": "nonsense", "b": "verdict ../x"}, "binaryData": {"c": "AAAA" * 175_000}}
-    await space.create("ConfigMap", labels.MAILBOX, **left)
+    keys = [f"1600000000-{number:016}" for number in range(3)]
+    data = {keys[0]: "nonsense", keys[1]: "verdict ../x", "theirs": "status"}
+    await space.create("ConfigMap", labels.MAILBOX, data=data, binaryData={keys[2]: "AAAA" * 175_000})
     await space.controller()
     await space.environment()
     assert (await team("status")).row("python")
-
-    async def emptied():
-        mailbox = await space.get("ConfigMap", labels.MAILBOX)
-        return "data" not in mailbox and mailbox["binaryData"].keys() == {"a", "b"}
-
-    await eventually(emptied)
+    mailbox = await space.get("ConfigMap", labels.MAILBOX)
+    assert (mailbox["data"], mailbox.get("binaryData")) == ({"theirs": "status"}, None)

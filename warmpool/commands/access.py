@@ -69,6 +69,7 @@ class Access:
         self.home: str = options.controller_namespace or ""
         own = options.namespace or (cluster.namespace if cluster else "default")
         self.namespace: str = "" if options.all_namespaces else own
+        self.may_use_mailbox = True
         self._route: Route | None = None
         self._refusal = ""  # why the leader may not be reached
 
@@ -101,7 +102,9 @@ class Access:
                 )
                 return route.name, await self.request(method, f"/v2/{kind}?{query}")
             except (ApiError, Forbidden) as error:
-                if not namespace or (isinstance(error, ApiError) and error.status != 403):
+                if not (namespace and self.may_use_mailbox) or (
+                    isinstance(error, ApiError) and error.status != 403
+                ):
                     raise
                 self._refusal = str(error)
         try:
@@ -110,7 +113,9 @@ class Access:
             if error.status != 403:
                 raise
             role = f"the ClusterRole warmpool-{self.home}:team in namespace {namespace}"
-            raise UserError(f"{self._refusal}. For one team's functions, {role} is enough") from None
+            raise UserError(
+                f"{self._refusal}. For one team's functions, {role} is enough, but: {error}"
+            ) from None
 
     async def status(self, namespace: str, function: str = "") -> Json:
         name, body = await self.report("GET", "status", namespace, function)

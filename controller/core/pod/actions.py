@@ -28,7 +28,7 @@ class Situation(NamedTuple):
     kept: bool  # for its log
     annotations: Mapping[str, str]  # its Environment's
     namespace_uid: str
-    claim_after: float  # see `pool.refills`
+    claim_after: float  # when to look again, if `pool.refills` holds its claim back
 
 
 class Hold(NamedTuple):
@@ -83,8 +83,6 @@ def next_action(pod: PodState, situation: Situation, now: float) -> Action | Non
             return Step.DISCARD if observed.term in ("", situation.term) else Hold(_LEAVE_REPLICA_SET)
         case Phase.USED if pod.work.sockets_ended and not pod.shared:
             return Step.RETIRE
-        case Phase.USED if now < situation.claim_after and not resizing.wanted(situation.settings, pod):
-            return Wait(situation.claim_after)
         case Phase.DRAINING if now < pod.busy_until():
             return _patch(pod, situation) or Wait(pod.busy_until())
         case Phase.DRAINING:
@@ -92,7 +90,8 @@ def next_action(pod: PodState, situation: Situation, now: float) -> Action | Non
         case Phase.GONE:
             return None
         case _:
-            return _patch(pod, situation) or _resize(pod, situation.settings, now)
+            later = Wait(situation.claim_after) if situation.claim_after else None
+            return _patch(pod, situation) or _resize(pod, situation.settings, now) or later
 
 
 def parting_action(pod: PodState, situation: Situation, now: float) -> Action | None:
@@ -139,9 +138,10 @@ def _hold(pod: PodState, situation: Situation, now: float) -> Action | None:
 
 def _patch(pod: PodState, situation: Situation) -> Patch | None:
     observed = pod.observed
-    needs_owner = pod.must_leave_replica_set and not observed.owned_by_namespace
+    leaves = pod.must_leave_replica_set and not situation.claim_after
+    needs_owner = leaves and not observed.owned_by_namespace
     patch = Patch({}, {}, situation.namespace_uid if needs_owner else "")
-    if pod.must_leave_replica_set and not observed.claimed:
+    if leaves and not observed.claimed:
         patch.labels.update(_LEAVE_REPLICA_SET)
     if pod.used:
         _label_function(pod, situation.settings, patch)
@@ -172,7 +172,7 @@ def _label_function(pod: PodState, settings: Settings, patch: Patch) -> None:
         if observed.function_generation != str(item.generation):
             patch.labels[labels.FUNCTION_GENERATION] = str(item.generation)
         hidden = spec.once_only or item.unpublished or item.reserve
-        if settings.data_plane and item.state is State.SERVING and not hidden:
+        if settings.makes_services and item.state is State.SERVING and not hidden:
             served = spec.served_label
     if served != observed.served:
         patch.labels[labels.SERVED] = served or None

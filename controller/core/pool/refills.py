@@ -12,5 +12,5 @@ BURST = 2  # loads on one node that callers wait for
 
 
 def can_wait(pool: Pool) -> bool:
-    """Never when it is empty, lacks a pod, or is being changed. Nor if it sizes itself by its refill time."""
+    """Not if it is empty, owes a function a pod, is being changed, or sizes itself by its refill time."""
     return bool(pool.ready) and pool.steady and not (any(pool.queues.values()) or sizing.bounds(pool))

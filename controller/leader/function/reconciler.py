@@ -14,6 +14,7 @@ from controller.leader.pool.services import Services
 from controller.problem import Blocked
 from controller.records import ContentDigest, Environment, Function, Key, Package
 from controller.records.meta import whole_number
+from shared import labels
 from shared.yielding import yielding
 
 GATHER = 0.02  # changed Packages, Secrets and ConfigMaps share one pass over the Functions
@@ -179,8 +180,9 @@ class FunctionReconciler:
                 self.follow(function.spec)
 
     def _on_source(self, old: Source | None, new: Source | None) -> None:
-        self._changed.update(item.key for item in (old, new) if item)
-        self._sources_changed.set()
+        if keys := {item.key for item in (old, new) if item and item.key.name != labels.MAILBOX}:
+            self._changed |= keys
+            self._sources_changed.set()
 
     async def _follow_sources(self) -> None:
         while await self._sources_changed.wait():

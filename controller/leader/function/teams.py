@@ -44,13 +44,13 @@ class Teams:
         api, path = self._context.caches.api, CONFIG_MAPS.path(*key)
         with contextlib.suppress(NotFound):
             stored = await api.get(path)
-            if not stored.get("data"):
+            if not (name := next(filter(mailbox.KEY.fullmatch, stored.get("data", ())), "")):
                 return
-            name, question = next(iter(stored["data"].items()))
+            question = stored["data"][name]
             answer = (await self._answer(key.namespace, question)).encode()
             if len(answer) > mailbox.MAX_BYTES:
                 answer = Answer(413, b"it is too large for a ConfigMap: ask about one function").encode()
-            unread = stored.get("binaryData") or {}
+            unread = {k: v for k, v in stored.get("binaryData", {}).items() if mailbox.KEY.fullmatch(k)}
             is_full = len(answer) + sum(map(len, unread.values())) > mailbox.MAX_BYTES
             answers = (dict.fromkeys(unread) if is_full else {}) | {name: answer}
             await api.patch(path, {"data": {name: None}, "binaryData": answers})

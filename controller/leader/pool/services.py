@@ -183,7 +183,10 @@ class Services:
         if kind == "istio":
             if function.version or not self._settings.enable_istio:
                 return None
-            spec: Json = {"selector": dict(own_labels), "ports": _MESH_PORTS}
+            spec: Json = {
+                "selector": own_labels | {labels.SERVED: function.served_label},
+                "ports": _MESH_PORTS,
+            }
         else:
             known = self._state.functions.get(function.uid)
             if not self._settings.publishes(function):

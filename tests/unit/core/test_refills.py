@@ -29,6 +29,7 @@ def claimed(world, after=1):
 def test_each_pod_of_a_burst_is_claimed_when_its_load_ends():
     world = burst(3, size=4)
     assert claimed(world) == 0
+    assert sum(bool(pod.function_uid) for pod in world.pods.values()) == 3  # which policies may select by
     world.end_load()
     assert claimed(world) == 1
     world.end_load()

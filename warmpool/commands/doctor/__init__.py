@@ -10,7 +10,6 @@ from warmpool.commands import access, arguments, output
 from warmpool.commands.access import Access
 from warmpool.commands.doctor import (
     admission,
-    beside,
     executor,
     exposure,
     forwarded,
@@ -40,15 +39,14 @@ CHECKS: dict[str, Check] = {
     "certificate": admission.certificate,
     "signing": router.signing,
     "router": router.routers,
-    "namespaces": beside.namespaces,
+    "namespaces": router.namespaces,
     "network": network.policies,
     "triggers": exposure.triggers,
     "registries": exposure.registries,
-    "pulls": beside.pulls,
     "provisioner": executor.provisioner,
     "executor": executor.settings,
     "forwarded": forwarded.environments,
-    "unneeded": beside.unneeded,
+    "unneeded": forwarded.unneeded,
     "pools": serving.pools,
     "functions": serving.functions,
 }

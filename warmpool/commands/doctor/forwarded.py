@@ -1,15 +1,26 @@
-"""Lists the Environments in whose pools Fission's own executor still has to start functions."""
+"""Which of Fission's own pools its executor still has to start functions in, and which it does not."""
 
+from collections import Counter
 from collections.abc import AsyncIterator
 
+from controller.causes import Cause
 from controller.kube.client import ApiError
-from controller.kube.resources import FUNCTION_VERSIONS, FUNCTIONS
+from controller.kube.resources import FUNCTION_VERSIONS, FUNCTIONS, PACKAGES, SERVICE_ACCOUNTS
 from controller.records import Function, Key
 from shared import labels
 from shared.wire import Json
 from warmpool.commands import access
-from warmpool.commands.doctor.site import Finding, Site, Unknown, name_of, pull_is_denied
-from warmpool.commands.output import by_cause
+from warmpool.commands.doctor import router
+from warmpool.commands.doctor.site import Finding, Site, Unknown, name_of
+from warmpool.commands.output import by_cause, count, listed
+
+FISSIONS_IDLE_PODS = f"{labels.EXECUTOR_TYPE}={labels.POOLMGR},managed=true,!{labels.POOL}"
+CLOUD_REGISTRIES = (
+    ".amazonaws.com",
+    "gcr.io",
+    ".pkg.dev",
+    ".azurecr.io",
+)  # which nodes pull from as themselves
 
 Need = tuple[Key, str, str]  # an Environment, the function or version that needs it, and why
 
@@ -20,15 +31,7 @@ async def environments(site: Site) -> AsyncIterator[Finding]:
         yield "ok", "no call is forwarded, since fission.forwardUrl is not set"
         return
     only = site.reach.namespace
-    report = await site.reach.status("") if only else site.report
-    needs, unseen = _unserved(report) + _denied(report), ""
-    try:
-        needs += await _unlisted(site, report)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        unseen = f"functions that warmpool does not watch may need Fission's pools too: {error}"
-
+    needs, unseen = await _needs(site)
     needed: dict[Key, list[tuple[str, str]]] = {}
     for environment, function, why in sorted(needs):
         if only in ("", environment.namespace):
@@ -39,6 +42,38 @@ async def environments(site: Site) -> AsyncIterator[Finding]:
     if unseen:
         raise Unknown(unseen)
     yield "otherwise", f"no forwarded call needs Fission's pools{f' in namespace {only}' if only else ''}"
+
+
+async def unneeded(site: Site) -> AsyncIterator[Finding]:
+    """Fission's executor fills its pools again whenever it restarts."""
+    tags = [pod["metadata"]["labels"] for pod in await site.pods(FISSIONS_IDLE_PODS)]
+    if not (tags and await router.all_call_us(site)):
+        return
+    needs, unseen = await _needs(site)
+    if unseen:
+        raise Unknown(unseen)
+    idle = Counter(
+        f"{tag.get(labels.ENVIRONMENT_NAMESPACE)}/{tag.get(labels.ENVIRONMENT_NAME)}" for tag in tags
+    )
+    ours = set(map(name_of, site.report["pools"])) - {str(environment) for environment, _, _ in needs}
+    if pools := sorted(ours & idle.keys()):
+        pods = count(sum(idle[name] for name in pools), "idle pod")
+        cure = "empty those pools, as in the last step of the migration"
+        yield "warning", f"Fission keeps {pods} for Environment {listed(pools)}, which no call needs; {cure}"
+
+
+async def _needs(site: Site) -> tuple[list[Need], str]:
+    """And why there may be more."""
+    report = await site.reach.status("") if site.reach.namespace else site.report
+    needs = _unserved(report)
+    try:
+        needs += await _unlisted(site, report)
+        needs += await _not_pulled(site, report)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return needs, f"functions that warmpool does not watch may need Fission's pools too: {error}"
+    return needs, ""
 
 
 def _unserved(report: Json) -> list[Need]:
@@ -53,12 +88,27 @@ def _unserved(report: Json) -> list[Need]:
     ]
 
 
-def _denied(report: Json) -> list[Need]:
-    return [
-        (Key.parse(item["environment"]), name_of(item), "its registry denies warmpool's fetcher")
-        for item in report["functions"]
-        if pull_is_denied(item)
-    ]
+async def _not_pulled(site: Site, report: Json) -> list[Need]:
+    """Fission has the kubelet pull a package's image, and our fetcher does not have its node's identity."""
+    doubtful = {
+        name_of(raw["metadata"]) for raw in await site.objects(PACKAGES) if await _may_need_node(site, raw)
+    }
+    needs = []
+    for item in report["functions"]:
+        need = Key.parse(item["environment"]), name_of(item)
+        if item["lastError"] and item["lastError"]["cause"] == Cause.PULL_DENIED:
+            needs.append((*need, "its registry denies warmpool's fetcher"))
+        elif item["served"] and item["package"] in doubtful and item["rollout"].get("verdict") == "untried":
+            needs.append((*need, "its image is in a cloud's registry, has no pull Secret, and is untried"))
+    return needs
+
+
+async def _may_need_node(site: Site, package: Json) -> bool:
+    oci = package["spec"].get("deployment", {}).get("oci") or {}
+    if not oci.get("image", "").partition("/")[0].endswith(CLOUD_REGISTRIES):
+        return False
+    account = SERVICE_ACCOUNTS.path(package["metadata"]["namespace"], labels.FISSION_FETCHER_ACCOUNT)
+    return "imagePullSecrets" not in oci | (await site.reach.api.find(account) or {})
 
 
 async def _unlisted(site: Site, report: Json) -> list[Need]:

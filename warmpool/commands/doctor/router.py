@@ -10,6 +10,7 @@ from shared.errors import UserError
 from shared.wire import Json
 from warmpool.commands.access import KEY_VARIABLE
 from warmpool.commands.doctor.site import ROUTERS, Finding, Site, Unknown
+from warmpool.commands.output import listed
 
 FLAG = "--executorUrl"
 SERVICE = "warmpool"  # the chart's
@@ -51,6 +52,38 @@ async def routers(site: Site) -> AsyncIterator[Finding]:
     elif not pods and site.report["controller"]["forwardUrl"]:
         yield "warning", f"fission.forwardUrl is set, yet no pod has the label {ROUTERS}"
     yield "otherwise", "there is no Fission router; warmpool runs on its own"
+
+
+async def all_call_us(site: Site) -> bool:
+    pods = await site.pods(ROUTERS)
+    urls = [
+        (_executor_url(item), pod["metadata"]["namespace"])
+        for pod in pods
+        for item in pod["spec"]["containers"]
+    ]
+    return bool(pods) and all(_is_ours(url, namespace, site) for url, namespace in urls if url)
+
+
+async def namespaces(site: Site) -> AsyncIterator[Finding]:
+    """With tenancy, routers follow the FissionTenants, as we do."""
+    settings = list(map(_variables, await site.pods(ROUTERS)))
+    if not settings or any(item.get("FISSION_TENANCY_MODE", "") not in ("", "static") for item in settings):
+        return
+    routed = {namespace for item in settings for namespace in _routed_namespaces(item)}
+    if unrouted := sorted({function["namespace"] for function in site.report["functions"]} - routed):
+        cure = "add it to additionalFissionNamespaces in Fission's chart"
+        yield "warning", f"no router serves namespace {listed(unrouted)}, so its routes answer 404; {cure}"
+    yield "otherwise", "a router serves each namespace that has functions"
+
+
+def _variables(pod: Json) -> dict[str, str]:
+    containers = pod["spec"]["containers"]
+    return {item["name"]: item.get("value", "") for each in containers for item in each.get("env", ())}
+
+
+def _routed_namespaces(variables: dict[str, str]) -> set[str]:
+    more = variables.get("FISSION_RESOURCE_NAMESPACES", "").split(",")
+    return set(filter(None, [variables.get("FISSION_DEFAULT_NAMESPACE"), *more])) or {"default"}
 
 
 def _executor_url(container: Json) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from controller.causes import Cause
 from controller.kube.client import ApiError, NotFound
 from controller.kube.resources import DEPLOYMENTS, PODS, Resource
 from controller.records import Pod
@@ -36,7 +35,7 @@ class Site:
 
     @classmethod
     async def survey(cls, reach: Access) -> Self:
-        site = cls(reach)
+        site, reach.may_use_mailbox = cls(reach), False  # since it changes nothing
         await reach.api.get("/version")  # with no cluster at all, one line says enough
         try:
             site.status = await reach.status(reach.namespace)
@@ -91,11 +90,6 @@ class Site:
 def name_of(item: Json) -> str:
     """Of an object's metadata, or of an entry in the status."""
     return f"{item['namespace']}/{item['name']}"
-
-
-def pull_is_denied(function: Json) -> bool:
-    """For an entry in the status. Its calls are then forwarded."""
-    return bool(function["lastError"] and function["lastError"]["cause"] == Cause.PULL_DENIED)
 
 
 def settings_of(deployment: Json, overrides: Sequence[str] = ()) -> Settings:
