@@ -48,19 +48,25 @@ def make_room(state: LeaderState, function: FunctionState, now: float) -> None:
 
 
 def urgent_loads(state: LeaderState, pool: Pool, now: float) -> None:
-    _repay_departure(state, pool, now)
+    _repay_overtaken(state, pool, now)
     for need in (Need.CALLERS, Need.REDEPLOY):
         passed_over = 0
         while len(pool.queues[need]) > passed_over and can_load_now(state, pool, need):
             passed_over = 0 if _take_turn(state, pool, need, now) else passed_over + 1
-    _repay_departure(state, pool, now)
+    _repay_overtaken(state, pool, now)
 
 
-def _repay_departure(state: LeaderState, pool: Pool, now: float) -> None:
-    """One that a caller has overtaken gets the next pod, or cold starts could hold it up for good."""
-    owed = pool.overtaken and pool.queues[Need.DEPARTURE] and state.may_claim
-    if owed and any(not pod.outdated for pod in loadable(state, pool, Need.DEPARTURE)):
-        _take_turn(state, pool, Need.DEPARTURE, now)
+def _repay_overtaken(state: LeaderState, pool: Pool, now: float) -> None:
+    """Cold starts could take each pod that is started for a replacement, and hold that up for good. So once
+    a caller has overtaken it, a departure gets the next pod. Any other does when its own is long overdue."""
+    need = pool.next_replacement
+    if need is None:
+        pool.overtaken_at = math.inf
+        return
+    patience = 0 if need is Need.DEPARTURE else 2 * pool.refill + 1
+    owed = now >= pool.overtaken_at + patience and state.may_claim
+    if owed and any(not pod.outdated for pod in loadable(state, pool, need)):
+        _take_turn(state, pool, need, now)
 
 
 def background_load(state: LeaderState, now: float) -> None:
@@ -123,7 +129,8 @@ def _load(state: LeaderState, function: FunctionState, need: Need, now: float) -
     )
     install(function, item, now)
     pool.index(pod)
-    pool.overtaken = bool(pool.queues[Need.DEPARTURE]) and not need.background
+    overtakes = pool.next_replacement and not need.background
+    pool.overtaken_at = min(pool.overtaken_at, now) if overtakes else math.inf
     if not (pod.shared or need.background):
         pool.demand, function.cold_started_at = pool.demand.claimed(now), now
         pool.bursts.note(waiter.since if waiter else now, pool.refill)

@@ -86,7 +86,7 @@ class Pool:
         default_factory=lambda: {need: OrderedDict() for need in Need}
     )
     background_at: float = 0  # when its last background load began
-    overtaken: bool = False  # a caller has taken a pod while a departure waited for one
+    overtaken_at: float = math.inf  # when a caller first took a pod while a replacement waited for one
 
     size: Size | None = None  # the stock of idle pods for callers
     waited_at: float = -math.inf  # when a caller was last seen waiting for one
@@ -133,6 +133,11 @@ class Pool:
     @property
     def steady(self) -> bool:
         return self.update.stage is Stage.STEADY
+
+    @property
+    def next_replacement(self) -> Need | None:
+        """The more urgent of the two kinds, if any function waits for one."""
+        return next((need for need in (Need.DEPARTURE, Need.REPLACEMENT) if self.queues[need]), None)
 
     @property
     def has_pod_for_background(self) -> bool:

@@ -8,7 +8,8 @@ import pytest
 from controller.causes import RetireReason
 from controller.core.events import pool as pool_events
 from controller.core.function import status as function_status
-from tests.unit.core.world import ENVIRONMENT, QUOTA, World
+from controller.records import Key
+from tests.unit.core.world import ENVIRONMENT, FUNCTION, QUOTA, World
 
 
 def warm(pods=1, environment=ENVIRONMENT, **spec):
@@ -361,3 +362,14 @@ def test_a_revision_that_old_pods_still_hold_is_ready_again_when_it_is_rolled_ba
     world.end_load()
     world.store(entrypoint="")
     assert ready(world) == ("True", "Available")
+
+
+@pytest.mark.parametrize(("seconds", "replaced"), [(3, False), (8, True)])
+def test_steady_cold_starts_hold_a_replacement_up_for_two_refill_times(seconds, replaced):
+    world, _ = warm(retain_pods=1)
+    world.rotate_secret()
+    for number in range(seconds):  # each pod that starts finds a caller waiting
+        cold = world.store(replace(FUNCTION, key=Key("ns", f"cold-{number}"), uid=f"cold-{number}"))
+        world.call(cold.spec.uid), world.call(cold.spec.uid), world.pass_time(1)
+        world.add_pod(), world.settle()
+    assert any(load.specialization.function.uid == "uid" for load in world.loads) is replaced
