@@ -6,11 +6,12 @@ import itertools
 import math
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 
 from hack import evictions
 from hack.bench import gateway as gateways
+from hack.bench import usage
 from hack.bench.common import each
 from hack.bench.deployed import RUNTIME, Call, Deployed
 from hack.bench.gateway import Gateway
@@ -23,6 +24,7 @@ from hack.waiting import eventually
 from shared import labels
 from shared.wire import Json
 
+THEIRS, OURS = 0, 1
 POOL = 6  # so each worker has an idle pod for each function
 LOAD = 2  # seconds that a function takes to load
 EMPTY_WITHIN, FOUND_WITHIN, OUTAGE, SATURATION = 60, 5, 60, 120  # seconds
@@ -62,6 +64,7 @@ class Outcome:
             f"{name}: {_failed(calls)} of {len(calls)} failed, {_waited(calls)} waited,"
             f" slowest {max(call.ended - call.sent for call in calls):.1f} s"
             for name, calls in sides.items()
+            if calls
         )
         return counts + when
 
@@ -100,7 +103,7 @@ class Site:
         )
 
     async def pods_on(self, worker: Worker) -> list[Json]:
-        return [pod for pod in await self.api.list("Pod") if pod["spec"].get("nodeName") == worker.name]
+        return await self.api.list("Pod", fields=f"spec.nodeName={worker.name}")
 
     async def function(self, side: int, name: str, **limits: int) -> Deployed:
         function = Deployed(self.gateway, self.gateway.sides[side], f"{name}-{next(self._serial)}")
@@ -127,24 +130,26 @@ class Site:
         return bool(apart)
 
     @contextlib.asynccontextmanager
-    async def called(self, victim: Worker, query: str = "") -> AsyncIterator[Outcome]:
-        """Both sides' functions are warm on the victim, and half of each pool is on the other worker."""
+    async def called(
+        self, victim: Worker, sides: Sequence[int] = (THEIRS, OURS), query: str = ""
+    ) -> AsyncIterator[Outcome]:
+        """These sides' functions are warm on the victim, and so is half of their pools. Another side has no
+        pod there, and no calls."""
         (other,) = (worker for worker in self._machines if worker is not victim)
-        await self.kubectl(f"taint node {other.name} bench:NoSchedule")
-        await self._delete_idle(other, POOL)
-        functions = {
-            (side, name): await self.function(side, name, requestsPerPod=per_pod, concurrency=pods)
-            for side in (0, 1)
-            for name, (per_pod, pods, _) in FUNCTIONS.items()
-        }
-        await self.gateway.filled(RUNTIME, POOL)
-        await each(functions.values(), Deployed.first_call)
-        await self.gateway.filled(RUNTIME, POOL)
-        await self.kubectl(f"taint node {other.name} bench-")
-        await self.kubectl(f"taint node {victim.name} bench:NoSchedule")
-        await self._delete_idle(victim, POOL // 2)
-        await self.gateway.filled(RUNTIME, POOL)
-        await self.kubectl(f"taint node {victim.name} bench-")
+        async with self._closed(other):
+            for side in sides:
+                await self._delete_idle(side, other)
+            functions = {
+                (side, name): await self.function(side, name, requestsPerPod=per_pod, concurrency=pods)
+                for side in sides
+                for name, (per_pod, pods, _) in FUNCTIONS.items()
+            }
+            await self.gateway.filled(RUNTIME, POOL)
+            await each(functions.values(), Deployed.first_call)
+        async with self._closed(victim):
+            for side in (THEIRS, OURS):
+                await self._delete_idle(side, victim, but=POOL // 2 if side in sides else 0)
+        await usage.calm()
         outcome = Outcome()
         async with contextlib.AsyncExitStack() as stack:
             calls = {
@@ -156,19 +161,23 @@ class Site:
             yield outcome
             ended = time.monotonic()
         for (side, _), made in calls.items():
-            (outcome.ours if side else outcome.theirs).extend(
+            (outcome.ours if side == OURS else outcome.theirs).extend(
                 c for c in made if outcome.began <= c.ended and c.sent <= ended
             )
-        outcome.crowded = sum(call.text.startswith("crowded") for call in calls[1, "single"])
+        outcome.crowded = sum(call.text.startswith("crowded") for call in calls.get((OURS, "single"), ()))
 
-    async def _delete_idle(self, worker: Worker, most: int) -> None:
-        for side in self.gateway.sides:
-            pods = [
-                pod
-                for pod in await self.gateway.space.pods(side.idle)
-                if pod["spec"].get("nodeName") == worker.name
-            ]
-            await each(pods[:most], lambda pod: self.gateway.space.delete("Pod", pod, grace=1))
+    @contextlib.asynccontextmanager
+    async def _closed(self, worker: Worker) -> AsyncIterator[None]:
+        """To new pods, until the pools are full again."""
+        await self.kubectl(f"taint node {worker.name} bench:NoSchedule")
+        yield
+        await self.gateway.filled(RUNTIME, POOL)
+        await self.kubectl(f"taint node {worker.name} bench-")
+
+    async def _delete_idle(self, side: int, worker: Worker, but: int = 0) -> None:
+        pods = await self.gateway.space.pods(self.gateway.sides[side].idle)
+        there = [pod for pod in pods if pod["spec"].get("nodeName") == worker.name]
+        await each(there[but:], lambda pod: self.gateway.space.delete("Pod", pod, grace=1))
 
     async def reset(self, victim: Worker) -> None:
         await asyncio.to_thread(victim.restore)
@@ -222,24 +231,28 @@ async def _departures(report: Report, site: Site) -> None:
 
 
 async def _departure(report: Report, site: Site, title: str, empty: Emptying, cold_starts: int = 0) -> None:
-    victim = await site.victim(has_leader=True)
-    cold = [await site.function(1, "cold") for _ in range(cold_starts)]
-    async with site.called(victim) as outcome, asyncio.TaskGroup() as tasks:
-        emptying = tasks.create_task(empty(victim))
-        started = []
-        for function in cold:
-            if not emptying.done():
-                started.append(tasks.create_task(function.call()))
-                await asyncio.wait([emptying], timeout=6)
-        await emptying
-        seconds = time.monotonic() - outcome.began
-        await asyncio.sleep(3)
-    cold_failed = _failed([task.result() for task in started])
-    report.line(title, f"{outcome}" + f"; {cold_failed} of {len(started)} cold starts failed" * bool(cold))
+    """The sides take turns. Together they start more pods than two cores can in a minute."""
+    for side in (THEIRS, OURS):
+        victim = await site.victim(has_leader=side == OURS)
+        cold = [await site.function(side, "cold") for _ in range(cold_starts)]
+        async with site.called(victim, [side]) as outcome, asyncio.TaskGroup() as tasks:
+            emptying = tasks.create_task(empty(victim))
+            started = []
+            for function in cold:
+                if not emptying.done():
+                    started.append(tasks.create_task(function.call()))
+                    await asyncio.wait([emptying], timeout=6)
+            await emptying
+            seconds = time.monotonic() - outcome.began
+            await asyncio.sleep(3 if side == OURS else 20 - seconds)  # Fission's calls suffer afterwards
+        cold_failed = _failed([task.result() for task in started])
+        report.line(
+            title, f"{outcome}" + f"; {cold_failed} of {len(started)} cold starts failed" * bool(cold)
+        )
+        await site.reset(victim)
     met = outcome.unfelt and not cold_failed and seconds <= EMPTY_WITHIN
     measure = f"{title}: {_felt(outcome.ours)}, empty after {seconds:.0f} s"
     report.verdict(measure, f"none, and {EMPTY_WITHIN} s", met)
-    await site.reset(victim)
 
 
 async def _outage(report: Report, site: Site, how: Callable[[Worker], None], *, has_leader: bool) -> None:
@@ -269,7 +282,7 @@ async def _outage(report: Report, site: Site, how: Callable[[Worker], None], *, 
 
 async def _upgrade(report: Report, site: Site, values: Json) -> None:
     victim = await site.victim(has_leader=True)
-    async with site.called(victim, "look") as outcome:
+    async with site.called(victim, query="look") as outcome:
         await site.gateway.install_warmpool(values)
         await asyncio.sleep(15)  # for the idle pods to be replaced
     report.line("an upgrade", str(outcome))
