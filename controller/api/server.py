@@ -17,6 +17,7 @@ from shared.wire import Malformed
 MAX_BODY = 4 * 1024 * 1024  # the API server takes 3 MiB an object; this is also about 15,000 taps
 CALLER_LEFT = 499
 SHED_EVERY = 0.5  # seconds
+AFTER_CALLS = ("/v2/unTapService", "/v2/tapServices")
 
 
 class Server:
@@ -98,7 +99,7 @@ class Server:
                             response = await action(request, body)
                 except (Refusal, Malformed) as error:
                     response = serving.refusal_response(error)
-                if self._sheds_connection(began):
+                if self._sheds_connection(path, began):
                     response.force_close()
                 status = response.status
                 return response
@@ -109,10 +110,10 @@ class Server:
 
         return handle
 
-    def _sheds_connection(self, now: float) -> bool:
+    def _sheds_connection(self, path: str, now: float) -> bool:
         """So that a router's next call finds the leader, and it keeps few idle connections: if this node goes
-        silent, each of those costs a call."""
-        if due := now >= self._shed_at + SHED_EVERY:
+        silent, each of those costs a call. The leader does it only where no caller waits for the reply."""
+        if due := path in AFTER_CALLS and now >= self._shed_at + SHED_EVERY:
             self._shed_at = now
         return due or self.stopping or not self._executor.leads
 
