@@ -126,27 +126,37 @@ class Client:
         return None
 
     async def pages(self, path: str, query: Query | None = None) -> AsyncIterator[Json]:
+        """The API server prepares the next page while the caller reads this one."""
+        query = dict(query or {})
+        coming = asyncio.create_task(self._page(path, query, PAGE_SIZE))
+        try:
+            while True:
+                body, limit = await coming
+                page = _decode(body)
+                if token := page["metadata"].get("continue"):
+                    coming = asyncio.create_task(self._page(path, query | {"continue": token}, limit))
+                del body
+                yield page
+                if not token:
+                    return
+        finally:
+            coming.cancel()
+            await asyncio.gather(coming, return_exceptions=True)
+
+    async def _page(self, path: str, query: Query, limit: int) -> tuple[bytearray, int]:
         """The API server counts objects, not bytes. So a page that proves too large is dropped half read
-        and asked for in smaller parts, and each page's size sets the length of the next."""
-        query, limit = dict(query or {}), PAGE_SIZE
+        and asked for in smaller parts, and each page's size gives the length of the next."""
         while True:
-            query["limit"] = str(limit)
-            max_bytes = MAX_PAGE_BYTES if limit > 1 else MAX_OBJECT_BYTES
+            asked, most = {**query, "limit": str(limit)}, MAX_PAGE_BYTES if limit > 1 else MAX_OBJECT_BYTES
             try:
-                body = await self._send("GET", path, query=query, timeout=3 * TIMEOUT, max_bytes=max_bytes)
+                body = await self._send("GET", path, query=asked, timeout=3 * TIMEOUT, max_bytes=most)
             except TooLarge:
                 if limit == 1:
                     raise
                 limit = max(1, limit // 10)
-                continue
-            half_full = limit * MAX_PAGE_BYTES // (2 * len(body) + 1)
-            limit = max(1, min(half_full, 2 * limit, PAGE_SIZE))
-            page = _decode(body)
-            del body
-            yield page
-            if not (token := page["metadata"].get("continue")):
-                return
-            query["continue"] = token
+            else:
+                half_full = limit * MAX_PAGE_BYTES // (2 * len(body) + 1)
+                return body, max(1, min(half_full, 2 * limit, PAGE_SIZE))
 
     async def items(self, path: str, query: Query | None = None) -> list[Json]:
         return [item async for page in self.pages(path, query) for item in page["items"] or ()]
@@ -207,6 +217,7 @@ class Client:
         if (left := self._not_before.get((method, path), 0) - time.monotonic()) > 0:
             raise Throttled("the API server has too many requests, and has asked this one to wait", left)
         headers = {"Accept": "application/json", "Content-Type": content_type, **await self._identity()}
+        headers["Accept-Encoding"] = "identity"  # to compress a list takes the server longer than to send it
         if not reuse:
             headers["Connection"] = "close"
         try:
