@@ -38,8 +38,17 @@ def _overran(state: LeaderState, function: FunctionState, item: Specialization, 
     return True
 
 
-def timeout_confirmed(state: LeaderState, now: float, item: Specialization) -> None:
-    """The pod's fetcher answers, so it is not the node that is slow."""
+def overrun_checked(state: LeaderState, now: float, item: Specialization, may_be_running: bool) -> None:
+    """The pod's fetcher answers, so it is not the node that is slow.
+
+    But a leader that did not hand over may live on, and take one untap of ours and send us a later one.
+    """
+    is_contested = state.handed_over is None and item.pod.holding.term != state.term
+    if may_be_running or not is_contested:
+        _timed_out(state, now, item)
+
+
+def _timed_out(state: LeaderState, now: float, item: Specialization) -> None:
     if (function := state.functions.get(item.function.uid)) and not function.removed:
         function.calls.timeouts += 1
         state.effects.failed(function, evidence.timed_out(function, item, now))
@@ -58,7 +67,7 @@ def inspected(
             conduct.first_answer = math.inf
         item.first_answer = math.inf
     if abandoned >= work.longest_timeout - SLACK and _overran(state, function, item, now):
-        timeout_confirmed(state, now, item)
+        _timed_out(state, now, item)
 
 
 def calls_counted(

@@ -60,7 +60,7 @@ class Watchdog:
         with contextlib.suppress(NoAnswer):
             found = await self._context.fetchers.inspect(item.pod)
             if overdue:
-                self._context.apply(health.timeout_confirmed, item)
+                self._context.apply(health.overrun_checked, item, found is None or found.abandoned > 0)
             elif found:
                 self._context.apply(health.inspected, item, found.abandoned / 1000, found.awaited > 0)
                 if (

@@ -423,3 +423,15 @@ def test_a_late_untap_does_not_cost_the_only_pod_of_the_last_good_code_but_a_han
     assert answer(world).entrypoint == "good"
     world.apply(health.inspected, world.state.functions["uid"].by_address[address], 2.0)
     assert world.retirements[pod_at(world, address)][0] == "timed-out"
+
+
+@pytest.mark.parametrize("still_running", [False, True])
+def test_after_a_crash_a_late_untap_blames_new_code_only_if_the_fetcher_sees_its_call(still_running):
+    """The last leader may have taken the first untap, and lent the pod for the call that this one ends."""
+    world = on_probation(timeout=2)
+    fail_over(world)
+    address = start_call(world)
+    world.now += 3
+    world.untap(address, still_running=still_running)
+    assert world.retirements[pod_at(world, address)][0] == "timed-out"
+    assert bool(world.rollbacks) is still_running
