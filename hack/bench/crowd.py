@@ -9,9 +9,11 @@ import time
 import uuid
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 
 import aiohttp
 import orjson
+from aiohttp import web
 
 from hack.bench import load
 from hack.bench.common import ONE_POD, SECRET, as_routed, each
@@ -20,7 +22,7 @@ from hack.local.node import BARE_IMAGE
 from hack.local.programs import Controller
 from hack.local.space import Space
 from hack.waiting import eventually
-from shared import labels
+from shared import labels, protocol, serving
 from shared.wire import Json
 
 
@@ -30,6 +32,7 @@ class Crowd:
         self.functions = [as_routed(function)]
         self.names: set[str] = set()  # of the copies
         self._models = {"fission.io/functions": function["metadata"], "pods": pod["metadata"]}
+        self._ip: str = pod["status"]["podIP"]
         self._keys: list[str] = []
         self._serial = 0
 
@@ -98,6 +101,16 @@ class Crowd:
                 return dict(await reply.json())
 
             return await each(requests, send, at_once=4)
+
+    def answering(self) -> AbstractAsyncContextManager[object]:
+        """Stands in for their fetchers, which a leader asks before it lends while its watch is down."""
+
+        async def fenced(request: web.Request) -> web.Response:
+            return web.Response(body=protocol.Fenced(used=True).write())
+
+        app = web.Application()
+        app.router.add_post(protocol.Fence.ROUTE, fenced)
+        return serving.listen(app, self._ip, labels.FETCHER_PORT)
 
     async def adopt(self, *, proxy: bool = False) -> tuple[Controller, float]:
         """A new controller, and the seconds from its launch until it lends the last pod."""

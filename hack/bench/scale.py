@@ -66,7 +66,8 @@ async def _serving(report: Report, few: Crowd, crowd: Crowd) -> None:
     )
 
     stalls = {"under full load": max(max(run.latencies) for run in runs)}
-    stalls["during a new list and a scrape"] = await _stall_while_listing(controller, crowd.functions[0])
+    async with crowd.answering():
+        stalls["during a new list and a scrape"] = await _stall_while_listing(controller, crowd.functions[0])
     report.line(f"slowest answer, {FEW} pods", f"{1000 * max(max(run.latencies) for run in base):.0f} ms")
     for when, stall in stalls.items():
         report.verdict(f"slowest answer {when}: {1000 * stall:.0f} ms", "at most 100 ms", stall <= 0.1)
