@@ -47,7 +47,8 @@ class Crowd:
 
         async def recorded() -> tuple[Json, Json]:
             pods, stored = await space.pods(labels.FUNCTION_UID), await space.get("Function", function)
-            assert pods and labels.LOADED in pods[0]["metadata"]["annotations"] and stored.get("status")
+            assert pods and labels.LOADED in pods[0]["metadata"]["annotations"]
+            assert stored.get("status", {}).get("conditions")  # the rest of it is there by default
             assert [owner["kind"] for owner in pods[0]["metadata"]["ownerReferences"]] == ["Namespace"]
             return stored, pods[0]
 
