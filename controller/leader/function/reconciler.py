@@ -47,7 +47,7 @@ class FunctionReconciler:
             caches.environments.listening(self._on_source),
             caches.packages.listening(self._on_source),
             caches.secrets.listening(self._on_source),
-            caches.config_maps.listening(self._on_source),
+            caches.config_maps.listening(self._on_config_map),
             self._context.keyring.listening(self._on_signing_key),
         ):
             async with asyncio.TaskGroup() as tasks:
@@ -180,9 +180,12 @@ class FunctionReconciler:
                 self.follow(function.spec)
 
     def _on_source(self, old: Source | None, new: Source | None) -> None:
-        if keys := {item.key for item in (old, new) if item and item.key.name != labels.MAILBOX}:
-            self._changed |= keys
-            self._sources_changed.set()
+        self._changed.update(item.key for item in (old, new) if item)
+        self._sources_changed.set()
+
+    def _on_config_map(self, old: ContentDigest | None, new: ContentDigest | None) -> None:
+        if (changed := new or old) and changed.key.name != labels.MAILBOX:
+            self._on_source(old, new)
 
     async def _follow_sources(self) -> None:
         while await self._sources_changed.wait():

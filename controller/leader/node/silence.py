@@ -54,7 +54,7 @@ class Silence:
         for function in [item for item in functions if item.leases or item.loading or item.outdated]:
             yield from (item.pod for item in function.outdated if item.pod.holding.silent)
             yield from (item.pod for item in function.loading if now > item.began + SLOW)
-            for item in function.serving:
+            for item in function.serving if function.leases else ():
                 if item.leases.began_before(now - SLOW, item.function):
                     yield item.pod
 

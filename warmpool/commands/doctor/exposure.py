@@ -3,10 +3,9 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from controller.kube.resources import PACKAGES, SERVICE_ACCOUNTS, Resource
+from controller.kube.resources import PACKAGES, Resource
 from fetcher.oci import names
 from shared.errors import Refusal
-from shared.labels import FISSION_FETCHER_ACCOUNT
 from warmpool.commands.doctor.site import Finding, Site, name_of
 from warmpool.commands.output import by_cause, listed
 
@@ -36,10 +35,11 @@ async def registries(site: Site) -> AsyncIterator[Finding]:
         oci = raw["spec"].get("deployment", {}).get("oci") or {}
         with contextlib.suppress(Refusal):  # it names no image
             host = names.Name.parse(oci.get("image", "")).host
-            if names.may_be_plain(host, ()) and host not in map(str.lower, site.settings.insecure_registries):
-                account = SERVICE_ACCOUNTS.path(raw["metadata"]["namespace"], FISSION_FETCHER_ACCOUNT)
-                if "imagePullSecrets" in oci | (await site.reach.api.find(account) or {}):
-                    withheld.append((name_of(raw["metadata"]), host))
+            unlisted = names.may_be_plain(host, ()) and host not in map(
+                str.lower, site.settings.insecure_registries
+            )
+            if unlisted and await site.has_pull_secret(raw):
+                withheld.append((name_of(raw["metadata"]), host))
     for packages, host in by_cause(withheld):
         cure = "unless it has TLS, add it to fetcher.insecureRegistries"
         yield "warning", f"Package {packages}: no login is sent to {host} over plain HTTP; {cure}"

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from controller.causes import Cause
 from controller.kube.client import ApiError
-from controller.kube.resources import FUNCTION_VERSIONS, FUNCTIONS, PACKAGES, SERVICE_ACCOUNTS
+from controller.kube.resources import FUNCTION_VERSIONS, FUNCTIONS, PACKAGES
 from controller.records import Function, Key
 from shared import labels
 from shared.wire import Json
@@ -15,12 +15,8 @@ from warmpool.commands.doctor.site import Finding, Site, Unknown, name_of
 from warmpool.commands.output import by_cause, count, listed
 
 FISSIONS_IDLE_PODS = f"{labels.EXECUTOR_TYPE}={labels.POOLMGR},managed=true,!{labels.POOL}"
-CLOUD_REGISTRIES = (
-    ".amazonaws.com",
-    "gcr.io",
-    ".pkg.dev",
-    ".azurecr.io",
-)  # which nodes pull from as themselves
+# Those that nodes usually pull from with an identity of their own
+CLOUD_REGISTRIES = (".amazonaws.com", "gcr.io", ".pkg.dev", ".azurecr.io")
 
 Need = tuple[Key, str, str]  # an Environment, the function or version that needs it, and why
 
@@ -105,10 +101,8 @@ async def _not_pulled(site: Site, report: Json) -> list[Need]:
 
 async def _may_need_node(site: Site, package: Json) -> bool:
     oci = package["spec"].get("deployment", {}).get("oci") or {}
-    if not oci.get("image", "").partition("/")[0].endswith(CLOUD_REGISTRIES):
-        return False
-    account = SERVICE_ACCOUNTS.path(package["metadata"]["namespace"], labels.FISSION_FETCHER_ACCOUNT)
-    return "imagePullSecrets" not in oci | (await site.reach.api.find(account) or {})
+    in_a_cloud = oci.get("image", "").partition("/")[0].endswith(CLOUD_REGISTRIES)
+    return bool(in_a_cloud) and not await site.has_pull_secret(package)
 
 
 async def _unlisted(site: Site, report: Json) -> list[Need]:

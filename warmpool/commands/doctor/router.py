@@ -43,8 +43,7 @@ async def signing(site: Site) -> AsyncIterator[Finding]:
 async def routers(site: Site) -> AsyncIterator[Finding]:
     """Looks at pods, which covers a DaemonSet too, and a rollout that is stuck."""
     pods = await site.pods(ROUTERS)
-    containers = [(pod["metadata"]["namespace"], item) for pod in pods for item in pod["spec"]["containers"]]
-    calling = [(namespace, container) for namespace, container in containers if _executor_url(container)]
+    calling = _calling(pods)
     for namespace, container in calling:
         yield await _router(site, namespace, container)
     if pods and not calling:
@@ -56,12 +55,14 @@ async def routers(site: Site) -> AsyncIterator[Finding]:
 
 async def all_call_us(site: Site) -> bool:
     pods = await site.pods(ROUTERS)
-    urls = [
-        (_executor_url(item), pod["metadata"]["namespace"])
-        for pod in pods
-        for item in pod["spec"]["containers"]
-    ]
-    return bool(pods) and all(_is_ours(url, namespace, site) for url, namespace in urls if url)
+    ours = (_is_ours(_executor_url(container), namespace, site) for namespace, container in _calling(pods))
+    return bool(pods) and all(ours)
+
+
+def _calling(pods: list[Json]) -> list[tuple[str, Json]]:
+    """The containers that name an executor, each with its namespace."""
+    containers = [(pod["metadata"]["namespace"], item) for pod in pods for item in pod["spec"]["containers"]]
+    return [(namespace, container) for namespace, container in containers if _executor_url(container)]
 
 
 async def namespaces(site: Site) -> AsyncIterator[Finding]:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from controller.kube.client import ApiError, NotFound
-from controller.kube.resources import DEPLOYMENTS, PODS, Resource
+from controller.kube.resources import DEPLOYMENTS, PODS, SERVICE_ACCOUNTS, Resource
 from controller.records import Pod
 from controller.settings import Settings
 from shared import settings
 from shared.errors import UserError
+from shared.labels import FISSION_FETCHER_ACCOUNT
 from shared.wire import Json
 from warmpool.commands.access import Access, unwatched
 
@@ -80,6 +81,12 @@ class Site:
     async def served(self, kind: Resource) -> list[Json]:
         found = await self.objects(kind, self.reach.namespace)
         return [raw for raw in found if not unwatched(self.report, raw["metadata"]["namespace"])]
+
+    async def has_pull_secret(self, package: Json) -> bool:
+        """For one with an image. Those of Fission's ServiceAccount count too."""
+        account = SERVICE_ACCOUNTS.path(package["metadata"]["namespace"], FISSION_FETCHER_ACCOUNT)
+        oci = package["spec"]["deployment"]["oci"]
+        return "imagePullSecrets" in oci | (await self.reach.api.find(account) or {})
 
     async def pods(self, selector: str, namespace: str = "") -> list[Json]:
         """Less those that have ended or are ending."""
