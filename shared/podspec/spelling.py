@@ -17,14 +17,11 @@ _FARTHEST = 4  # steps between a misplaced field and its place
 _WRAPPERS = ("apiVersion", "kind", "metadata", "spec", "podSpec", "runtimePodSpec")
 
 _POD = {"image": "string", "container": "Container", "podspec": "PodSpec"}
+_OBJECT = {"apiVersion": "string", "kind": "string", "metadata": "ObjectMeta", "spec": "any", "status": "any"}
 _FISSION = {
-    "Environment": {
-        "apiVersion": "string",
-        "kind": "string",
-        "metadata": "ObjectMeta",
-        "spec": "EnvironmentSpec",
-        "status": "any",
-    },
+    "Function": _OBJECT,  # the controller's records know the specs of these two
+    "Package": _OBJECT,
+    "Environment": {**_OBJECT, "spec": "EnvironmentSpec"},
     "EnvironmentSpec": {
         "version": "integer",
         "runtime": "Runtime",

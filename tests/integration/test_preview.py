@@ -57,10 +57,54 @@ def test_every_environment_is_found_among_other_documents(tmp_path):
     assert [pod["spec"]["containers"][0]["name"] for pod in yaml.safe_load_all(output)] == ["python", "node"]
 
 
+FUNCTION = """\
+apiVersion: fission.io/v1
+kind: Function
+metadata:
+  name: report
+  creationTimestamp: null
+  annotations: {warmpool/headroom: 1}
+spec:
+  environment: {name: python}
+  package: {packageref: {name: report}}
+"""
+
+
+def test_a_sound_function_needs_no_word_and_no_environment():
+    done = preview("-f", "-", stdin=FUNCTION)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (FUNCTION + "  resources: {limits: {memory: 512m}}", "512m is 0.512 bytes"),
+        (FUNCTION + "  resources: {memory: 1Gi}", "belong under requests or limits"),
+        (FUNCTION + "  concurency: 3", "the closest is concurrency"),
+        (FUNCTION + "concurrency: 3", "concurrency is not a field of Function"),
+        (FUNCTION + "  env: [{name: A}]", "spec.env is not supported"),
+        (FUNCTION.replace("warmpool/", "warmpool.io/"), "the closest is warmpool/headroom"),
+        (FUNCTION.replace("annotations", "annotation"), "did you mean annotations?"),
+        (
+            FUNCTION
+            + "  provisionedConcurrency: {windows: [{start: '0 3 * * ? *', duration: 1h, target: 1}]}",
+            "looks like AWS's form",
+        ),
+        ("kind: Package\nmetadata: {name: report}\nspec: {deploymnt: {}}", "the closest is deployment"),
+    ],
+)
+def test_a_slip_in_a_function_or_package_is_named_before_it_is_applied(text, warning):
+    done = preview("-f", "-", stdin=text)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 0 and " report: " in line and warning in line
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "no Environment in standard input"),
+        (FUNCTION + "  concurrency: -1", "Function report: spec.concurrency must not be negative"),
+        (FUNCTION.replace("{warmpool/headroom: 1}", "[a]"), "metadata.annotations"),
+        ("", "no Environment, Function or Package in standard input"),
         ("a: [", "not valid YAML"),
         ("just words", "must be an object"),
         ("kind: Environment", "metadata.name"),

@@ -8,7 +8,7 @@ from controller.settings import Settings
 from shared import settings
 from shared.errors import UserError, printable
 from shared.podspec import documents, patch_file
-from warmpool.commands.preview import files, pods, report
+from warmpool.commands.preview import files, functions, pods, report
 from warmpool.commands.preview.pods import Preview, Previewer
 
 
@@ -20,10 +20,12 @@ def main(argv: Sequence[str]) -> int:
     if [*options.filename, config.pod_spec_patch].count("-") > 1:
         raise UserError("standard input can be read only once")
     patch = patch_file.load(config.pod_spec_patch, lambda text: _say(f"warning: {text}"))
-    manifests, failures = files.read(options.filename, options.recursive)
-    if not (manifests or failures):
-        raise UserError(f"no Environment in {', '.join(map(documents.name, options.filename))}")
+    found, failures = files.read(options.filename, options.recursive)
+    if not (found or failures):
+        names = ", ".join(map(documents.name, options.filename))
+        raise UserError(f"no Environment, Function or Package in {names}")
 
+    manifests = [manifest for manifest in found if manifest.kind == "Environment"]
     if options.server:
         from warmpool.commands import access
         from warmpool.commands.preview import server  # these bring the network libraries
@@ -35,6 +37,7 @@ def main(argv: Sequence[str]) -> int:
     _show(previews, as_json=options.output == "json")
     for name in pods.unmatched(patch, previews):
         _say(f"warning: the patch's container {name} has no image and is in no pod here, so it is left out")
+    failures += _review([manifest for manifest in found if manifest.kind != "Environment"])
     for failure in failures:
         _say(failure)
     return 1 if failures or any(preview.refusal for preview in previews) else 0
@@ -43,7 +46,8 @@ def main(argv: Sequence[str]) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "warmpool preview",
-        description="Shows the pod that an Environment gets, and what admission changed. Needs no cluster.",
+        description="Shows the pod that an Environment gets, and what admission changed. Names the slips in"
+        " Functions and Packages too. Needs no cluster.",
         epilog="Flags and variables of `warmpool controller` apply too: --enable-istio, --allow-unsafe, ...",
         allow_abbrev=False,
     )
@@ -74,6 +78,18 @@ def _show(previews: list[Preview], *, as_json: bool) -> None:
             _say(f"warning: {subject}: {warning}")
         if preview.refusal:
             _say(f"{subject}: {preview.refusal}")
+
+
+def _review(manifests: list[files.Manifest]) -> list[str]:
+    """Prints the warnings about Functions and Packages, and gives the refusals."""
+    refusals = []
+    for manifest in manifests:
+        subject = f"{manifest.source}: {manifest.kind} {manifest.name}"
+        warnings, refusal = functions.review(manifest)
+        for warning in warnings:
+            _say(f"warning: {subject}: {warning}")
+        refusals += [f"{subject}: {refusal}"] if refusal else []
+    return refusals
 
 
 def _say(line: str) -> None:

@@ -1,4 +1,4 @@
-"""Finds the Environments in files and folders, as `kubectl -f` finds manifests."""
+"""Finds the Environments, Functions and Packages in files and folders, as `kubectl -f` finds manifests."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -13,16 +13,20 @@ from shared.podspec import documents
 from shared.podspec.spelling import Reading
 from shared.wire import Fields, Json, Malformed
 
+KINDS = ("Environment", "Function", "Package")
 _ENDINGS = (".json", ".yaml", ".yml")
+_LISTS = ("List", *(f"{kind}List" for kind in KINDS))
 
 
 class Manifest(NamedTuple):
     source: str
+    kind: str
+    name: str
     raw: Json
 
 
 def read(arguments: Sequence[str], recursive: bool) -> tuple[list[Manifest], list[str]]:
-    """The Environments, and a line for each file or document that cannot be read."""
+    """Those of `KINDS`, and a line for each file or document that cannot be read."""
     manifests, failures = [], []
     for path in _paths(arguments, recursive):
         source = documents.name(path)
@@ -34,10 +38,10 @@ def read(arguments: Sequence[str], recursive: bool) -> tuple[list[Manifest], lis
         while pending:
             try:
                 document = Fields(pending.pop(), "a document")
-                if document.get("kind", "") in ("List", "EnvironmentList"):
+                if (kind := document.get("kind", "")) in _LISTS:
                     pending += [item.raw for item in reversed(document.children("items"))]
-                elif _is_environment(document):
-                    manifests.append(Manifest(source, _checked(document.raw)))
+                elif _is_ours(document):
+                    manifests.append(_checked(source, kind, document.raw))
             except Malformed as error:
                 failures.append(f"{source}: {error}")
     return manifests, failures
@@ -53,10 +57,10 @@ def _paths(arguments: Sequence[str], recursive: bool) -> Iterator[str]:
                 yield path
 
 
-def _is_environment(document: Fields) -> bool:
-    """Other projects have a kind of that name too. Raises Malformed for what was meant to be Fission's."""
+def _is_ours(document: Fields) -> bool:
+    """Other projects have kinds of those names too. Raises Malformed for what was meant as an Environment."""
     kind, version = document.get("kind", ""), document.get("apiVersion", "fission.io/v1")
-    if (kind, version) == ("Environment", "fission.io/v1"):
+    if kind in KINDS and version == "fission.io/v1":
         return True
     named, fissions = kind.lower() == "environment", version.startswith("fission.io")
     spec = document.raw.get("spec")
@@ -65,15 +69,15 @@ def _is_environment(document: Fields) -> bool:
     return False
 
 
-def _checked(document: Json) -> Json:
+def _checked(source: str, kind: str, document: Json) -> Manifest:
     try:
         raw: Json = orjson.loads(orjson.dumps(document))
     except orjson.JSONEncodeError as error:
-        raise Malformed(f"an Environment holds what JSON cannot: {error}") from None
-    metadata = Fields(Reading(raw, "Environment").value).child("metadata")
+        raise Malformed(f"the {kind} holds what JSON cannot: {error}") from None
+    metadata = Fields(Reading(raw, kind).value).child("metadata")
     name, _, _ = (metadata.get(key, "") for key in ("name", "namespace", "uid"))  # each must be text
     if not name:
-        raise Malformed("an Environment has no metadata.name")
+        raise Malformed(f"the {kind} has no metadata.name")
     if not names.OBJECT.fullmatch(name):
         raise Malformed(f"metadata.name {name[:80]!r} may have only lowercase letters, digits, - and .")
-    return raw
+    return Manifest(source, kind, name, raw)
