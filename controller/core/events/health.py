@@ -18,7 +18,7 @@ def lease_overran(state: LeaderState, function: FunctionState, item: Specializat
     """Or only its untap is late. So code that cannot be loaded again stays until its fetcher sees a hang."""
     irreplaceable = item.revision is function.last_good is not function.target and not function.fallback
     is_watched = item.pod.observed.builtin_fetcher and not item.pod.shared
-    return not (irreplaceable and is_watched) and _overran(state, function, item, now)
+    return item.excused or (not (irreplaceable and is_watched) and _overran(state, function, item, now))
 
 
 def _overran(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> bool:
@@ -41,10 +41,12 @@ def _overran(state: LeaderState, function: FunctionState, item: Specialization, 
 def overrun_checked(state: LeaderState, now: float, item: Specialization, may_be_running: bool) -> None:
     """The pod's fetcher answers, so it is not the node that is slow.
 
-    But a leader that did not hand over may live on, and take one untap of ours and send us a later one.
+    But an untap names no call, so after a lost one it may be that of a later call, which ended in time. A
+    leader that did not hand over may take any number of ours. Otherwise only one is taken to be lost.
     """
     is_contested = state.handed_over is None and item.pod.holding.term != state.term
-    if may_be_running or not is_contested:
+    item.excused = not (may_be_running or is_contested or item.excused) and bool(item.leases)
+    if may_be_running or not (is_contested or item.excused):
         _timed_out(state, now, item)
 
 

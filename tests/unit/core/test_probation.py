@@ -425,6 +425,25 @@ def test_a_late_untap_does_not_cost_the_only_pod_of_the_last_good_code_but_a_han
     assert world.retirements[pod_at(world, address)][0] == "timed-out"
 
 
+def test_a_lost_untap_does_not_make_a_timeout_of_the_next_call_in_that_pod():
+    world = on_probation(timeout=2, requests_per_pod=3)
+    address = start_call(world)
+    world.now += 3
+    assert start_call(world) == address
+    world.untap(address, still_running=False)
+    world.pass_time(10)
+    assert not world.rollbacks and world.state.functions["uid"].calls.timeouts == 0
+
+
+def test_but_a_second_late_untap_is_one_even_if_the_runtime_has_closed_its_sockets():
+    world = on_probation(timeout=2, requests_per_pod=3)
+    (address,) = {start_call(world) for _ in range(3)}
+    world.now += 2
+    for _ in range(3):
+        world.untap(address, still_running=False)
+    assert world.rollbacks and world.state.functions["uid"].calls.timeouts == 1
+
+
 @pytest.mark.parametrize("still_running", [False, True])
 def test_after_a_crash_a_late_untap_blames_new_code_only_if_the_fetcher_sees_its_call(still_running):
     """The last leader may have taken the first untap, and lent the pod for the call that this one ends."""
