@@ -35,6 +35,8 @@ async def run(report: Report, node: Node) -> None:
             async with _part(report, site, package):
                 _compare(report, package, await _one_by_one(report, site, package), target)
         await site.space.delete("Environment", NODEJS)
+        async with _part(report, site, "bursts"):
+            await _bursts(report, site)
         await site.install_warmpool(VALUES)
         await site.rolled_for_staging()
         for package, (_, staged_target) in TARGETS.items():
@@ -42,7 +44,7 @@ async def run(report: Report, node: Node) -> None:
                 async with _part(report, site, f"{package}, staged"):
                     calls = await _one_by_one(report, site, package, staged=True)
                     _compare(report, f"{package}, staged", calls, staged_target)
-        for title, measure in (("warm calls", _warm), ("bursts", _bursts), ("the mixed run", mixed.run)):
+        for title, measure in (("warm calls", _warm), ("the mixed run", mixed.run)):
             async with _part(report, site, title):
                 await measure(report, site)
 
@@ -119,9 +121,9 @@ async def _warm(report: Report, site: Gateway) -> None:
 
 
 async def _bursts(report: Report, site: Gateway) -> None:
-    """One side at a time, since they share the cores."""
-    size = report.size(10, 3)
-    for pool, repeats in ((size, report.size(2, 1)), (size + 1, 1)):
+    """One side at a time, since they share the cores. Refills can wait only in the larger pool."""
+    size, repeats = report.size(10, 3), report.size(2, 1)
+    for pool in (size, size + 1):
         bursts: dict[gateway.Side, list[Call]] = {side: [] for side in site.sides}
         for side in in_turns(site.sides, repeats):
             await site.resize(PYTHON, pool)
@@ -134,8 +136,7 @@ async def _bursts(report: Report, site: Gateway) -> None:
             percentile(report.latency(f"{label}, {side.name}", [[call.seconds for call in calls]]), 99)
             for side, calls in bursts.items()
         )
-        staged = sum(call.was_staged for call in bursts[site.sides[1]])
-        _verdict(report, f"{label}, {staged} of {size * repeats} staged, p99", ours / theirs, BURST_TARGET)
+        _verdict(report, f"{label}, p99", ours / theirs, BURST_TARGET)
 
 
 def _compare(report: Report, label: str, calls: Calls, target: float) -> None:
