@@ -161,7 +161,7 @@ class Settings(AdmissionSettings):
     """Most idle pods in any one pool. No Environment or Function can raise it. 0 for no limit."""
     namespace_pod_limit: int = setting(integer(0), "0")
     """Most pods, idle or specialized, for all the Environments of one namespace. 0 for no limit."""
-    staging_budget: int = setting(_bytes, "256Mi")
+    staging_budget: int = setting(_bytes, "512Mi")
     """Disk space that each idle pod may use to unpack, before any call, the archive that its pool is most
     likely to need. 0 turns this off."""
     rollout: str = setting(one_of(*ROLLOUTS), "immediate")

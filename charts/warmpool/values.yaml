@@ -109,7 +109,7 @@ pools:
   disruptionBudgets: true
   # Disk space that each idle pod may use to unpack, before any call, the archive that its pool is most likely
   # to need. 0 turns this off.
-  stagingBudget: 256Mi
+  stagingBudget: 512Mi
 
 functionResources:
   # Apply a Function's spec.resources to its pods by resizing them in place. Needs Kubernetes 1.33 or later.
