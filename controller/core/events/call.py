@@ -88,8 +88,8 @@ def release(state: LeaderState, now: float, uid: str, address: str, caller: str 
         function.calls.leased_seconds += now - lease.began
     if lease and now < lease.timeout_at:
         _answered(item, now)
-    elif lease and health.lease_overran(state, function, item, now):
-        state.effects.overdue(item)
+    elif lease:
+        health.untapped_late(state, function, item, now)
     released(function, item, now)
     return True
 

@@ -7,6 +7,7 @@ from controller.core.function import evidence, probation
 from controller.core.function.calls import Counted
 from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization, State
+from controller.core.revision import Verdict
 from controller.core.state import LeaderState
 from controller.records import Key
 
@@ -14,11 +15,19 @@ ASKING = 5.0  # seconds for which a retired pod stays, so that its fetcher can b
 SLACK = 0.5  # a router's clock starts before its request arrives
 
 
+def untapped_late(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> None:
+    """Nobody is blamed before its fetcher has been asked."""
+    if item.late_untaps or lease_overran(state, function, item, now):
+        item.late_untaps += 1
+        item.pod.work.keep_until = max(item.pod.work.keep_until, now + ASKING)
+        state.effects.overdue(item)
+
+
 def lease_overran(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> bool:
     """Or only its untap is late. So code that cannot be loaded again stays until its fetcher sees a hang."""
     irreplaceable = item.revision is function.last_good is not function.target and not function.fallback
     is_watched = item.pod.observed.builtin_fetcher and not item.pod.shared
-    return item.excused or (not (irreplaceable and is_watched) and _overran(state, function, item, now))
+    return not (irreplaceable and is_watched) and _overran(state, function, item, now)
 
 
 def _overran(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> bool:
@@ -42,11 +51,12 @@ def overrun_checked(state: LeaderState, now: float, item: Specialization, may_be
     """The pod's fetcher answers, so it is not the node that is slow.
 
     But an untap names no call, so after a lost one it may be that of a later call, which ended in time. A
-    leader that did not hand over may take any number of ours. Otherwise only one is taken to be lost.
+    leader that did not hand over may take any number of ours. Otherwise one is not enough to fail new code.
     """
     is_contested = state.handed_over is None and item.pod.holding.term != state.term
-    item.excused = not (may_be_running or is_contested or item.excused) and bool(item.leases)
-    if may_be_running or not (is_contested or item.excused):
+    may_be_lost = item.late_untaps == 1 and item.leases and item.revision.verdict is Verdict.PROBATION
+    if may_be_running or not (is_contested or may_be_lost):
+        item.late_untaps = 0
         _timed_out(state, now, item)
 
 

@@ -40,7 +40,7 @@ class Specialization:
     unpublished: bool = False  # headroom that is kept out of the function's Service until a router asks
     reserve: bool = False  # not lent, while its replacement is on probation
     spent: bool = False  # `onceOnly`, and lent
-    excused: bool = False  # one late untap has been put down to a lost one
+    late_untaps: int = 0  # that nobody has been blamed for
 
     @property
     def record(self) -> Loaded:

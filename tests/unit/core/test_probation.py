@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from controller.core.events import call as call_events
 from controller.core.events import health
 from controller.core.events import spec as spec_events
 from controller.core.function import problems, status
@@ -442,6 +443,33 @@ def test_but_a_second_late_untap_is_one_even_if_the_runtime_has_closed_its_socke
     for _ in range(3):
         world.untap(address, still_running=False)
     assert world.rollbacks and world.state.functions["uid"].calls.timeouts == 1
+
+
+def test_probation_waits_for_that_second_one():
+    world = on_probation(requests_per_pod=3)
+    address = start_call(world)
+    run(world, 10), start_call(world), run(world, 50)
+    for _ in range(2):
+        assert not world.rollbacks
+        world.untap(address, still_running=False), run(world, 10)
+    assert world.rollbacks
+
+
+def test_which_may_come_before_the_fetcher_has_answered():
+    world = on_probation(timeout=2, requests_per_pod=3)
+    (address,) = {start_call(world) for _ in range(3)}
+    world.now += 2
+    world.apply(call_events.release, "uid", address, "")
+    world.untap(address, still_running=False)
+    assert world.rollbacks
+
+
+def test_proven_code_has_each_timeout_counted_at_once():
+    world = proven(timeout=2, requests_per_pod=3)
+    (address,) = {start_call(world) for _ in range(2)}
+    world.now += 2
+    world.untap(address, still_running=False)
+    assert world.state.functions["uid"].calls.timeouts == 1
 
 
 @pytest.mark.parametrize("still_running", [False, True])
