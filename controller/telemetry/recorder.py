@@ -133,18 +133,21 @@ class Recorder:
         if load.need is Need.PROVISIONED and self._caches.function(key, load.inputs.function.uid):
             self._metrics.provisioning_loads.labels(key.name, key.namespace, outcome).inc()
 
-    def waited(self, item: Specialization, since: float, now: float) -> None:
-        """A call that found no free pod has been given this one."""
-        function, queued = item.function, item.serving_since < since
-        if queued:
-            self._metrics.pool_phases.labels(*self._pool(function.environment), "queue").observe(now - since)
-        if history := self._history(function.key, function.uid):
-            self._metrics.waited.labels(function.key.name, function.key.namespace).inc(now - since)
+    def waited(self, function: FunctionState, given: Specialization | None, since: float, now: float) -> None:
+        """For a call that found no free pod. It may have been refused in the end, or have left."""
+        spec, item = function.spec, given or next(iter(function.loading), None)
+        queued = item.serving_since < since if item else not function.room
+        if queued and given:
+            self._metrics.pool_phases.labels(*self._pool(spec.environment), "queue").observe(now - since)
+        if history := self._history(spec.key, spec.uid):
+            self._metrics.waited.labels(spec.key.name, spec.key.namespace).inc(now - since)
+            failed = function.wanted.evidence and function.wanted.evidence.since > since
+            load_began = max(since, item.began if item else since if failed else now)
             if queued:
                 history.waited_for_place += now - since
             else:
-                history.waited_for_pod += max(0, item.began - since)
-                history.waited_for_load += now - max(item.began, since)
+                history.waited_for_pod += load_began - since
+                history.waited_for_load += now - load_began
 
     def crashed(self, function: Function, failure: PodFailure) -> None:
         log.warning(

@@ -54,3 +54,14 @@ async def test_a_budget_of_one_pod_keeps_the_function_that_is_slower_to_load(spa
     await consistently(lambda: not space.node.pod(kept).deleted)
     assert (await controller.call(slow)).address == kept
     assert (await status(controller, slow))["coldStarts"] == 1
+
+
+async def test_the_wait_for_a_load_that_fails_counts_too(space):
+    controller = await space.controller()
+    await space.environment()
+    broken = await space.function("broken")
+    await space.warm()
+    space.node.on_load(broken, delay=1, status=500)
+    assert (await controller.post("/v2/getServiceForFunction", broken)).status >= 500
+    used = (await status(controller, broken))["usage"]
+    assert used["waitedSeconds"] >= 1 and "poolsize" not in used["remedy"]

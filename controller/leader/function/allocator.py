@@ -127,8 +127,6 @@ class Allocator:
             {"environment-name": environment.name, "environment-namespace": environment.namespace},
         )
         address = await self._wait(function, call, began)
-        if item := function.by_address.get(address):
-            self._context.recorder.waited(item, began, self._context.clock())
         tracing.event("getFuncSvcComplete", {"address": address})
         return address
 
@@ -152,6 +150,9 @@ class Allocator:
             if answers and isinstance(answers[0], str):
                 apply(call_events.release, spec.uid, answers[0], call.caller)
             raise
+        finally:
+            given = function.by_address.get(answers[0]) if answers and isinstance(answers[0], str) else None
+            self._context.recorder.waited(function, given, began, self._context.clock())
         outcome = answers[0] if answers else apply(call_events.timed_out, function, waiter)
         if isinstance(outcome, Problem):
             raise Deposed() if outcome is _HANDING_OVER else Blocked(outcome)
