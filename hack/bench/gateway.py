@@ -188,6 +188,16 @@ class Gateway:
             raise UserError(f"{function} was loaded without its Secret")
         return Call(sent, seconds, answer)
 
+    async def sample(self, side: Side, function: str) -> list[Call]:
+        """Fission's executor fails a cold start now and then. Such a call is shown, and does not count."""
+        try:
+            return [await self.call(side, function)]
+        except UserError as error:
+            if side is not self.sides[0]:
+                raise
+            print(f"  left out: {error}", flush=True)
+            return []
+
     async def clear(self) -> None:
         """Deletes the functions, and the pods that served them."""
         await eventually(self._admits, interval=0.5)

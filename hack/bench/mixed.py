@@ -32,18 +32,18 @@ async def run(report: Report, site: Gateway) -> None:
         await site.staged(RUNTIME)
         await usage.calm()
         began = time.monotonic()
-        calls = await asyncio.gather(
+        outcomes = await asyncio.gather(
             *(
                 _call(site, side, functions[rank][0], began + at)
                 for rank, at in zip(ranks, times, strict=True)
             )
         )
         await site.clear()
+        calls = list(itertools.chain(*outcomes))
         cold = [call for call in calls if call.answer["ended"] > call.sent]
         means.append(statistics.mean(call.seconds for call in calls))
-        starts = (
-            f"{len(cold)} of {count} calls were cold, {sum(call.was_staged for call in cold)} of them staged"
-        )
+        staged = sum(call.was_staged for call in cold)
+        starts = f"{len(cold)} of {len(calls)} calls were cold, {staged} of them staged"
         report.line(f"the mixed run, {side.name}", f"{starts}; a call took {means[-1]:.2f} s on average")
     theirs, ours = means
     report.verdict(
@@ -51,6 +51,6 @@ async def run(report: Report, site: Gateway) -> None:
     )
 
 
-async def _call(site: Gateway, side: Side, function: str, at: float) -> Call:
+async def _call(site: Gateway, side: Side, function: str, at: float) -> list[Call]:
     await asyncio.sleep(at - time.monotonic())
-    return await site.call(side, function)
+    return await site.sample(side, function)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import statistics
 from collections.abc import AsyncIterator, Callable, Sequence
 
@@ -103,7 +104,7 @@ async def _in_turns(site: Gateway, functions: list[str]) -> Calls:
     async with no_new_pods(site.space.api):
         for side in in_turns(site.sides, len(functions) // 2):
             await usage.calm(3)
-            calls[side].append(await site.call(side, functions.pop()))
+            calls[side] += await site.sample(side, functions.pop())
     return list(calls.values())
 
 
@@ -129,7 +130,8 @@ async def _bursts(report: Report, site: Gateway) -> None:
             await site.resize(PYTHON, pool)
             functions = await site.functions(PYTHON, "boto3", size, [samples.SECRET])
             await usage.calm(30)
-            bursts[side] += await asyncio.gather(*(site.call(side, function) for function in functions))
+            samples_of_each = await asyncio.gather(*(site.sample(side, function) for function in functions))
+            bursts[side] += itertools.chain(*samples_of_each)
             await site.clear()
         label = f"{size} at once from a pool of {pool}"
         theirs, ours = (
