@@ -33,8 +33,16 @@ def usage() -> str:
     )
 
 
+def _command_first(words: list[str]) -> list[str]:
+    """As for kubectl, flags may come before it: `warmpool -n shop status`."""
+    at = 0
+    while at < len(words) and words[at].startswith("-") and words[at] not in ("-h", "--help", "--version"):
+        at += 1 if "=" in words[at] or words[at] in ("-A", "--all-namespaces") else 2
+    return [words[at], *words[:at], *words[at + 1 :]] if at < len(words) else words
+
+
 def main() -> int:
-    name, *argv = sys.argv[1:] or [""]
+    name, *argv = _command_first(sys.argv[1:]) or [""]
     if name in ("-h", "--help", "help"):
         print(usage())
         return 0

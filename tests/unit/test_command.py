@@ -21,6 +21,16 @@ def test_help_and_version():
     assert warmpool("nonsense").returncode == 2
 
 
+@pytest.mark.parametrize("flags", [["-n", "top"], ["--namespace=a", "-A"]])
+def test_flags_may_come_before_the_command(flags):
+    assert "cannot use the kubeconfig /none" in warmpool(*flags, "status", "--kubeconfig=/none").stderr
+
+
+@pytest.mark.parametrize("words", [["logs", "--tail=-1", "hello"], ["wait", "function/hello"]])
+def test_other_forms_of_kubectls(words):
+    assert "cannot use the kubeconfig /none" in warmpool(*words, "--kubeconfig=/none").stderr
+
+
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [

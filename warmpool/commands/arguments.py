@@ -28,7 +28,7 @@ def checked(read: Callable[[str], T]) -> Callable[[str], T]:
 
 
 def _function(text: str) -> str:
-    function, _, version = text.partition(":")
+    function, _, version = text.removeprefix("function/").partition(":")
     return ":".join(filter(None, map(settings.object_name, (function, version)))) if function else ""
 
 

@@ -29,8 +29,8 @@ def main(argv: Sequence[str]) -> int:
     mode.add_argument(
         "-p", "--previous", action="store_true", help="only the pod that last crashed or failed to load"
     )
-    count = arguments.checked(settings.integer())
-    parser.add_argument("--tail", type=count, metavar="LINES", help="of each pod; default: all")
+    count = arguments.checked(lambda text: None if text == "-1" else settings.integer()(text))
+    parser.add_argument("--tail", type=count, metavar="LINES", help="of each pod; default, and -1: all")
     options = parser.read(argv)
     if options.all_namespaces:
         parser.error("a function's logs are in one namespace: choose it with -n")
