@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 from controller.records.meta import MOST_NAMED, whole_number
@@ -14,8 +14,9 @@ _LIKE_OURS = re.compile(r"(fission[-.]|fission\.io/)?warm-?pool\b", re.IGNORECAS
 
 
 class Annotations:
-    def __init__(self, items: Mapping[str, str]) -> None:
+    def __init__(self, items: Mapping[str, object], labels: Collection[str]) -> None:
         self._items = items
+        self._labels = labels
         self._known: list[str] = []
         self._problems: list[str] = []
 
@@ -28,7 +29,7 @@ class Annotations:
 
     def text(self, name: str) -> str:
         self._known.append(name)
-        return self._items.get(name, "").strip()
+        return "" if (value := self._items.get(name)) is None else str(value).strip()
 
     def number(self, name: str, most: int) -> int | None:
         def parse(text: str) -> int | None:
@@ -41,8 +42,17 @@ class Annotations:
 
     def problems(self) -> tuple[str, ...]:
         """Call it last: it also names those under our prefix, or one like it, that nothing has read."""
-        ours = (name for name in self._items if _LIKE_OURS.match(name))
+        ours = (name for name in self._items if self._is_like_ours(name))
         for name in [name for name in ours if name not in self._known][: MOST_NAMED + 1]:  # difflib is slow
             (closest,) = difflib.get_close_matches(name.lower(), self._known, n=1, cutoff=0)
             self.ignore(name, f"this kind has none of that name; the closest is {closest}")
-        return tuple(self._problems)
+        misplaced = (name for name in self._known if name in self._labels)
+        return *self._problems, *(f"label {name} is ignored: it must be an annotation" for name in misplaced)
+
+    def _is_like_ours(self, name: str) -> bool:
+        prefix, _, rest = name.lower().partition("/")
+        if _LIKE_OURS.match(name):
+            return True
+        return f"warmpool/{rest}" in self._known and bool(
+            difflib.get_close_matches(prefix, ("warmpool", "fission.io"), cutoff=0.8)
+        )

@@ -75,7 +75,7 @@ class Environment:
         poolsize = count(spec, "poolsize") if version == 3 else 3
         if poolsize > MAX_POOL_SIZE:
             raise Malformed(f"spec.poolsize must be at most {MAX_POOL_SIZE}")
-        ours = Annotations(annotations.raw)
+        ours = Annotations(annotations.raw, metadata.child("labels").raw)
         low, high = ours.number(labels.MIN_SIZE, MAX_POOL_SIZE), ours.number(labels.MAX_SIZE, MAX_POOL_SIZE)
         if high is not None and (low or 0) > high:
             ours.ignore(labels.MIN_SIZE, f"it is above {labels.MAX_SIZE}")
@@ -111,10 +111,12 @@ class Environment:
             if (in_podspec := pod["podspec"].get("runtimeClassName") or runtime_class) != runtime_class:
                 problems.append(f"spec.runtimeClassName is ignored: spec.runtime.podspec sets {in_podspec}")
             pod["podspec"] = pod["podspec"] | {"runtimeClassName": in_podspec}
+        podspec = runtime.child("podspec")
+        containers = (*podspec.children("containers"), *podspec.children("initContainers"))
         problems += [
             f"{section.path}.{name}: {doubt}"
-            for resources in (spec.child("resources"), runtime.child("container").child("resources"))
-            for section in map(resources.child, ("requests", "limits"))
+            for owner in (spec, runtime.child("container"), *containers)
+            for section in map(owner.child("resources").child, ("requests", "limits"))
             for name in ("cpu", "memory")
             if (doubt := quantities.doubt(name, section.raw.get(name)))
         ]
@@ -125,7 +127,7 @@ class Environment:
         return cls(
             key,
             uid,
-            ignored=tuple(problems),
+            ignored=few(problems),
             labels=metadata.child("labels").raw,
             annotations=annotations.raw,
             poolsize=poolsize,

@@ -154,7 +154,7 @@ class Function:
 
 def _from_metadata(metadata: Json) -> Json:
     annotations = metadata.get("annotations") or {}
-    ours, problems = Annotations(annotations), list[str]()
+    ours, problems = Annotations(annotations, metadata.get("labels") or ()), list[str]()
     return {
         "generation": metadata.get("generation", 0),
         "created": unix_time(metadata.get("creationTimestamp")),

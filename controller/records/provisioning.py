@@ -33,7 +33,7 @@ class Window:
             raise Malformed(f"its duration {text!r} {error}") from None
         if text[-1].isdigit() or seconds > MAX_DURATION:
             raise Malformed(f"its duration {text!r} needs a unit, and may be a year at most")
-        if "target" not in map(str.lower, fields.raw):
+        if "target" not in (name.lower() for name, value in fields.raw.items() if value is not None):
             raise Malformed("it has no target")
         if _AWS_CRON.search(start := fields.get("start", "")[: MAX_LENGTH + 1]):
             raise Malformed(f"{start!r} looks like AWS's form, but six fields here begin with the seconds")

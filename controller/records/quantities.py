@@ -5,7 +5,7 @@ import contextlib
 from controller.records.meta import amount
 
 LEAST_MEMORY = 2**20
-MOST_CORES = 1000
+TOO_MANY_CORES = 100  # Fission's CLI takes millicores without the m
 
 
 def doubt(resource: str, quantity: object) -> str:
@@ -14,6 +14,6 @@ def doubt(resource: str, quantity: object) -> str:
         text, value = str(quantity)[:40], amount(str(quantity))
         if resource == "memory" and 0 < value < LEAST_MEMORY:
             return f"{text} is {value:g} bytes; mebibytes are written Mi"
-        if resource == "cpu" and value > MOST_CORES:
+        if resource == "cpu" and value >= TOO_MANY_CORES:
             return f"{text} is {value:g} cores; millicores are written m"
     return ""

@@ -56,6 +56,10 @@ class Resources(NamedTuple):
                         amounts[kind, name] = _whole(name, str(quantity))
                 except (ValueError, OverflowError):
                     problems.append(f"{place} is ignored: {str(quantity)[:40]!r} is not a quantity")
+        for name in ("cpu", "memory"):
+            if 0 < amounts["limits", name] < amounts["requests", name]:
+                problems.append(f"spec.resources.requests.{name} is ignored: it is above its limit")
+                amounts["requests", name] = 0
         return cls(*amounts.values())
 
     def encode(self) -> Json:

@@ -44,7 +44,7 @@ async def test_every_command_of_the_guide_does_what_the_guide_says(site, tmp_pat
     expected = [
         ["Hello! Easter is on 2030-04-21."],
         ["Welcome! Easter"],
-        ["condition met", "Welcome! Easter is on 2031-04-13."],
+        ["Function default/greet serves", "Welcome! Easter is on 2031-04-13."],
         ["greet", "RESERVED-BY"],
         ["] called"],
         ["exited with code 3", "Its log:", "] about to crash"],

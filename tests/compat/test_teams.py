@@ -39,4 +39,5 @@ async def test_one_command_each_shows_who_answers_500_who_times_out_and_who_make
     assert (await eventually(counted)).row("raises")["STATE"] == "failing"
     assert "ran into its timeout of 2 s" in (await warmpool("explain", "hangs")).out
     assert (await warmpool("top")).out.splitlines()[1].startswith("slow ")
+    assert "ValueError" in (await warmpool("logs", "raises")).out
     assert "forbidden" in (await warmpool("status", "-A")).cause

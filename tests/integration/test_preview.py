@@ -70,8 +70,16 @@ spec:
 """
 
 
-def test_a_sound_function_needs_no_word_and_no_environment():
-    done = preview("-f", "-", stdin=FUNCTION)
+@pytest.mark.parametrize(
+    "text",
+    [
+        FUNCTION,
+        FUNCTION.replace("headroom: 1", "headroom: "),
+        FUNCTION + "  env: [{name: A}]\n  InvokeStrategy: {ExecutionStrategy: {ExecutorType: newdeploy}}",
+    ],
+)
+def test_a_sound_function_needs_no_word_and_no_environment(text):
+    done = preview("-f", "-", stdin=text)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
@@ -84,6 +92,7 @@ def test_a_sound_function_needs_no_word_and_no_environment():
         (FUNCTION + "concurrency: 3", "concurrency is not a field of Function"),
         (FUNCTION + "  env: [{name: A}]", "spec.env is not supported"),
         (FUNCTION.replace("warmpool/", "warmpool.io/"), "the closest is warmpool/headroom"),
+        (FUNCTION.replace("annotations", "labels"), "label warmpool/headroom is ignored"),
         (FUNCTION.replace("annotations", "annotation"), "did you mean annotations?"),
         (
             FUNCTION
@@ -104,6 +113,8 @@ def test_a_slip_in_a_function_or_package_is_named_before_it_is_applied(text, war
     [
         (FUNCTION + "  concurrency: -1", "Function report: spec.concurrency must not be negative"),
         (FUNCTION.replace("{warmpool/headroom: 1}", "[a]"), "metadata.annotations"),
+        (FUNCTION.replace("kind: Function", "kind: function"), "write kind Function of fission.io/v1"),
+        (FUNCTION.replace("creationTimestamp: null", "namespace: Team_A"), "metadata.namespace 'Team_A'"),
         ("", "no Environment, Function or Package in standard input"),
         ("a: [", "not valid YAML"),
         ("just words", "must be an object"),

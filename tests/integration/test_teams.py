@@ -38,7 +38,10 @@ async def test_a_team_sees_its_own_functions_and_no_word_of_another_s(space, tea
     await controller.call(await space.function())
     await controller.call(await other.function("payroll", "theirs"))
     nosy = await space.function("nosy", "theirs")
-    await space.patch("Function", nosy, {"spec": {"environment": {"namespace": other.name}}})
+    await other.package("salaries", "theirs", "", privateField=1)
+    theirs = {"namespace": other.name}
+    peek = {"environment": theirs, "package": {"packageref": theirs | {"name": "salaries"}}}
+    await space.patch("Function", nosy, {"spec": peek})
 
     status, top, explain, wait = await asyncio.gather(
         team("status"), team("top"), team("explain", "hello"), team("wait", "hello")
@@ -47,6 +50,7 @@ async def test_a_team_sees_its_own_functions_and_no_word_of_another_s(space, tea
     assert "1 serving" in explain.out and f"Function {space.name}/hello serves" in wait.out
     report = (await team("status", "-o", "json")).json()
     assert [pool["name"] for pool in report["pools"]] == ["python"]  # not the one that `nosy` names
+    assert report["functions"][1]["ignored"] == []
     del report["functions"][1]  # which quotes its own spec
     assert other.name not in str(report) and "payroll" not in str(report)
 

@@ -28,6 +28,7 @@ def with_window(**window):
         ({"limits": {"memory": "512m"}}, "limits.memory is ignored: 512m is 0.512 bytes"),
         ({"requests": {"memory": 512}}, "requests.memory is ignored: 512 is 512 bytes"),
         ({"limits": {"cpu": "500M"}}, "limits.cpu is ignored: 500M is 5e+08 cores"),
+        ({"limits": {"cpu": 500}}, "limits.cpu is ignored: 500 is 500 cores"),
         ({"memory": "1Gi"}, "resources.memory is ignored"),
         ({"limit": {"cpu": "1"}}, "resources.limit is ignored"),
     ],
@@ -35,6 +36,21 @@ def with_window(**window):
 def test_resources(resources, warning):
     parsed = function(resources=resources)
     assert parsed.resources == Resources() and warning in parsed.ignored[0]
+
+
+def test_a_request_above_its_limit():
+    parsed = function(resources={"requests": {"memory": "2Gi"}, "limits": {"memory": "128Mi"}})
+    assert parsed.resources == Resources(memory_limit=128 * 2**20) and "above its limit" in parsed.ignored[0]
+
+
+@pytest.mark.parametrize("kind", ["containers", "initContainers"])
+def test_resources_in_a_podspec(kind):
+    runtime = {
+        "image": "python",
+        "podspec": {kind: [{"name": "e", "resources": {"limits": {"memory": "1m"}}}]},
+    }
+    parsed = Environment.parse({"metadata": {"name": "e", "namespace": "ns"}, "spec": {"runtime": runtime}})
+    assert parsed.ignored[0].startswith(f"spec.runtime.podspec.{kind}[0].resources.limits.memory: 1m is")
 
 
 def test_an_environments_resources():
@@ -50,6 +66,7 @@ def test_an_environments_resources():
         ({"start": "0 3 * * ? *", "target": 2}, "AWS"),
         ({"start": "CRON_TZ=UTC 0 18 ? * MON-FRI *", "target": 2}, "AWS"),
         ({"start": "* * * * *"}, "it has no target"),
+        ({"start": "* * * * *", "target": None}, "it has no target"),
     ],
 )
 def test_a_window(window, warning):
@@ -63,8 +80,9 @@ def test_a_question_mark_in_its_place_is_fine(start):
     assert (len(parsed.provisioning.windows), parsed.ignored) == (1, ())
 
 
-@pytest.mark.parametrize("name", ["warmpool.io/provisioned", "warmpool.provisioned", "warm-pool/provisioned"])
-def test_an_annotation_under_a_near_name(name):
+@pytest.mark.parametrize("prefix", ["warmpool.io/", "warmpool.", "warm-pool/", "warmpol/", "fission.io/"])
+def test_an_annotation_under_a_near_name(prefix):
+    name = f"{prefix}provisioned"
     (warning,) = function({name: "1", "example.com/provisioned": "1"}).ignored
     assert name in warning and warning.endswith("the closest is warmpool/provisioned")
 

@@ -61,8 +61,7 @@ ADVICE: dict[str, str] = {
     " fetcher cannot use its node's identity. Until then, calls go to fission.forwardUrl, if that is set.",
     Cause.CHECK_FAILED: f"Mend the code, or the request in the annotation {labels.CHECK}, which must get a"
     " status below 400 in time. See also: warmpool logs {called} --previous",
-    Cause.CALL_TIMEOUT: "Find what the call waits for, or raise the Function's spec.functionTimeout."
-    " See also: warmpool logs {called} --previous",
+    Cause.CALL_TIMEOUT: "Find what the call waits for, or raise the Function's spec.functionTimeout.",
     Cause.SERVER_ERRORS: "Mend the code and deploy it again. If the fault lay elsewhere, any edit of the"
     " Function's spec gives this code another try.",
     Cause.CRASHED: "Read what it last wrote: warmpool logs {called} --previous. A function must not end its"

@@ -10,7 +10,10 @@ from shared import labels
 def of(spec: Function, function: FunctionState, catalog: Catalog) -> list[str]:
     """`spec` is as it is stored, which `function` may not have caught up with."""
     settings, shared, found = function.settings, function.pool.shared, list(spec.ignored)
-    if spec.executor != labels.POOLMGR:
+    trespasses = not settings.allow_cross_namespace and any(
+        key.namespace != spec.key.namespace for key in spec.sources
+    )
+    if spec.executor != labels.POOLMGR or trespasses:  # so that it learns nothing of another team's objects
         return found
     if package := catalog.packages.get(spec.package):
         found += [f"in Package {package.key}, {text}" for text in package.ignored]
@@ -34,4 +37,10 @@ def of(spec: Function, function: FunctionState, catalog: Catalog) -> list[str]:
     elif settings.function_resources:
         problems = (resizing.problem(item.pod) for item in function.specializations if item.pod.active)
         found += [f"a pod cannot be resized: {problem}" for problem in dict.fromkeys(problems) if problem][:1]
+        originals = (item.pod.observed.original_resources for item in function.specializations)
+        if any(0 < spec.resources.memory_limit < original.memory_limit for original in originals if original):
+            found.append(
+                "its memory limit is below the Environment's, and a runtime that has sized its heap at its"
+                " start, as the JVM does, ignores that"
+            )
     return found

@@ -264,6 +264,17 @@ def test_a_pod_loads_under_the_higher_cpu_limit_and_gets_only_more_memory_ahead(
             world.end_load()
 
 
+@pytest.mark.parametrize(("limit", "warnings"), [("64Mi", 1), ("128Mi", 0)])
+def test_a_lower_memory_limit_than_the_pod_began_with_is_named(limit, warnings):
+    world = World(function_resources=True)
+    world.fill_pool()
+    function = world.store(resources=parse(resources={"limits": {"memory": limit}}).resources)
+    world.call()
+    pod = world.loads[0].specialization.pod
+    pod.observed = replace(pod.observed, original_resources=Resources(memory_limit=128 * MIB))
+    assert sum("JVM" in text for text in ignored.of(function.spec, function, world.catalog)) == warnings
+
+
 def test_the_higher_cpu_limit_ends_although_the_functions_own_resources_are_refused():
     world = World(function_resources=True, load_cpu_limit=2000)
     world.fill_pool()

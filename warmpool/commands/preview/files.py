@@ -58,14 +58,15 @@ def _paths(arguments: Sequence[str], recursive: bool) -> Iterator[str]:
 
 
 def _is_ours(document: Fields) -> bool:
-    """Other projects have kinds of those names too. Raises Malformed for what was meant as an Environment."""
+    """Other projects have kinds of those names too. Raises Malformed for what was meant to be Fission's."""
     kind, version = document.get("kind", ""), document.get("apiVersion", "fission.io/v1")
     if kind in KINDS and version == "fission.io/v1":
         return True
-    named, fissions = kind.lower() == "environment", version.startswith("fission.io")
-    spec = document.raw.get("spec")
-    if named + fissions + (isinstance(spec, dict) and "runtime" in spec) >= 2:
-        raise Malformed(f"kind {kind!r} of {version} is not known; write kind Environment of fission.io/v1")
+    named, fissions = kind.capitalize() in KINDS, version.startswith("fission.io")
+    spec, meant = document.raw.get("spec"), kind.capitalize() if named else "Environment"
+    has_runtime = meant == "Environment" and isinstance(spec, dict) and "runtime" in spec
+    if named + fissions + has_runtime >= 2:
+        raise Malformed(f"kind {kind!r} of {version} is not known; write kind {meant} of fission.io/v1")
     return False
 
 
@@ -75,9 +76,10 @@ def _checked(source: str, kind: str, document: Json) -> Manifest:
     except orjson.JSONEncodeError as error:
         raise Malformed(f"the {kind} holds what JSON cannot: {error}") from None
     metadata = Fields(Reading(raw, kind).value).child("metadata")
-    name, _, _ = (metadata.get(key, "") for key in ("name", "namespace", "uid"))  # each must be text
+    name, namespace, _ = (metadata.get(key, "") for key in ("name", "namespace", "uid"))  # each must be text
     if not name:
         raise Malformed(f"the {kind} has no metadata.name")
-    if not names.OBJECT.fullmatch(name):
-        raise Malformed(f"metadata.name {name[:80]!r} may have only lowercase letters, digits, - and .")
+    for key, text in (("name", name), ("namespace", namespace)):
+        if text and not names.OBJECT.fullmatch(text):
+            raise Malformed(f"metadata.{key} {text[:80]!r} may have only lowercase letters, digits, - and .")
     return Manifest(source, kind, name, raw)
