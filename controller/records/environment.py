@@ -116,6 +116,7 @@ class Environment:
         problems += [
             f"{section.path}.{name}: {doubt}"
             for owner in (spec, runtime.child("container"), *containers)
+            if "resources" in owner.raw
             for section in map(owner.child("resources").child, ("requests", "limits"))
             for name in ("cpu", "memory")
             if (doubt := quantities.doubt(name, section.raw.get(name)))
@@ -127,7 +128,7 @@ class Environment:
         return cls(
             key,
             uid,
-            ignored=few(problems),
+            ignored=tuple(problems),
             labels=metadata.child("labels").raw,
             annotations=annotations.raw,
             poolsize=poolsize,

@@ -62,6 +62,6 @@ async def test_the_wait_for_a_load_that_fails_counts_too(space):
     broken = await space.function("broken")
     await space.warm()
     space.node.on_load(broken, delay=1, status=500)
-    assert (await controller.post("/v2/getServiceForFunction", broken)).status >= 500
+    assert (await controller.post("/v2/getServiceForFunction", broken)).status == 422
     used = (await status(controller, broken))["usage"]
     assert used["waitedSeconds"] >= 1 and "poolsize" not in used["remedy"]

@@ -499,7 +499,8 @@ def test_it_renders_with_only_the_values_of_an_earlier_release(release, tmp_path
     (chart / "values.yaml").write_bytes(stored)
     assert not Release(chart=chart).settings("controller").pool_ingress  # their default stays
     values = {"istio": {"enabled": True}, "networkPolicy": {"enabled": True}}
-    values["fetcher"] = yaml.safe_load(stored)["fetcher"]  # whose default request has changed since
+    values["fetcher"] = yaml.safe_load(stored)["fetcher"]  # these two have other defaults now
+    values["pools"] = {"stagingBudget": "256Mi"}
     old, new = Release(values, chart=chart), Release(values)
     for program in PROGRAMS:
         assert old.settings(program) == new.settings(program)

@@ -16,7 +16,7 @@ from shared import labels
 
 CRDS = {"ours": str(ROOT / "charts/warmpool/files/crds"), "Fission's": os.environ.get("FISSION_CRDS")}
 KUBERNETES_OWN = ("podspec", "container", "resources")
-VALID = {"start": "@daily", "duration": "1h"}
+VALID = {"start": "@daily", "duration": "1h", "target": 1}
 
 
 def every_field(schema):
