@@ -35,7 +35,7 @@ class Fetchers:
     def addressee(self, pod: PodState) -> protocol.Addressee:
         return protocol.Addressee(pod.observed.uid, self._epoch)
 
-    async def fence(self, pod: PodState, host: str) -> FenceReply:
+    async def fence(self, pod: PodState, host: str = "") -> FenceReply:
         """Has the fetcher refuse every earlier leader from now on. Raises NoAnswer if it does not."""
         try:
             status, text = await self.send(pod, protocol.Fence(self.addressee(pod)), QUICK_TIMEOUT, host)
@@ -47,10 +47,10 @@ class Fetchers:
             raise NoAnswer(f"status {status} {text}")
         return FenceReply.REFUSED
 
-    async def inspect(self, pod: PodState, host: str = "") -> protocol.Inspected | None:
+    async def inspect(self, pod: PodState) -> protocol.Inspected | None:
         """None from a fetcher that does not know the order. Raises NoAnswer."""
         try:
-            status, text = await self.send(pod, protocol.Inspect(self.addressee(pod)), QUICK_TIMEOUT, host)
+            status, text = await self.send(pod, protocol.Inspect(self.addressee(pod)), QUICK_TIMEOUT)
             if status == 404:
                 return None
             return protocol.Inspected.read(text.encode()) if status == 200 else protocol.Inspected(0)

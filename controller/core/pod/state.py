@@ -185,8 +185,9 @@ class PodState:
         self._enter(Phase.REJOINING if record.shared else Phase.USED)
         self.occupancy = (Shared if record.shared else Single)(record.restarts)
         self.spare = record.shared and observed.claimed
+        self.holding.host = record.address.rpartition(":")[0].strip("[]")  # in a mesh, its own Service
         if not record.shared:
-            self.holding.host, self.holding.term = observed.ip, observed.term
+            self.holding.term = observed.term
         self.work.longest_timeout = max(timeout, observed.longest_timeout)
 
     def distrust(self, busy_until: float = 0) -> None:

@@ -62,17 +62,15 @@ class Census:
 
     async def _ask(self, pod: PodState) -> None:
         """After a crash the fence comes first, since the last leader may only be cut off, and still lend."""
-        context, host = self._context, pod.holding.host or pod.observed.ip
+        context = self._context
         if context.state.handed_over is None:
-            if (
-                await context.fetchers.fence(pod, host) is not FenceReply.USED
-            ):  # it is not the pod that we think
+            if await context.fetchers.fence(pod) is not FenceReply.USED:  # it is not the pod that we think
                 context.apply(pod_events.distrusted, pod, 0)
                 context.apply(pod_events.census_taken, pod, 0)
                 return
             await asyncio.sleep(presence.TRUSTED)
         await asyncio.sleep(ARRIVAL)
-        found = await context.fetchers.inspect(pod, host)
+        found = await context.fetchers.inspect(pod)
         if found and found.calls is not None:
             context.apply(pod_events.census_taken, pod, found.calls)
         elif not found and context.state.handed_over is None:  # of 0.2.0, whose leaders lent it at once

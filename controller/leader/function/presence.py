@@ -23,9 +23,6 @@ async def confirm(context: Context, pod: PodState) -> bool:
     if not pod.observed.builtin_fetcher:
         return age < TRUSTED_UNASKED
     with contextlib.suppress(NoAnswer):
-        if (
-            age >= TRUSTED
-            and await context.fetchers.fence(pod, pod.holding.host or pod.observed.ip) is FenceReply.USED
-        ):
+        if age >= TRUSTED and await context.fetchers.fence(pod) is FenceReply.USED:
             pod.holding.seen_at, age = asked_at, 0
     return age < TRUSTED
