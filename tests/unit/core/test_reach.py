@@ -1,5 +1,7 @@
 """A pod in a mesh is handed out once other sidecars have had time to hear of it, or the mesh is blamed."""
 
+from dataclasses import replace
+
 import pytest
 
 from controller.causes import Cause
@@ -54,3 +56,16 @@ def test_callers_are_told_at_once_when_all_of_a_pools_pods_are_out_of_reach():
         world.diagnose(None)
         assert world.pool.problem.cause is Cause.MESH
     assert [(refusal.status, refusal.cause) for refusal in outcomes] == [(503, Cause.MESH)]
+
+
+@pytest.mark.parametrize("in_mesh", [False, True])
+def test_a_successor_asks_a_pods_fetcher_at_the_host_that_it_was_loaded_by(in_mesh):
+    world = World(enable_istio=in_mesh)
+    world.store(), world.fill_pool(), world.call(), world.end_load(), world.pass_time(1), world.settle()
+    (stored,) = (pod for pod in world.pods.values() if pod.loaded)
+    host = f"{stored.service.name}.{stored.service.namespace}" if in_mesh else stored.ip
+    record = replace(stored.loaded[0], address=f"{host}:8888")
+    world.pods[stored.uid] = replace(stored, loaded=(record,))
+    world.lead()
+    (item,) = world.state.functions["uid"].serving
+    assert item.pod.holding.host == host
