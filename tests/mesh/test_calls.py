@@ -137,11 +137,10 @@ async def test_a_drain_lets_a_long_first_request_finish_with_either_kind_of_side
         (idle,) = await mesh.warm(kind, 1)
         return kind, pod, idle, request
 
-    async def evicted(pod):
-        return "deletionTimestamp" in (await mesh.get("Pod", pod))["metadata"]
-
     async def finish(kind, pod, idle, request):
-        await eventually(lambda: evicted(pod), 90, interval=0.3)  # 30 s after the cordon
+        await asyncio.sleep(35)  # after which only the call holds the eviction
+        assert "deletionTimestamp" not in (await mesh.get("Pod", pod))["metadata"]
+        await mesh.delete("Pod", pod)  # as a drain that has lost patience does
         # Left alone, a classic sidecar ends 5 s from now, and either kind cuts a first request after 45 s.
         await asyncio.sleep(20)
         assert not request.done(), request

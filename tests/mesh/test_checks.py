@@ -12,6 +12,7 @@ async def test_a_sound_mesh_passes_and_only_callers_are_sent_the_pods_services(m
     function = await mesh.serve()
     pod = await mesh.get("Pod", (await mesh.call(function))["pod"])
     found = await mesh.doctor()
+    assert found.pop("unneeded").startswith("warning: Fission keeps")  # its executor still runs here
     assert all(text.startswith("ok") for text in found.values()), found
     assert "through 2 controllers" in found["path"] and "mesh" in found
     assert "the Service and 2 controllers" in await mesh.run(*HELM_TEST, "--logs")
