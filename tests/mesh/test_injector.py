@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from shared.podspec import injector
+from shared.podspec import injector, safety
 from shared.wire import Malformed
 
+RULES = safety.Rules((), {})
 OWN = "an-image/of-its-own"
 
 
@@ -49,8 +50,8 @@ async def test_what_would_run_an_authors_image_as_root_is_refused(mesh, annotati
     init = added(await injected(mesh, annotations, **podspec))["istio-init"]
     assert (init["image"], init["securityContext"]["runAsUser"]) == (OWN, 0)
     with pytest.raises(Malformed, match="safety rule istio"):
-        injector.check_spec(podspec, {}, ())
-        injector.check_metadata({}, annotations, ())
+        injector.check_spec(podspec, {}, RULES)
+        injector.check_metadata({}, annotations, RULES)
 
 
 async def test_allowed_settings_change_no_image_and_no_privilege(mesh):
@@ -63,7 +64,7 @@ async def test_allowed_settings_change_no_image_and_no_privilege(mesh):
         "sidecar.istio.io/userVolume": json.dumps({"mine": {"secret": {"secretName": "mine"}}}),
         "sidecar.istio.io/userVolumeMount": json.dumps({"mine": {"mountPath": "/certs"}}),
     }
-    injector.check_metadata({}, annotations, ())
+    injector.check_metadata({}, annotations, RULES)
     plain, tuned = added(await injected(mesh)), added(await injected(mesh, annotations))
     assert plain != tuned and plain.keys() == tuned.keys()
     for name in plain:
