@@ -35,7 +35,8 @@ async def test_beside_fissions_defaults_the_router_gets_in_and_another_pod_does_
 
     assert await connects(router) and not await connects(address)
     checks = json.loads(await site.run("python", "-m", "warmpool", "doctor", "-o", "json"))["checks"]
-    assert [check for check in checks if check["result"] != "ok"] == []
+    others = [(check["check"], check["result"]) for check in checks if check["result"] != "ok"]
+    assert others == [("unneeded", "warning")]  # Fission's executor still fills its pools
     await site.run("helm", "test", "warmpool", "--namespace=warmpool")
 
 

@@ -1,5 +1,8 @@
 """Namespaces that Fission's tenant controller takes on and lets go."""
 
+import contextlib
+
+import aiohttp
 import pytest
 
 from hack import manifests
@@ -37,7 +40,8 @@ async def test_a_new_tenant_is_served_without_a_restart_and_nothing_of_ours_outl
     )
 
     async def answered():
-        return (await site.call(team.name))["pod"].startswith("warmpool-")
+        with contextlib.suppress(aiohttp.ClientConnectorError):  # Fission's router may exit at a new tenant
+            return (await site.call(team.name))["pod"].startswith("warmpool-")
 
     await eventually(answered, 120, interval=1)
     await enable("false")
