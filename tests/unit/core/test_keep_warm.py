@@ -9,7 +9,7 @@ from controller.causes import Cause
 from controller.core.pool.state import Need
 from controller.records import Key
 from controller.settings import Settings
-from controller.telemetry import usage
+from controller.telemetry import status, usage
 from controller.telemetry.recorder import History
 from hack.bench import traces
 from hack.bench.virtual_leader import VirtualLeader
@@ -92,6 +92,15 @@ def test_without_a_budget_it_counts_what_one_would_have_saved_and_advises_a_time
     function = world.state.functions["a"]
     assert function.rhythm.saved == 3
     assert usage.of(function, History(4, waited_for_load=4), world.now)["remedy"] == "idletimeout: 300"
+
+
+@pytest.mark.parametrize(("namespace", "saved"), [("", (3, 6)), ("ns", (3, 6)), ("other", (0, 0))])
+def test_the_status_adds_up_what_a_budget_would_have_saved_in_a_namespace(namespace, saved):
+    world = with_functions("a")
+    for _ in range(4):
+        call_with_a_load_of(world, "a", 2), wait(world, 280)
+    told = status._keep_warm(world.state, namespace)
+    assert (told["savedColdStarts"], told["savedSeconds"]) == saved
 
 
 def test_a_caller_takes_its_room_in_a_full_namespace():
