@@ -7,7 +7,6 @@ from controller.core.function import evidence, probation
 from controller.core.function.calls import Counted
 from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization, State
-from controller.core.revision import Verdict
 from controller.core.state import LeaderState
 from controller.records import Key
 
@@ -17,8 +16,8 @@ SLACK = 0.5  # a router's clock starts before its request arrives
 
 def untapped_late(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> None:
     """Nobody is blamed before its fetcher has been asked."""
-    if item.late_untaps or lease_overran(state, function, item, now):
-        item.late_untaps += 1
+    if item.overdue or lease_overran(state, function, item, now):
+        item.overdue = True
         item.pod.work.keep_until = max(item.pod.work.keep_until, now + ASKING)
         state.effects.overdue(item)
 
@@ -47,16 +46,18 @@ def _overran(state: LeaderState, function: FunctionState, item: Specialization, 
     return True
 
 
-def overrun_checked(state: LeaderState, now: float, item: Specialization, may_be_running: bool) -> None:
+def overrun_checked(
+    state: LeaderState, now: float, item: Specialization, sees_a_hang: bool, calls_seen: int
+) -> None:
     """The pod's fetcher answers, so it is not the node that is slow.
 
-    But an untap names no call, so after a lost one it may be that of a later call, which ended in time. A
-    leader that did not hand over may take any number of ours. Otherwise one is not enough to fail new code.
+    But an untap names no call, so after a lost one it may be that of a later call, which ended in time. Then
+    the pod has more leases than calls. And where there may be two leaders, each gets untaps of the other's.
     """
-    is_contested = state.handed_over is None and item.pod.holding.term != state.term
-    may_be_lost = item.late_untaps == 1 and item.leases and item.revision.verdict is Verdict.PROBATION
-    if may_be_running or not (is_contested or may_be_lost):
-        item.late_untaps = 0
+    has_rival = not state.may_claim or (state.handed_over is None and item.pod.holding.term != state.term)
+    leases = sum(len(other.leases) + other.leases.inherited for other in item.pod.specializations)
+    if sees_a_hang or (calls_seen >= leases and not has_rival):
+        item.overdue = False
         _timed_out(state, now, item)
 
 

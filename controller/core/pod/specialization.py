@@ -40,7 +40,7 @@ class Specialization:
     unpublished: bool = False  # headroom that is kept out of the function's Service until a router asks
     reserve: bool = False  # not lent, while its replacement is on probation
     spent: bool = False  # `onceOnly`, and lent
-    late_untaps: int = 0  # that nobody has been blamed for
+    overdue: bool = False  # an untap came late, and nobody has been blamed for that
 
     @property
     def record(self) -> Loaded:

@@ -12,6 +12,7 @@ from controller.core.revision import Verdict
 from controller.kube.workqueue import WorkQueue
 from controller.leader.context import Context
 from controller.leader.fetchers import NoAnswer
+from shared.protocol import Inspected
 from shared.yielding import yielding
 
 ROUND = 1.0  # seconds, at least
@@ -60,7 +61,8 @@ class Watchdog:
         with contextlib.suppress(NoAnswer):
             found = await self._context.fetchers.inspect(item.pod)
             if overdue:
-                self._context.apply(health.overrun_checked, item, found is None or found.abandoned > 0)
+                seen = found or Inspected(0)
+                self._context.apply(health.overrun_checked, item, seen.abandoned > 0, seen.calls or 0)
             elif found:
                 self._context.apply(health.inspected, item, found.abandoned / 1000, found.awaited > 0)
                 if (

@@ -426,17 +426,20 @@ def test_a_late_untap_does_not_cost_the_only_pod_of_the_last_good_code_but_a_han
     assert world.retirements[pod_at(world, address)][0] == "timed-out"
 
 
-def test_a_lost_untap_does_not_make_a_timeout_of_the_next_call_in_that_pod():
-    world = on_probation(timeout=2, requests_per_pod=3)
-    address = start_call(world)
+@pytest.mark.parametrize("lost", [1, 2, 5])
+@pytest.mark.parametrize("deployed", [on_probation, proven])
+def test_lost_untaps_do_not_make_timeouts_of_the_next_calls_in_that_pod(deployed, lost):
+    world = deployed(timeout=2, requests_per_pod=10)
+    (address,) = {start_call(world) for _ in range(lost)}
     world.now += 3
-    assert start_call(world) == address
-    world.untap(address, still_running=False)
+    assert {start_call(world) for _ in range(lost)} == {address}
+    for running in reversed(range(lost)):
+        world.untap(address, still_running=False, calls_seen=running)
     world.pass_time(10)
     assert not world.rollbacks and world.state.functions["uid"].calls.timeouts == 0
 
 
-def test_but_a_second_late_untap_is_one_even_if_the_runtime_has_closed_its_sockets():
+def test_but_the_last_late_untap_is_one_even_if_the_runtime_has_closed_its_sockets():
     world = on_probation(timeout=2, requests_per_pod=3)
     (address,) = {start_call(world) for _ in range(3)}
     world.now += 2
@@ -445,7 +448,7 @@ def test_but_a_second_late_untap_is_one_even_if_the_runtime_has_closed_its_socke
     assert world.rollbacks and world.state.functions["uid"].calls.timeouts == 1
 
 
-def test_probation_waits_for_that_second_one():
+def test_probation_waits_for_that_last_one():
     world = on_probation(requests_per_pod=3)
     address = start_call(world)
     run(world, 10), start_call(world), run(world, 50)
@@ -457,19 +460,30 @@ def test_probation_waits_for_that_second_one():
 
 def test_which_may_come_before_the_fetcher_has_answered():
     world = on_probation(timeout=2, requests_per_pod=3)
-    (address,) = {start_call(world) for _ in range(3)}
+    (address,) = {start_call(world) for _ in range(2)}
     world.now += 2
     world.apply(call_events.release, "uid", address, "")
     world.untap(address, still_running=False)
     assert world.rollbacks
 
 
-def test_proven_code_has_each_timeout_counted_at_once():
-    world = proven(timeout=2, requests_per_pod=3)
+@pytest.mark.parametrize("deployed", [on_probation, proven])
+def test_a_timeout_counts_at_once_if_the_fetcher_sees_a_call_for_each_other_lease(deployed):
+    world = deployed(timeout=2, requests_per_pod=3)
     (address,) = {start_call(world) for _ in range(2)}
     world.now += 2
-    world.untap(address, still_running=False)
+    world.untap(address, still_running=False, calls_seen=1)
     assert world.state.functions["uid"].calls.timeouts == 1
+
+
+@pytest.mark.parametrize("still_running", [False, True])
+def test_without_its_lease_a_leader_blames_new_code_only_if_the_fetcher_sees_the_call(still_running):
+    """It may have been frozen, or have a successor."""
+    world = on_probation(timeout=2)
+    address = start_call(world)
+    world.now, world.claiming = world.now + 3, False
+    world.untap(address, still_running=still_running)
+    assert bool(world.rollbacks) is still_running
 
 
 @pytest.mark.parametrize("still_running", [False, True])

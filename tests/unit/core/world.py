@@ -237,11 +237,11 @@ class World(Cluster):
         """Gives what the caller is told."""
         return self.apply(call_events.timed_out, self.waiters.pop(waiter), waiter)
 
-    def untap(self, address, uid="uid", caller="", still_running=True):
+    def untap(self, address, uid="uid", caller="", still_running=True, calls_seen=0):
         self.apply(call_events.release, uid, address, caller)
         while self.suspects:  # as the watchdog does
             if (item := self.suspects.pop()).pod.observed.uid in self.pods and self.fetchers_answer:
-                self.apply(health.overrun_checked, item, still_running)
+                self.apply(health.overrun_checked, item, still_running, calls_seen)
 
     def count_calls(self, calls, errors, uid="uid", since=None):
         """As the routers have, just now."""
