@@ -6,6 +6,7 @@ from controller.causes import RetireReason
 from controller.core.function import evidence, probation
 from controller.core.function.calls import Counted
 from controller.core.function.state import FunctionState
+from controller.core.pod.leases import lease_time
 from controller.core.pod.specialization import Specialization, State
 from controller.core.state import LeaderState
 from controller.records import Key
@@ -49,14 +50,17 @@ def _overran(state: LeaderState, function: FunctionState, item: Specialization, 
 def overrun_checked(
     state: LeaderState, now: float, item: Specialization, sees_a_hang: bool, calls_seen: int
 ) -> None:
-    """The pod's fetcher answers, so it is not the node that is slow.
+    """The pod's fetcher answers. Unless it sees a hang, the untap may have been late for another reason.
 
-    But an untap names no call, so after a lost one it may be that of a later call, which ended in time. Then
-    the pod has more leases than calls. And where there may be two leaders, each gets untaps of the other's.
+    An untap names no call, so after a lost one it may be that of a later call, which ended in time. Then the
+    pod has more leases than calls. And where there may be two leaders, each gets untaps of the other's.
     """
-    has_rival = not state.may_claim or (state.handed_over is None and item.pod.holding.term != state.term)
-    leases = sum(len(other.leases) + other.leases.inherited for other in item.pod.specializations)
-    if sees_a_hang or (calls_seen >= leases and not has_rival):
+    pod = item.pod
+    lost_one = calls_seen < sum(len(other.leases) + other.leases.inherited for other in pod.specializations)
+    has_rival = not state.may_claim or (state.handed_over is None and pod.holding.term != state.term)
+    node = state.nodes.get(pod.observed.node)
+    node_was_slow = node and now < node.missed_at + lease_time(item.function)
+    if sees_a_hang or not (lost_one or has_rival or node_was_slow):
         item.overdue = False
         _timed_out(state, now, item)
 

@@ -48,6 +48,10 @@ def heard(state: LeaderState, now: float, pod: PodState) -> None:
     node.silent = False
 
 
+def missed(state: LeaderState, now: float, node: NodeState) -> None:
+    node.missed_at = now
+
+
 def fell_silent(state: LeaderState, now: float, pods: Collection[PodState], whole_node: bool) -> None:
     """They are of one node. Their calls hang, and leave their places to calls that other pods can take."""
     for pod in pods:

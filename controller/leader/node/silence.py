@@ -62,6 +62,7 @@ class Silence:
         if await answers(pod.observed.ip, labels.FETCHER_PORT, SECOND_TRY if node.silent else FIRST_TRY):
             self._context.apply(node_events.heard, pod)
         elif not node.silent:
+            self._context.apply(node_events.missed, node)
             await self._investigate(node, pod)
         self._trying.remove(node)
 

@@ -6,6 +6,7 @@ import pytest
 
 from controller.core.events import call as call_events
 from controller.core.events import health
+from controller.core.events import node as node_events
 from controller.core.events import spec as spec_events
 from controller.core.function import problems, status
 from controller.records import Key
@@ -474,6 +475,18 @@ def test_a_timeout_counts_at_once_if_the_fetcher_sees_a_call_for_each_other_leas
     world.now += 2
     world.untap(address, still_running=False, calls_seen=1)
     assert world.state.functions["uid"].calls.timeouts == 1
+
+
+@pytest.mark.parametrize(("seconds_before", "is_blamed"), [(0, False), (10, True)])
+def test_a_call_that_was_slow_while_its_node_faltered_blames_nobody(seconds_before, is_blamed):
+    world = on_probation(timeout=2)
+    for node in world.state.nodes.values():
+        world.apply(node_events.missed, node)
+    world.now += seconds_before
+    address = start_call(world)
+    world.now += 4
+    world.untap(address, still_running=False)
+    assert bool(world.rollbacks) is is_blamed
 
 
 @pytest.mark.parametrize("still_running", [False, True])
