@@ -23,7 +23,7 @@ from hack.waiting import eventually
 from shared import labels
 
 NOTICED_WITHIN = 15  # seconds for a controller to learn of a pod's end; it gives up a silent watch after 10
-SILENCE = 5  # seconds
+SILENCES = (3, 12)  # seconds: over before a leader can be sure, and long enough to outlast a failover too
 
 
 async def _endure(faults: Sequence[Fault[Any]], dice: random.Random, longest: float = 2) -> None:
@@ -208,12 +208,12 @@ async def evict_pods(world: World, dice: random.Random) -> None:
 
 
 async def silence_a_node(world: World, dice: random.Random) -> None:
-    began = time.time()
+    began, seconds = time.time(), dice.choice(SILENCES)
     async with world.node.silent(dice.choice(NODES), world.space.name) as pods:
         for pod in pods:
-            world.losses.add(pod.address, began, began + SILENCE + NOTICED_WITHIN)
-        world.upheaval(began, began + SILENCE + NOTICED_WITHIN)
-        await asyncio.sleep(SILENCE)
+            world.losses.add(pod.address, began, began + seconds + NOTICED_WITHIN)
+        world.upheaval(began, began + seconds + NOTICED_WITHIN)
+        await asyncio.sleep(seconds)
 
 
 ALL = (
