@@ -89,16 +89,16 @@ async def test_an_archive_from_the_storage_service_is_loaded(site, pool, runtime
     archive = tmp_path / "code.zip"  # above 256 KiB, so that the CLI uploads it
     archive.write_bytes(manifests.archive({file: code, "padding": secrets.token_hex(200_000)}))
     fn = f"{runtime}-{fetcher}"
-    await site.cli(
-        *f"function create --name={fn} --env={runtime} --entrypoint=main.main --secret=login".split(),
-        f"--deployarchive={archive}",
-    )
-    await site.route(fn)
 
-    async with (
+    async with (  # from before the Function exists, since its archive may be staged at once
         Recorder(storage := await site.address("storagesvc", NAMESPACE)) as recorder,
         site.diverted(pod["status"]["podIP"], 80, recorder),
     ):
+        await site.cli(
+            *f"function create --name={fn} --env={runtime} --entrypoint=main.main --secret=login".split(),
+            f"--deployarchive={archive}",
+        )
+        await site.route(fn)
         assert await site.call(fn) == {"pod": pod["metadata"]["name"], "word": "w"}
 
     (download,) = recorder.seen("/v1/archive")
