@@ -47,27 +47,37 @@ def has_lost_its_way_back(deploy: BadDeploy, losses: Losses, upheavals: Losses) 
 
 def old_contents(
     answers: Iterable[Answer],
+    history: Sequence[Answer],
     deploys: Mapping[str, Sequence[Change]],
     rotations: Sequence[Change],
     outages: Sequence[Span],
 ) -> Iterator[str]:
     """The time does not run while no pod can be made, or while the function's latest code is bad.
 
-    Bad code brings the last proven code back, which may be very old: each failover restarts a probation.
+    Bad code brings the last proven pod back, which may be very old: each failover restarts a probation.
+    So if callers had got something newer by then, the time starts again.
     """
     for answer in answers:
-        if answer.body and answer.body["function"] == (name := name_of(answer.function)):
-            bad = bad_times(deploys[name])
-            pauses = [*outages, *bad]
-            for what, changes, value in (
-                ("Secret", rotations, answer.body["secrets"][SECRET]["password"]),
-                ("code", deploys[name], answer.body["entrypoint"]),
-            ):
-                replaced = next(span.end for change, span in _in_force(changes) if change.value == value)
-                if what == "code":
-                    replaced = max([replaced, *(span.start for span in bad if span.start < answer.time)])
-                if _seconds_outside(pauses, replaced, answer.time) > OLD_FOR:
-                    yield f"long outdated {what}: {_told(answer, value)}"
+        if not answer.body or answer.body["function"] != (name := name_of(answer.function)):
+            continue
+        bad = bad_times(deploys[name])
+        for what, changes in (("Secret", rotations), ("code", deploys[name])):
+            value = _content(answer, what)
+            since = next(span.end for change, span in _in_force(changes) if change.value == value)
+            if _seconds_outside([*outages, *bad], since, answer.time) <= OLD_FOR:
+                continue
+            newer = {change.value for change in changes if change.time >= since}
+            seen = (a.time for a in history if name_of(a.function) == name and _content(a, what) in newer)
+            first_seen = min(seen, default=math.inf)
+            since = max([since, *(span.start for span in bad if first_seen < span.start < answer.time)])
+            if _seconds_outside([*outages, *bad], since, answer.time) > OLD_FOR:
+                yield f"long outdated {what}: {_told(answer, value)}"
+
+
+def _content(answer: Answer, what: str) -> str:
+    if not answer.body:
+        return ""
+    return str(answer.body["entrypoint"] if what == "code" else answer.body["secrets"][SECRET]["password"])
 
 
 def wrong_rollbacks(

@@ -70,7 +70,7 @@ async def run(space: Space, seed: int, faults: int, kinds: Sequence[Strike] = FA
 def _wrong_contents(world: World, answers: Sequence[Answer]) -> Iterator[str]:
     yield from contents.unchecked_code(answers)
     yield from contents.lasting_bad_code(world.bad_deploys, world.answers, world.losses, world.upheavals)
-    yield from contents.old_contents(answers, world.deploys, world.rotations, world.outages)
+    yield from contents.old_contents(answers, world.answers, world.deploys, world.rotations, world.outages)
     yield from contents.wrong_rollbacks(world.rollbacks(), world.deploys, world.crashes)
 
 

@@ -118,7 +118,16 @@ def test_old_code_and_an_old_secret_must_end_but_for_outages_and_bad_deploys(ent
     rotations, outages = [Change(0, "0"), Change(100, "1")], [Span(50, 60), Span(105, 120), Span(900, 910)]
     for late, verdicts in ((-1, []), (1, [verdict])):
         answers = [got(120 + contents.OLD_FOR + late, entrypoint, password), got(999, "main.g3", "1")]
-        assert verdicts_of(contents.old_contents(answers, deploys, rotations, outages)) == verdicts
+        assert verdicts_of(contents.old_contents(answers, answers, deploys, rotations, outages)) == verdicts
+
+
+@pytest.mark.parametrize("was_replaced", [False, True])
+def test_a_rollback_may_bring_back_old_code_and_an_old_secret_only_if_they_had_gone(was_replaced):
+    deploys = {"f": [Change(0, "main.g1"), Change(10, "main.g2"), Change(100, "exits.g3")]}
+    rotations = [Change(0, "0"), Change(10, "1")]
+    answers = [got(20, "main.g2", "1")] * was_replaced + [got(105, "main.g1", "0")]
+    found = verdicts_of(contents.old_contents(answers, answers, deploys, rotations, []))
+    assert found == ([] if was_replaced else ["long outdated Secret", "long outdated code"])
 
 
 @pytest.mark.parametrize(("time", "wrong"), [(99, True), (105, False), (190, True), (201, False)])
