@@ -39,6 +39,9 @@ class Conduct:
     calls: float = 0  # as routers count them
     errors: float = 0
 
+    def doubt(self, until: float) -> None:
+        self.doubted_until = max(self.doubted_until, until)
+
 
 @dataclass(eq=False, slots=True)
 class Revision:

@@ -10,15 +10,18 @@ from controller.core.pod.leases import lease_time
 from controller.core.pod.specialization import Specialization, State
 from controller.core.state import LeaderState
 from controller.records import Key
+from shared.protocol import Inspected
 
 ASKING = 5.0  # seconds for which a retired pod stays, so that its fetcher can be asked
 SLACK = 0.5  # a router's clock starts before its request arrives
 
 
 def untapped_late(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> None:
-    """Nobody is blamed before its fetcher has been asked."""
+    """Nobody is blamed before its fetcher has been asked. Whatever that says, a probation starts again, and
+    lasts until the pod's other calls have ended."""
     if item.overdue or lease_overran(state, function, item, now):
         item.overdue = True
+        item.revision.conduct.doubt(now + max(state.settings.probation, lease_time(item.function)))
         item.pod.work.keep_until = max(item.pod.work.keep_until, now + ASKING)
         state.effects.overdue(item)
 
@@ -38,7 +41,8 @@ def _overran(state: LeaderState, function: FunctionState, item: Specialization, 
         return False
     if pod.work.hung_by not in ("", item.function.uid):  # so this call only waited behind another's
         return False
-    item.revision.conduct.doubted_until, pod.work.hung_by = now + ASKING, item.function.uid
+    item.revision.conduct.doubt(now + ASKING)
+    pod.work.hung_by = item.function.uid
     if pod.shared:  # which is replaced first, for the sake of the other functions
         pod.touch()
     else:
@@ -48,19 +52,20 @@ def _overran(state: LeaderState, function: FunctionState, item: Specialization, 
 
 
 def overrun_checked(
-    state: LeaderState, now: float, item: Specialization, sees_a_hang: bool, calls_seen: int
+    state: LeaderState, now: float, item: Specialization, leases: int, found: Inspected
 ) -> None:
-    """The pod's fetcher answers. Unless it sees a hang, the untap may have been late for another reason.
+    """The pod had so many leases as its fetcher was asked. Unless that finds an abandoned call, the untap
+    may have been late for another reason.
 
     An untap names no call, so after a lost one it may be that of a later call, which ended in time. Then the
     pod has more leases than calls. And where there may be two leaders, each gets untaps of the other's.
     """
     pod = item.pod
-    lost_one = calls_seen < sum(len(other.leases) + other.leases.inherited for other in pod.specializations)
-    has_rival = not state.may_claim or (state.handed_over is None and pod.holding.term != state.term)
+    may_have_lost_one = leases > (found.calls or 0)  # without a count, the last lease's untap decides
+    may_have_rival = not state.may_claim or (state.handed_over is None and pod.holding.term != state.term)
     node = state.nodes.get(pod.observed.node)
     node_was_slow = node and now < node.missed_at + lease_time(item.function)
-    if sees_a_hang or not (lost_one or has_rival or node_was_slow):
+    if found.abandoned or not (may_have_lost_one or may_have_rival or node_was_slow):
         item.overdue = False
         _timed_out(state, now, item)
 

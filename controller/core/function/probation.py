@@ -38,8 +38,7 @@ def _end_if_due(function: FunctionState, revision: Revision, now: float) -> None
         pods = [item for item in function.serving if item.revision is revision]
         answered = conduct.first_answer + min(KUBELETS_LAG, function.settings.probation) <= now
         called = conduct.first_answer < now or any(item.leases or item.pod.work.awaited for item in pods)
-        overdue = any(item.overdue for item in function.specializations if item.revision is revision)
-        in_doubt = (called and not answered) or overdue or any(item.pod.work.abandoned for item in pods)
+        in_doubt = (called and not answered) or any(item.pod.work.abandoned for item in pods)
         if in_doubt and now < due + lease_time(function.spec):
             return  # its first calls may yet turn out badly
         if answered or any(item.pod.observed.ready for item in pods):

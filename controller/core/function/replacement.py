@@ -299,7 +299,7 @@ def arrived(function: FunctionState, new: Specialization, now: float) -> None:
             key=lambda item: (item.pod.holding.silent, item.pod.outdated in DEPARTURES, item.last_used),
         )
         waiting[old].new = new
-        new.revision.conduct.doubted_until = now + min(LAST_LOOK, function.settings.probation)
+        new.revision.conduct.doubt(now + min(LAST_LOOK, function.settings.probation))
         new.unpublished = old.unpublished and not new.leases
         function.index(new)
 

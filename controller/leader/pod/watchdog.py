@@ -56,13 +56,12 @@ class Watchdog:
             self._queue.add(item)
 
     async def _inspect(self, item: Specialization) -> None:
-        overdue = item in self._overdue
+        overdue, leases = item in self._overdue, len(item.leases) + item.leases.inherited
         self._overdue.discard(item)
         with contextlib.suppress(NoAnswer):
             found = await self._context.fetchers.inspect(item.pod)
             if overdue:
-                seen = found or Inspected(0)
-                self._context.apply(health.overrun_checked, item, seen.abandoned > 0, seen.calls or 0)
+                self._context.apply(health.overrun_checked, item, leases, found or Inspected(0))
             elif found:
                 self._context.apply(health.inspected, item, found.abandoned / 1000, found.awaited > 0)
                 if (

@@ -459,6 +459,18 @@ def test_probation_waits_for_that_last_one():
     assert world.rollbacks
 
 
+def test_however_long_after_its_end_that_comes():
+    world = on_probation(requests_per_pod=10)
+    run(world, 10)
+    for _ in range(6):
+        address = start_call(world)
+        run(world, 10)
+    for _ in range(6):
+        assert not world.rollbacks
+        world.untap(address, still_running=False), run(world, 10)
+    assert world.rollbacks
+
+
 def test_which_may_come_before_the_fetcher_has_answered():
     world = on_probation(timeout=2, requests_per_pod=3)
     (address,) = {start_call(world) for _ in range(2)}

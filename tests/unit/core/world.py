@@ -30,6 +30,7 @@ from controller.leader.pod.reconciler import PodReconciler
 from controller.problem import Blocked, Owner, Problem
 from controller.records import ContentDigest, Environment, Function, Key, Mount, Node, Package
 from controller.settings import Settings
+from shared.protocol import Inspected
 from tests.unit.core.cluster import POOL, Cluster, Contents
 
 PACKAGE, SECRET = Key("ns", "package"), Key("ns", "secret")
@@ -237,11 +238,12 @@ class World(Cluster):
         """Gives what the caller is told."""
         return self.apply(call_events.timed_out, self.waiters.pop(waiter), waiter)
 
-    def untap(self, address, uid="uid", caller="", still_running=True, calls_seen=0):
+    def untap(self, address, uid="uid", caller="", still_running=True, calls_seen=None):
         self.apply(call_events.release, uid, address, caller)
         while self.suspects:  # as the watchdog does
             if (item := self.suspects.pop()).pod.observed.uid in self.pods and self.fetchers_answer:
-                self.apply(health.overrun_checked, item, still_running, calls_seen)
+                leases = len(item.leases) + item.leases.inherited
+                self.apply(health.overrun_checked, item, leases, Inspected(int(still_running), 0, calls_seen))
 
     def count_calls(self, calls, errors, uid="uid", since=None):
         """As the routers have, just now."""
