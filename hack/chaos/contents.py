@@ -1,5 +1,6 @@
 """Judges which code and which Secret each call got."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -54,9 +55,15 @@ def old_contents(
 ) -> Iterator[str]:
     """The time does not run while no pod can be made, or while the function's latest code is bad.
 
-    Bad code brings the last proven pod back, which may be very old: each failover restarts a probation.
-    So if callers had got something newer by then, the time starts again.
+    Bad code brings the last proven code back, in a pod that may be very old: each failover restarts a
+    probation. So for that code the time starts again, if callers had got something newer by then.
     """
+
+    @functools.cache
+    def first_seen(name: str, what: str, values: frozenset[str]) -> float:
+        seen = (a.time for a in history if name_of(a.function) == name and _content(a, what) in values)
+        return min(seen, default=math.inf)
+
     for answer in answers:
         if not answer.body or answer.body["function"] != (name := name_of(answer.function)):
             continue
@@ -66,11 +73,10 @@ def old_contents(
             since = next(span.end for change, span in _in_force(changes) if change.value == value)
             if _seconds_outside([*outages, *bad], since, answer.time) <= OLD_FOR:
                 continue
-            newer = {change.value for change in changes if change.time >= since}
-            seen = (a.time for a in history if name_of(a.function) == name and _content(a, what) in newer)
-            first_seen = min(seen, default=math.inf)
-            since = max([since, *(span.start for span in bad if first_seen < span.start < answer.time)])
-            if _seconds_outside([*outages, *bad], since, answer.time) > OLD_FOR:
+            replaced = first_seen(name, what, frozenset(item.value for item in changes if item.time >= since))
+            deployed = next(item.time for item in deploys[name] if item.value == _content(answer, "code"))
+            rollbacks = (span.start for span in bad if max(replaced, deployed) < span.start < answer.time)
+            if _seconds_outside([*outages, *bad], max([since, *rollbacks]), answer.time) > OLD_FOR:
                 yield f"long outdated {what}: {_told(answer, value)}"
 
 

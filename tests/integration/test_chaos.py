@@ -128,6 +128,9 @@ def test_a_rollback_may_bring_back_old_code_and_an_old_secret_only_if_they_had_g
     answers = [got(20, "main.g2", "1")] * was_replaced + [got(105, "main.g1", "0")]
     found = verdicts_of(contents.old_contents(answers, answers, deploys, rotations, []))
     assert found == ([] if was_replaced else ["long outdated Secret", "long outdated code"])
+    deploys["f"].append(Change(110, "main.g4"))
+    found = contents.old_contents([got(111, "main.g4", "0")], answers, deploys, rotations, [])
+    assert verdicts_of(found) == ["long outdated Secret"]
 
 
 @pytest.mark.parametrize(("time", "wrong"), [(99, True), (105, False), (190, True), (201, False)])
