@@ -8,6 +8,7 @@ from controller.core.function.calls import Counted
 from controller.core.function.state import FunctionState
 from controller.core.pod.leases import lease_time
 from controller.core.pod.specialization import Specialization, State
+from controller.core.revision import Verdict
 from controller.core.state import LeaderState
 from controller.records import Key
 from shared.protocol import Inspected
@@ -19,7 +20,10 @@ SLACK = 0.5  # a router's clock starts before its request arrives
 def untapped_late(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> None:
     """Nobody is blamed before its fetcher has been asked. Whatever that says, a probation starts again, and
     lasts until the pod's other calls have ended."""
-    if item.overdue or lease_overran(state, function, item, now):
+    is_proven = item.revision.verdict is Verdict.PROVEN
+    if is_proven and item.leases and _is_watched(item) and not item.function.streaming:
+        state.effects.overdue(item)  # it serves on meanwhile, since it may be the only way back
+    elif item.overdue or lease_overran(state, function, item, now):
         item.overdue = True
         item.revision.conduct.doubt(now + max(state.settings.probation, lease_time(item.function)))
         item.pod.work.keep_until = max(item.pod.work.keep_until, now + ASKING)
@@ -27,10 +31,14 @@ def untapped_late(state: LeaderState, function: FunctionState, item: Specializat
 
 
 def lease_overran(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> bool:
-    """Or only its untap is late. So code that cannot be loaded again stays until its fetcher sees a hang."""
+    """Or only its untap is late. So the way back to good code stays until its fetcher sees a hang."""
     irreplaceable = item.revision is function.last_good is not function.target and not function.fallback
-    is_watched = item.pod.observed.builtin_fetcher and not item.pod.shared
-    return not (irreplaceable and is_watched) and _overran(state, function, item, now)
+    stays = (irreplaceable or item.reserve) and _is_watched(item)
+    return not stays and _overran(state, function, item, now)
+
+
+def _is_watched(item: Specialization) -> bool:
+    return item.pod.observed.builtin_fetcher and not item.pod.shared
 
 
 def _overran(state: LeaderState, function: FunctionState, item: Specialization, now: float) -> bool:
@@ -60,7 +68,12 @@ def overrun_checked(
     An untap names no call, so after a lost one it may be that of a later call, which ended in time. Then the
     pod has more leases than calls. And where there may be two leaders, each gets untaps of the other's.
     """
-    pod = item.pod
+    pod, function = item.pod, state.functions.get(item.function.uid)
+    if not item.overdue:  # so it has served on
+        has_lost_one = found.calls is not None and leases > found.calls and not found.abandoned
+        if has_lost_one or not (function and lease_overran(state, function, item, now)):
+            return
+        item.overdue = True
     may_have_lost_one = leases > (found.calls or 0)  # without a count, the last lease's untap decides
     may_have_rival = not state.may_claim or (state.handed_over is None and pod.holding.term != state.term)
     node = state.nodes.get(pod.observed.node)

@@ -436,8 +436,20 @@ def test_lost_untaps_do_not_make_timeouts_of_the_next_calls_in_that_pod(deployed
     assert {start_call(world) for _ in range(lost)} == {address}
     for running in reversed(range(lost)):
         world.untap(address, still_running=False, calls_seen=running)
+    assert (address in {item.address for item in world.state.functions["uid"].serving}) is (
+        deployed is proven
+    )
     world.pass_time(10)
     assert not world.rollbacks and world.state.functions["uid"].calls.timeouts == 0
+
+
+@pytest.mark.parametrize(("still_running", "calls_seen"), [(True, 0), (False, 1), (False, None)])
+def test_a_proven_pod_is_retired_for_a_late_untap_unless_one_was_surely_lost(still_running, calls_seen):
+    world = proven(timeout=2, requests_per_pod=3)
+    (address,) = {start_call(world) for _ in range(2)}
+    world.now += 2
+    world.untap(address, still_running=still_running, calls_seen=calls_seen)
+    assert world.retirements[pod_at(world, address)][0] == "timed-out"
 
 
 def test_but_the_last_late_untap_is_one_even_if_the_runtime_has_closed_its_sockets():
