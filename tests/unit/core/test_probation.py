@@ -452,6 +452,14 @@ def test_a_proven_pod_is_retired_for_a_late_untap_unless_one_was_surely_lost(sti
     assert world.retirements[pod_at(world, address)][0] == "timed-out"
 
 
+def test_a_lease_that_expires_does_not_cost_the_pod_in_reserve():
+    world = proven(timeout=2)
+    address = start_call(world)
+    world.store(entrypoint="new")
+    run(world, 20)
+    assert [item.address for item in world.state.functions["uid"].serving if item.reserve] == [address]
+
+
 def test_but_the_last_late_untap_is_one_even_if_the_runtime_has_closed_its_sockets():
     world = on_probation(timeout=2, requests_per_pod=3)
     (address,) = {start_call(world) for _ in range(3)}
