@@ -55,10 +55,13 @@ async def test_wait_rides_out_a_failover_during_the_probation(space):
     await space.environment()
     standby = await space.controller(*flags)
     function = await space.function(annotations=SAFE)
+    load = space.node.on_load(function, hold=True)  # or a slow command could outlast the probation
     status, text = await wait(space, standby, timeout="1s")
     assert status == 1 and "is not proven after" in text
     waiting = asyncio.create_task(wait(space, standby))
-    await eventually(lambda: space.node.loads(function))
+    await load.reached()
+    load.release()
+    await eventually(lambda: leader.logged("loaded ahead"))
     await leader.stop()
     status, text = await waiting
     assert status == 0 and "is proven" in text
