@@ -6,6 +6,7 @@ import functools
 import signal
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
 
 import uvloop
 from aiohttp import web
@@ -25,6 +26,7 @@ def run(settings: ServerSettings, serve: Callable[[asyncio.Event], Awaitable[Non
     """Calls `serve` with an event that is set on SIGTERM or SIGINT."""
 
     async def main() -> None:
+        asyncio.get_running_loop().set_exception_handler(log_loop_error)
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -34,6 +36,15 @@ def run(settings: ServerSettings, serve: Callable[[asyncio.Event], Awaitable[Non
     logs.configure(settings.log_level)
     uvloop.run(main())
     return 0
+
+
+def log_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop goes on with a TLS connection that we have given up during its handshake, and then fails."""
+    error = context.get("exception")
+    if context["message"] == "Fatal error on SSL protocol" and "the handler is closed" in str(error):
+        log.debug("a connection was given up", error=str(error))
+    else:
+        loop.default_exception_handler(context)
 
 
 async def pause(seconds: float, *, until: asyncio.Event) -> None:
