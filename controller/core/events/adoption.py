@@ -63,7 +63,7 @@ def calls_to_hand_over(state: LeaderState) -> dict[str, int] | None:
     if any(pod.phase is Phase.INHERITED and pod.observed.loaded for pod in state.pods.values()):
         return None
     calls = {
-        uid: max(len(item.leases) + item.leases.inherited for item in pod.specializations)
+        uid: max(item.leases.total for item in pod.specializations)
         for uid, pod in state.pods.items()
         if pod.specializations
     }

@@ -43,6 +43,10 @@ class Leases:
     def any(self) -> bool:
         return bool(self._held or self.inherited)
 
+    @property
+    def total(self) -> int:
+        return len(self._held) + self.inherited
+
     def inherit(self, calls: int, until: float, *, counted: bool) -> None:
         self.inherited, self.inherited_until, self.counted = calls, until, counted
         self.last_deadline = max(self.last_deadline, until)

@@ -69,7 +69,7 @@ class Specialization:
     def lendable(self) -> bool:
         return (
             self.state is State.SERVING
-            and len(self.leases) + self.leases.inherited < self.function.requests_per_pod
+            and self.leases.total < self.function.requests_per_pod
             and self.pod.takes_calls
             and not (self.spent or self.reserve)
         )

@@ -56,7 +56,7 @@ class Watchdog:
             self._queue.add(item)
 
     async def _inspect(self, item: Specialization) -> None:
-        overdue, leases = item in self._overdue, len(item.leases) + item.leases.inherited
+        overdue, leases = item in self._overdue, item.leases.total
         self._overdue.discard(item)
         with contextlib.suppress(NoAnswer):
             found = await self._context.fetchers.inspect(item.pod)

@@ -242,7 +242,7 @@ class World(Cluster):
         self.apply(call_events.release, uid, address, caller)
         while self.suspects:  # as the watchdog does
             if (item := self.suspects.pop()).pod.observed.uid in self.pods and self.fetchers_answer:
-                leases = len(item.leases) + item.leases.inherited
+                leases = item.leases.total
                 self.apply(health.overrun_checked, item, leases, Inspected(int(still_running), 0, calls_seen))
 
     def count_calls(self, calls, errors, uid="uid", since=None):
