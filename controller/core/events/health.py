@@ -62,25 +62,30 @@ def _overran(state: LeaderState, function: FunctionState, item: Specialization, 
 def overrun_checked(
     state: LeaderState, now: float, item: Specialization, leases: int, found: Inspected
 ) -> None:
-    """The pod had so many leases as its fetcher was asked. Unless that finds an abandoned call, the untap
-    may have been late for another reason.
-
-    An untap names no call, so after a lost one it may be that of a later call, which ended in time. Then the
-    pod has more leases than calls. And where there may be two leaders, each gets untaps of the other's.
-    """
-    pod, function = item.pod, state.functions.get(item.function.uid)
-    if not item.overdue:  # so it has served on
-        has_lost_one = found.calls is not None and leases > found.calls and not found.abandoned
-        if has_lost_one or not (function and lease_overran(state, function, item, now)):
-            return
-        item.overdue = True
-    may_have_lost_one = leases > (found.calls or 0)  # without a count, the last lease's untap decides
-    may_have_rival = not state.may_claim or (state.handed_over is None and pod.holding.term != state.term)
-    node = state.nodes.get(pod.observed.node)
-    node_was_slow = node and now < node.missed_at + lease_time(item.function)
-    if found.abandoned or not (may_have_lost_one or may_have_rival or node_was_slow):
+    """The pod had so many leases as its fetcher was asked. Retire it if it has served on, then judge it."""
+    if not item.overdue and (found.abandoned or not _has_lost_an_untap(leases, found)):
+        function = state.functions.get(item.function.uid)
+        item.overdue = function is not None and lease_overran(state, function, item, now)
+    if item.overdue and (found.abandoned or not _may_be_blameless(state, now, item, leases, found)):
         item.overdue = False
         _timed_out(state, now, item)
+
+
+def _has_lost_an_untap(leases: int, found: Inspected) -> bool:
+    """An untap names no call, so after a lost one it may be that of a later call, which ended in time."""
+    return found.calls is not None and leases > found.calls
+
+
+def _may_be_blameless(
+    state: LeaderState, now: float, item: Specialization, leases: int, found: Inspected
+) -> bool:
+    """Whether the untap may have been late for another reason than a slow call."""
+    pod, node = item.pod, state.nodes.get(item.pod.observed.node)
+    others_are_open = found.calls is None and leases > 0  # without a count, the last lease's untap decides
+    # Where there may be two leaders, each gets untaps of the other's.
+    may_have_rival = not state.may_claim or (state.handed_over is None and pod.holding.term != state.term)
+    node_was_slow = node is not None and now < node.missed_at + lease_time(item.function)
+    return _has_lost_an_untap(leases, found) or others_are_open or may_have_rival or node_was_slow
 
 
 def _timed_out(state: LeaderState, now: float, item: Specialization) -> None:
