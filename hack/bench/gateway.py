@@ -27,7 +27,7 @@ from shared.wire import Json
 WARMPOOL_URL = "http://warmpool.warmpool"
 ROUTER_PORT = 8888
 PATIENCE = 900
-# For both executors. Fission's asks for none, and on a small node starting pods then starve it.
+# For our controller and Fission's programs, which ask for none, so that starting pods do not starve them.
 CPU_SHARE = {"resources": {"requests": {"cpu": "250m"}}}
 BUILT = {"status": {"buildstatus": "none"}}  # Fission's fetcher refuses a Package without a status
 
@@ -66,10 +66,11 @@ class Gateway:
         shares = {
             "executor": CPU_SHARE,
             "router": {"replicas": 1, **CPU_SHARE},
+            "storagesvc": CPU_SHARE,
             "webhook": {"replicas": 1, **CPU_SHARE},
         }
         self._stock.install({"internalAuth": {"secret": SECRET}, **shares}, executor_url=WARMPOOL_URL)
-        await self._spare_router()
+        await self._spare("router", "executor", "storagesvc")
         await self.space.api.create(await self._second_router())
         await self.install_warmpool(values)
         self.sides = [
@@ -206,6 +207,18 @@ class Gateway:
         for pod in await self.space.pods(labels.FUNCTION_NAME):
             await self.space.delete("Pod", pod, grace=1)
 
+    async def restarts(self) -> dict[str, int]:
+        """By pod, of those of Fission's programs and of ours that have restarted."""
+        pods = [
+            pod for home in (fission.NAMESPACE, "warmpool") for pod in await self.space.api.list("Pod", home)
+        ]
+        return {
+            pod["metadata"]["name"]: container["restartCount"]
+            for pod in pods
+            for container in pod["status"].get("containerStatuses", [])
+            if container["restartCount"]
+        }
+
     async def _admits(self) -> bool:
         """After a burst has starved Fission's webhook, the API server's first call to it can fail."""
         with contextlib.suppress(ApiError):
@@ -225,11 +238,12 @@ class Gateway:
                     return False
         return True
 
-    async def _spare_router(self) -> None:
-        """A burst can starve the router for so long that its liveness probe would have it killed."""
+    async def _spare(self, *deployments: str) -> None:
+        """A burst can starve them for so long that their liveness probes would have them killed."""
         removal = {"op": "remove", "path": "/spec/template/spec/containers/0/livenessProbe"}
-        await self.space.api.patch("Deployment", "router", fission.NAMESPACE, [removal])
-        self._stock.restart("router")
+        for name in deployments:
+            await self.space.api.patch("Deployment", name, fission.NAMESPACE, [removal])
+        self._stock.restart(*deployments)
 
     async def _second_router(self) -> Json:
         """A router calls one executor. The chart's calls warmpool, and this copy of it calls Fission's."""

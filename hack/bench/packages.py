@@ -53,10 +53,13 @@ async def run(report: Report, node: Node) -> None:
 @contextlib.asynccontextmanager
 async def _part(report: Report, site: Gateway, title: str) -> AsyncIterator[None]:
     """One that fails, as when a starved program of Fission's times out, leaves the others to run."""
+    before = await site.restarts()
     try:
         yield
     except (UserError, ApiError, AssertionError, aiohttp.ClientError, TimeoutError) as error:
         report.skipped(title, f"it failed: {error}")
+    if restarted := [pod for pod, count in (await site.restarts()).items() if count > before.get(pod, 0)]:
+        report.line(f"{title}: not to be trusted", f"{', '.join(restarted)} restarted meanwhile")
     await site.clear()
 
 
