@@ -45,7 +45,7 @@ class _Compiled(NamedTuple):
     source: Parts
     time: int
     scratch: bytes
-    size_matches: bool
+    matches: bool  # its source's size and version numbers
 
 
 def validate(scope: Scope, bundle: Bundle) -> Generator[None, None, None]:
@@ -71,6 +71,11 @@ def validate(scope: Scope, bundle: Bundle) -> Generator[None, None, None]:
 
 def _project(record: Parts) -> Parts:
     return *record[:-2], record[-2].partition("-")[0].lower()
+
+
+def _is_by_hash(name: str, cache: int) -> bool:
+    with folders.read(name, cache) as file:
+        return bool(_HEADER.unpack(file.read(_HEADER.size))[0] & _BY_HASH)
 
 
 class _Distribution:
@@ -101,10 +106,13 @@ class _Distribution:
         for name in os.listdir(cache):
             cached[f"{name.partition('.')[0]}.py"].append(name)
         for name in names:
-            if len(cached[name]) == 1:  # the source's time would vouch for any other too
-                with contextlib.suppress(OSError, struct.error), folders.read(cached[name][0], cache) as file:
-                    self._examine_module(above, name, folder, cached[name][0], file)
-                yield
+            with contextlib.suppress(OSError, struct.error):
+                if len(cached[name]) == 1:
+                    with folders.read(cached[name][0], cache) as file:
+                        self._examine_module(above, name, folder, cached[name][0], file)
+                else:  # the source's time would vouch for all of them
+                    self.usable += any(_is_by_hash(each, cache) for each in cached[name])
+            yield
 
     def _examine_module(self, above: Parts, name: str, folder: int, cached: str, file: FileIO) -> None:
         flags, time, size = _HEADER.unpack(file.read(_HEADER.size))
@@ -122,14 +130,13 @@ class _Distribution:
             digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
             whole = len(content) == status.st_size and status.st_nlink == 1
             versions = set(_VERSION.findall(content))
-            same_version = len(versions) <= MOST_VERSIONS and all(version in code for version in versions)
-            if self._hashes[path] == f"sha256={digest}" and whole and same_version:
-                self._compiled.append(_Compiled(source, time, made[1], size == status.st_size))
+            if self._hashes[path] == f"sha256={digest}" and whole and len(versions) <= MOST_VERSIONS:
+                matches = size == status.st_size and all(version in code for version in versions)
+                self._compiled.append(_Compiled(source, time, made[1], matches))
 
     def restore_times(self) -> None:
-        if len({item.scratch for item in self._compiled}) == 1 and all(
-            i.size_matches for i in self._compiled
-        ):
+        of_one_install = len({item.scratch for item in self._compiled}) == 1
+        if of_one_install and all(item.matches for item in self._compiled):
             for (*above, name), time, *_ in self._compiled:
                 with folders.opened(self._root, above) as folder:
                     os.utime(name, (time, time), dir_fd=folder, follow_symlinks=False)

@@ -219,14 +219,32 @@ def test_bytecode_of_another_time_than_the_record_is_left_alone(package, prepare
     assert compiled_anew(prepare(zipped(package)).folder) == set(MODULES)
 
 
-def test_a_release_that_was_undone_at_once_leaves_no_version_number_behind(package, prepare):
-    """As by `git checkout`, with the same times and sizes."""
-    before, after = (package / "single.py").read_bytes(), b"__version__ = '1.2.3'".ljust(22) + b"\n"
-    (package / "single.py").write_bytes(after)
-    record = next(package.glob("single-*/RECORD"))
-    sums = (base64.urlsafe_b64encode(hashlib.sha256(item).digest())[:-1] for item in (before, after))
-    record.write_bytes(record.read_bytes().replace(*sums))
-    assert len(before) == len(after) and prepare(zipped(package)).bytecode.usable == 3
+def release(package, module, content):
+    """Another version's source and its line in the RECORD, as by `git checkout` just after the install."""
+    before = (package / module).read_bytes()
+    (package / module).write_bytes(content)
+    sums = [base64.urlsafe_b64encode(hashlib.sha256(item).digest())[:-1] for item in (before, content)]
+    for record in package.glob("*/RECORD"):
+        record.write_bytes(record.read_bytes().replace(*sums))
+
+
+@pytest.mark.parametrize("extra_bytes", [0, 1])
+def test_one_version_number_that_differs_rules_out_its_whole_distribution(package, prepare, extra_bytes):
+    release(package, "lib/__init__.py", b"__version__ = '1.2.3'".ljust(len(text("")) + extra_bytes))
+    release(package, "lib/a.py", text("released").encode())
+    bundle = prepare(zipped(package))
+    (bundle.folder / "lib/__init__.py").write_text(text("by the judge"))
+    assert compiled_anew(bundle.folder) == set(MODULES[1:]) and bundle.bytecode.usable == 1
+
+
+def test_bytecode_by_hash_counts_beside_that_of_pips_python(package, prepare):
+    """As after the `compileall` that `explain` advises."""
+    for module in MODULES:
+        ours = cached(package / module)
+        ours.replace(ours.with_name(ours.name.replace(TAG, "cpython-39")))
+        py_compile.compile(package / module, invalidation_mode=py_compile.PycInvalidationMode.CHECKED_HASH)
+    bundle = prepare(zipped(package))
+    assert compiled_anew(bundle.folder) == set() and bundle.bytecode.usable == len(MODULES)
 
 
 @pytest.mark.parametrize("row", [b"../../x.py,sha256=a,\n/etc/a.py,,\n", b"\xff\0", b'"' + b"a" * 200_000])
