@@ -27,8 +27,10 @@ def main(argv: Sequence[str]) -> int:
         "wait", "Waits until the code, Secrets and ConfigMaps that are stored now serve and are proven."
     )
     parser.add_function()
-    duration = arguments.checked(settings.duration)
-    parser.add_argument("--timeout", type=duration, default=600, metavar="TIME", help="default 10m")
+    duration = arguments.checked(settings.duration_or_zero)
+    parser.add_argument(
+        "--timeout", type=duration, default=600, metavar="TIME", help="default 10m; 0 asks once"
+    )
     options = parser.read(argv)
     if options.all_namespaces:
         parser.error("a function has one namespace, so name it with -n")
@@ -39,10 +41,10 @@ async def _wait(reach: Access, options: argparse.Namespace) -> None:
     key = Key(reach.namespace, options.function)
     verdict = _unknown("NoAnswer", "the controller has not answered")
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(options.timeout):
+        async with asyncio.timeout(options.timeout or None):
             while True:
                 earlier, verdict = verdict, await _ask(reach, key)
-                if verdict["status"] != "Unknown":
+                if verdict["status"] != "Unknown" or not options.timeout:
                     break
                 if verdict["message"] != earlier["message"] and not options.output:
                     print(f"Waiting: {printable(verdict['message'])}", file=sys.stderr, flush=True)
@@ -58,7 +60,8 @@ async def _wait(reach: Access, options: argparse.Namespace) -> None:
 
 
 def _complaint(key: Key, verdict: Json, timeout: float) -> str:
-    outcome = "has failed" if verdict["status"] == "False" else f"is not proven after {output.span(timeout)}"
+    when = f"after {output.span(timeout)}" if timeout else "yet"
+    outcome = "has failed" if verdict["status"] == "False" else f"is not proven {when}"
     what_to_do = verdict["advice"] and f" What to do: {verdict['advice']}"
     return f"{key} {outcome} ({verdict['reason']}): {verdict['message'].rstrip('.')}.{what_to_do}"
 

@@ -182,7 +182,10 @@ class FunctionState:
                 self.pool.shared and target.failed_by(Cause.CHECK_FAILED)
             )
             return self.can_load_target and harmless and bool(asked or (self.rolled_back and self.serving))
-        return self.can_load_target and not target.has_loaded and (self.safe or self.spec.awaited or asked)
+        if target.has_loaded:  # but its latest load may have failed, with no call since
+            in_doubt = target.fault is not None and target.may_be_retried and not self.serving
+            return self.can_load_target and in_doubt and asked
+        return self.can_load_target and (self.safe or self.spec.awaited or asked)
 
     def revision(self, digest: str, content: str = "") -> Revision:
         """The one that it has already, with what is known of it, or else a new one."""

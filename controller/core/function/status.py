@@ -68,9 +68,9 @@ def serving(function: FunctionState, now: float) -> Readiness:
 
 def answer(function: FunctionState, now: float) -> Readiness:
     """Serving, for somebody who has asked for a trial: an earlier failure is not the last word."""
-    condition = serving(function, now)
-    retried = function.target.verdict is Verdict.FAILED and function.needs_trial(now)
-    if retried and not function.target.paused(now, for_callers=False):
+    condition, target = serving(function, now), function.target
+    retried = target.verdict is not Verdict.UNTRIED and function.needs_trial(now)
+    if retried and not target.paused(now, for_callers=False):
         return replace(condition, status="Unknown")
     return condition
 

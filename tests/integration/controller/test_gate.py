@@ -49,6 +49,17 @@ async def test_wait_judges_what_is_stored_although_no_watch_has_reported_it(spac
     assert status == 1 and "(MissingFunction)" in text
 
 
+async def test_wait_asks_once_with_a_timeout_of_zero_as_kubectl_does(space, controller):
+    function = await space.function()
+    load = space.node.on_load(function, hold=True)
+    status, text = await wait(space, controller, timeout="0")
+    assert status == 1 and "is not proven yet" in text and "NoAnswer" not in text, text
+    await load.reached()
+    load.release()
+    await condition(space, function, "True", kind="Serving")
+    assert (await wait(space, controller, timeout="0"))[0] == 0
+
+
 async def test_wait_rides_out_a_failover_during_the_probation(space):
     flags = (*QUICK, "--probation=3s")
     leader = await space.controller(*flags)

@@ -220,6 +220,19 @@ def test_a_cold_immediate_function_is_tried_for_someone_who_waits():
     assert condition(world) == ("True", "Loaded")
 
 
+@pytest.mark.parametrize(("trial", "verdict"), [(200, "True"), (422, "False")])
+def test_proven_code_whose_last_load_failed_long_ago_is_tried_for_someone_who_waits(trial, verdict):
+    world = World()
+    function = world.store()
+    answer(world), run(world, 200)
+    world.call(), run(world, 100, status=422)
+    assert condition(world) == ("False", "LoadFailed")
+    world.apply(spec_events.trial_asked, function)
+    assert status.answer(function, world.now).status == "Unknown"
+    run(world, status=trial)
+    assert status.answer(function, world.now).status == verdict
+
+
 @pytest.mark.parametrize("rollout", ["immediate", "safe"])
 def test_after_a_hung_call_the_next_one_gets_another_pod(rollout):
     world = World()
