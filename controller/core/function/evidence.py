@@ -12,7 +12,7 @@ from controller.core.function.state import FunctionState
 from controller.core.pod.specialization import Specialization, State
 from controller.core.pod.state import Phase, PodState
 from controller.core.pool.state import Pool
-from controller.core.revision import MAX_TRIES, Evidence, Revision
+from controller.core.revision import MAX_TRIES, Evidence, Revision, Verdict
 from controller.problem import Owner, Problem
 from controller.records.failure import MAX_MESSAGE, Exit, PodFailure
 
@@ -28,9 +28,13 @@ def load_failed(function: FunctionState, item: Specialization, problem: Problem,
 
 
 def count_failed_load(function: FunctionState, lost: Specialization, problem: Problem, now: float) -> None:
-    others = (item for item in (*function.serving, *function.loading) if item is not lost)
-    elsewhere = any(item.vouches_for(lost.revision) for item in others)
-    lost.revision.load_failed(problem, now, loads_elsewhere=elsewhere)
+    """Not against proven code that was only to be kept warm: no later load might clear its name."""
+    if function.kept_warm and not function.waiters and lost.revision.verdict is Verdict.PROVEN:
+        function.rhythm.load_failed, function.rhythm.due = True, False
+    else:
+        others = (item for item in (*function.serving, *function.loading) if item is not lost)
+        elsewhere = any(item.vouches_for(lost.revision) for item in others)
+        lost.revision.load_failed(problem, now, loads_elsewhere=elsewhere)
     function.touch()
 
 

@@ -22,6 +22,8 @@ ONE_NAMESPACE = 0.75  # of the budget, as long as another can use the rest
 
 
 def appraise(function: FunctionState, now: float) -> None:
+    if function.waiters and function.rhythm.chosen and not function.settings.keep_warm:
+        return  # a budget would have saved this cold start, which is counted as it ends
     has_timed_out = -math.inf < function.last_used + function.idle_timeout <= now
     wanted = has_timed_out and _may_be_kept(function, now)
     function.rhythm.worth = _worth(function, now - function.last_used, now) if wanted else 0
@@ -38,7 +40,7 @@ def _worth(function: FunctionState, idle: float, now: float) -> float:
     load = function.load_seconds or 1  # unknown for a pod that was adopted
     horizon = max(HORIZON, schedule.lead_time(1, function.settings.refresh_rate, function.pool.refill, load))
     rhythm, chance = function.rhythm, function.rhythm.chance(idle, horizon)
-    rhythm.due = rhythm.pauses > 0 and chance >= LEAST_CHANCE
+    rhythm.due = rhythm.pauses > 0 and not rhythm.load_failed and chance >= LEAST_CHANCE
     if function.kept_warm and (function.loading or any(keep.lingers(item, now) for item in function.serving)):
         return math.inf  # its pod would stay anyway
     if function.serving or (rhythm.chosen and not function.settings.keep_warm):  # or it would be serving

@@ -12,7 +12,8 @@ class Rhythm:
     worth: float = 0  # of a pod that waits for its next call: seconds of waiting saved, per second
     due: bool = False  # its next call is likely enough to be worth a load
     chosen: bool = False  # to have such a pod. Without a budget, it only would be
-    saved: int = 0  # cold starts, by that
+    load_failed: bool = False  # a load ahead has, since its last call
+    saved: int = 0  # cold starts, by being chosen
     pauses: int = 0  # that have outlasted its idle timeout
     _latest: tuple[float, ...] = ()  # of those
     _by_length: tuple[float, ...] = ()
@@ -27,7 +28,7 @@ class Rhythm:
             self._latest = (*self._latest, pause)[-REMEMBERED:]
             self._by_length = tuple(sorted(self._latest))
             self.pauses, self.saved = self.pauses + 1, self.saved + self.chosen
-        self.worth, self.chosen = 0, False
+        self.worth, self.chosen, self.load_failed = 0, False, False
 
     def chance(self, idle: float, horizon: float) -> float:
         """Of a call within `horizon`: the share of the pauses that got this far which ended there.

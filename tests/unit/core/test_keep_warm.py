@@ -103,6 +103,38 @@ def test_the_status_adds_up_what_a_budget_would_have_saved_in_a_namespace(namesp
     assert (told["savedColdStarts"], told["savedSeconds"]) == saved
 
 
+def test_a_saving_counts_although_a_sweep_falls_within_the_load():
+    world = with_functions("a")
+    for _ in range(4):
+        world.fill_pool()
+        outcomes = world.call("a")
+        world.pass_time(6), world.end_load()
+        world.untap(outcomes[0], "a"), wait(world, 280)
+    assert world.state.functions["a"].rhythm.saved == 3
+
+
+def test_a_load_ahead_that_fails_leaves_proven_code_in_good_standing_and_is_not_repeated():
+    world = with_functions("a", keep_warm=1)
+    for _ in range(3):
+        answer(world, "a"), wait(world, 400)
+    function = world.state.functions["a"]
+
+    def lose_the_pod_and_wait_for_a_load():
+        answer(world, "a"), wait(world, 200)
+        for item in list(function.serving):
+            world.ask_eviction(item.pod.observed.uid)
+        while not world.loads:
+            assert world.now < function.last_used + 400
+            world.fill_pool(), world.pass_time(5)
+
+    lose_the_pod_and_wait_for_a_load()
+    world.end_load(status=422)
+    loads = len(world.asked)
+    wait(world, 300)
+    assert (function.target.problem, len(world.asked)) == (None, loads)
+    lose_the_pod_and_wait_for_a_load()  # after its next call
+
+
 def test_a_caller_takes_its_room_in_a_full_namespace():
     world = with_functions("ab", keep_warm=1, namespace_pod_limit=3)
     answer(world, "a"), wait(world, 200)
