@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import statistics
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 import aiohttp
 
@@ -54,13 +54,20 @@ async def run(report: Report, node: Node) -> None:
 async def _part(report: Report, site: Gateway, title: str) -> AsyncIterator[None]:
     """One that fails, as when a starved program of Fission's times out, leaves the others to run."""
     before = await site.restarts()
+    with _survived(report, title):
+        yield
+    with _survived(report, f"clearing up after {title}"):
+        if restarted := [pod for pod, count in (await site.restarts()).items() if count > before.get(pod, 0)]:
+            report.line(f"{title}: not to be trusted", f"{', '.join(restarted)} restarted meanwhile")
+        await site.clear()
+
+
+@contextlib.contextmanager
+def _survived(report: Report, title: str) -> Iterator[None]:
     try:
         yield
     except (UserError, ApiError, AssertionError, aiohttp.ClientError, TimeoutError) as error:
         report.skipped(title, f"it failed: {error}")
-    if restarted := [pod for pod, count in (await site.restarts()).items() if count > before.get(pod, 0)]:
-        report.line(f"{title}: not to be trusted", f"{', '.join(restarted)} restarted meanwhile")
-    await site.clear()
 
 
 async def _deploy(report: Report, site: Gateway) -> None:
@@ -81,16 +88,20 @@ async def _small(report: Report, site: Gateway) -> None:
     """Each side's first call opens its connections, and does not count."""
     count = report.size(8, 3)
     await site.resize(PYTHON, count)
+    _idle_fetchers(report, "that has staged nothing")
+    functions = await site.functions(PYTHON, SMALL, 2 * count, [])
+    calls = [each[1:] for each in await _in_turns(site, functions)]
+    _verdict(report, SMALL, _ratio(report, SMALL, calls, lambda call: call.seconds), SMALL_TARGET)
+
+
+def _idle_fetchers(report: Report, which: str) -> None:
     for name, program in (("Fission", b"/fetcher\0"), ("warmpool", b"/warmpool\0fetcher\0")):
         pids = usage.running(program)
         private = [usage.megabytes(pid, "RssAnon") for pid in pids]
         cpu = spread([usage.cpu_seconds(pid) for pid in pids], ".2f")
         report.line(f"idle fetcher, {name}", f"{spread(private, '.1f')} MB private, {cpu} s of CPU")
     size = statistics.median(private)
-    report.verdict(f"the idle fetcher: {size:.1f} MB private", "at most 14 MB", size <= 14)
-    functions = await site.functions(PYTHON, SMALL, 2 * count, [])
-    calls = [each[1:] for each in await _in_turns(site, functions)]
-    _verdict(report, SMALL, _ratio(report, SMALL, calls, lambda call: call.seconds), SMALL_TARGET)
+    report.verdict(f"an idle fetcher {which}: {size:.1f} MB private", "at most 14 MB", size <= 14)
 
 
 async def _one_by_one(report: Report, site: Gateway, package: str, *, staged: bool = False) -> Calls:
@@ -99,6 +110,7 @@ async def _one_by_one(report: Report, site: Gateway, package: str, *, staged: bo
     await site.resize(runtime, count)
     if staged:
         await site.staged(runtime)
+        _idle_fetchers(report, f"that has staged {package}")
     return await _in_turns(site, functions)
 
 
@@ -129,14 +141,19 @@ async def _bursts(report: Report, site: Gateway) -> None:
     size, repeats = report.size(10, 3), report.size(2, 1)
     for pool in (size, size + 1):
         bursts: dict[gateway.Side, list[Call]] = {side: [] for side in site.sides}
+        label = f"{size} at once from a pool of {pool}"
         for side in in_turns(site.sides, repeats):
             await site.resize(PYTHON, pool)
             functions = await site.functions(PYTHON, "boto3", size, [samples.SECRET])
             await usage.calm(30)
+            before = usage.busy_seconds()
             samples_of_each = await asyncio.gather(*(site.sample(side, function) for function in functions))
+            report.line(
+                f"{label}, {side.name}", f"the machine used {usage.busy_seconds() - before:.1f} s of CPU"
+            )
             bursts[side] += itertools.chain(*samples_of_each)
             await site.clear()
-        label = f"{size} at once from a pool of {pool}"
+        _profile(report, label, list(bursts.values()))
         theirs, ours = (
             percentile(report.latency(f"{label}, {side.name}", [[call.seconds for call in calls]]), 99)
             for side, calls in bursts.items()
@@ -145,15 +162,21 @@ async def _bursts(report: Report, site: Gateway) -> None:
 
 
 def _compare(report: Report, label: str, calls: Calls, target: float) -> None:
+    _profile(report, label, calls)
+    _verdict(report, label, _ratio(report, label, calls, lambda call: call.seconds), target)
+
+
+def _profile(report: Report, label: str, calls: Calls) -> None:
     _ratio(report, f"{label}, until its first line", calls, lambda call: call.answer["began"] - call.sent)
     _ratio(report, f"{label}, its imports", calls, lambda call: call.answer["ended"] - call.answer["began"])
-    _verdict(report, label, _ratio(report, label, calls, lambda call: call.seconds), target)
 
 
 def _ratio(
     report: Report, label: str, calls: Sequence[Sequence[Call]], measure: Callable[[Call], float]
 ) -> float:
     """Prints both sides, and gives our median over Fission's."""
+    if not all(calls):
+        raise UserError("Fission failed every call")
     theirs, ours = ([1000 * measure(call) for call in side] for side in calls)
     report.line(label, f"Fission {spread(theirs)} ms, warmpool {spread(ours)} ms  n={len(ours)}")
     return statistics.median(ours) / statistics.median(theirs)

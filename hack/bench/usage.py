@@ -41,13 +41,13 @@ async def calm(patience: float = 10) -> None:
     """Waits until what was set up has stopped using the CPUs. A machine that stays busy is used as it is."""
     deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
-        before = _busy_seconds()
+        before = busy_seconds()
         await asyncio.sleep(0.5)
-        if _busy_seconds() - before < 0.2:
+        if busy_seconds() - before < 0.2:
             return
 
 
-def _busy_seconds() -> float:
+def busy_seconds() -> float:
     user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
     return (user + nice + system) / _TICKS
 
