@@ -28,7 +28,7 @@ WARMPOOL_URL = "http://warmpool.warmpool"
 ROUTER_PORT = 8888
 PATIENCE = 900
 # For our controller and Fission's programs, which ask for none, so that starting pods do not starve them.
-CPU_SHARE = {"resources": {"requests": {"cpu": "250m"}}}
+CPU_SHARE = {"resources": {"requests": {"cpu": "150m"}}}
 BUILT = {"status": {"buildstatus": "none"}}  # Fission's fetcher refuses a Package without a status
 
 
@@ -218,6 +218,12 @@ class Gateway:
             for container in pod["status"].get("containerStatuses", [])
             if container["restartCount"]
         }
+
+    async def check_room(self) -> None:
+        """A node too full for the refills would flatter a burst."""
+        for pod in await self.space.api.list("Pod", self.space.name):
+            if any(item.get("reason") == "Unschedulable" for item in pod["status"].get("conditions", [])):
+                raise UserError(f"the node has no room for pod {pod['metadata']['name']}")
 
     async def _admits(self) -> bool:
         """After a burst has starved Fission's webhook, the API server's first call to it can fail."""

@@ -152,6 +152,7 @@ async def _bursts(report: Report, site: Gateway) -> None:
                 f"{label}, {side.name}", f"the machine used {usage.busy_seconds() - before:.1f} s of CPU"
             )
             bursts[side] += itertools.chain(*samples_of_each)
+            await site.check_room()
             await site.clear()
         _profile(report, label, list(bursts.values()))
         theirs, ours = (
