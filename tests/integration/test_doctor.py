@@ -135,6 +135,11 @@ async def test_with_no_controller_it_finds_missing_crds_and_rights(space):
     assert found["functions"] == found["signing"] == "skipped: no controller answers"
 
 
+async def test_the_mesh_is_checked_also_when_no_controller_answers(space):
+    await deployment(space, f"--namespaces={space.name}", "--enable-istio=true")
+    assert (await doctor(space, "--check=mesh"))["mesh"].startswith("ok: 0 controllers")
+
+
 async def test_it_finds_a_leader_that_is_cut_off_or_gone(space):
     controller = await leading(space, "--lease-duration=2s", proxy=True)
     await controller.proxy.refuse()

@@ -25,7 +25,7 @@ RULES = {
 
 
 async def mesh(site: Site) -> AsyncIterator[Finding]:
-    if not (site.status and site.status["controller"]["istio"]):
+    if not site.settings.enable_istio:
         return
     controllers = await _ready(site, CONTROLLERS, site.reach.home)
     routers = await _ready(site, ROUTERS, "")

@@ -65,6 +65,7 @@ class Site:
                 namespaces=tuple(controller["namespaces"]),
                 all_namespaces=controller["allNamespaces"],
                 function_namespace=controller["functionNamespace"],
+                enable_istio=controller["istio"],
                 webhook_secret=controller["webhookSecret"],
                 webhook_service=controller["webhookService"],
                 webhook_configuration=controller["webhookConfiguration"],
