@@ -137,7 +137,15 @@ async def test_with_no_controller_it_finds_missing_crds_and_rights(space):
 
 async def test_the_mesh_is_checked_also_when_no_controller_answers(space):
     await deployment(space, f"--namespaces={space.name}", "--enable-istio=true")
-    assert (await doctor(space, "--check=mesh"))["mesh"].startswith("ok: 0 controllers")
+    tags = (await space.get("Deployment", "warmpool-controller"))["metadata"]["labels"]
+    metadata = {"labels": tags | {"sidecar.istio.io/inject": "true"}}
+    spec = {"schedulerName": "none", "containers": [{"name": "controller", "image": "none"}]}
+    await space.create("Pod", "bare", metadata=metadata, spec=spec)
+    ready = {"phase": "Running", "podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}
+    ready["containerStatuses"] = [{"name": "controller", "ready": True}]
+    await space.patch("Pod", "bare", {"status": ready}, subresource="status")
+    found, rest = (await doctor(space, "--check=mesh"))["mesh"].splitlines()
+    assert "ask for a sidecar and have none" in found and rest == "skipped: no controller answers"
 
 
 async def test_it_finds_a_leader_that_is_cut_off_or_gone(space):
