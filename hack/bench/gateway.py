@@ -11,6 +11,7 @@ from pathlib import Path
 import aiohttp
 import orjson
 
+from controller.causes import Cause
 from controller.records import Pod
 from hack import fission, manifests
 from hack.api import Api, ApiError
@@ -221,9 +222,9 @@ class Gateway:
 
     async def check_room(self) -> None:
         """A node too full for the refills would flatter a burst."""
-        for pod in await self.space.api.list("Pod", self.space.name):
-            if any(item.get("reason") == "Unschedulable" for item in pod["status"].get("conditions", [])):
-                raise UserError(f"the node has no room for pod {pod['metadata']['name']}")
+        for pod in map(Pod.parse, await self.space.api.list("Pod", self.space.name)):
+            if pod.problem and pod.problem.cause is Cause.SCHEDULING:
+                raise UserError(f"the node has no room for pod {pod.key.name}")
 
     async def _admits(self) -> bool:
         """After a burst has starved Fission's webhook, the API server's first call to it can fail."""
